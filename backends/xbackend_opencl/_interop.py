@@ -1,0 +1,71 @@
+"""Translates to and from the objects of pyopencl programs."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import pyopencl as cl
+
+from xbackend import ArgumentError, Unsupported
+from xbackend.plugin import Foreign
+
+
+def adopt(context: cl.Context, device: cl.Device, native: Any) -> Foreign | None:
+    if isinstance(native, cl.CommandQueue):
+        _check_context(context, native.context, "queue")
+        if native.device != device:
+            raise ArgumentError("this pyopencl queue is for another device")
+        flags = cl.command_queue_properties
+        return Foreign(
+            "queue",
+            native,
+            out_of_order=bool(native.properties & flags.OUT_OF_ORDER_EXEC_MODE_ENABLE),
+            profiling=bool(native.properties & flags.PROFILING_ENABLE),
+        )
+    if isinstance(native, cl.Event):
+        if (queue := native.command_queue) is not None:
+            queue.flush()
+        return Foreign("event", native)
+    if isinstance(native, cl.MemoryObjectHolder):
+        return _memory(context, native, 0, native.size)
+    arrays = sys.modules.get("pyopencl.array")
+    if arrays is not None and isinstance(native, arrays.Array):
+        return _array(context, native)
+    return None
+
+
+def export_memory(device: cl.Device, memory: Any, offset: int, nbytes: int) -> object:
+    if offset == 0 and nbytes == memory.size:
+        return memory
+    if offset % (alignment := device.mem_base_addr_align // 8):
+        raise Unsupported(f"OpenCL has no buffer object for a view whose offset isn't a multiple of {alignment}")
+    return memory.get_sub_region(offset, nbytes)
+
+
+def _array(context: cl.Context, array: Any) -> Foreign:
+    if not array.flags.c_contiguous:
+        raise ArgumentError("only a C-contiguous pyopencl array can be wrapped")
+    if not isinstance(array.base_data, cl.MemoryObjectHolder):
+        raise Unsupported("only a pyopencl array that is stored in a buffer can be wrapped")
+    foreign = _memory(context, array.base_data, array.offset, array.nbytes)
+    # `events` lists only writes. A marker covers the reads too.
+    pending = [*array.events, cl.enqueue_marker(array.queue)] if array.queue else list(array.events)
+    for queue in {event.command_queue for event in pending} - {None}:
+        queue.flush()
+    return foreign._replace(shape=array.shape, dtype=array.dtype, pending=pending)
+
+
+def _memory(context: cl.Context, memory: Any, offset: int, nbytes: int) -> Foreign:
+    """Always the whole allocation, as a plain buffer: it is compared, and sub-buffers don't nest."""
+    _check_context(context, memory.context, "buffer")
+    if memory.type != cl.mem_object_type.BUFFER:
+        raise Unsupported("images can't be wrapped")
+    if (parent := memory.associated_memobject) is not None:
+        memory, offset = parent, offset + memory.offset
+    return Foreign("memory", cl.Buffer.from_int_ptr(memory.int_ptr), offset, nbytes)
+
+
+def _check_context(ours: cl.Context, theirs: cl.Context, what: str) -> None:
+    if ours != theirs:
+        raise ArgumentError(f"this pyopencl {what} belongs to another context; start from xb.wrap(its queue)")

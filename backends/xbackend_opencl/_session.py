@@ -1,0 +1,242 @@
+"""An OpenCL context on one device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from xbackend import ArgumentError
+from xbackend.plugin import Bytes, DeviceInfo, Foreign, Handle, Kernel, Session
+
+from . import _capi, _interop, _programs
+from ._capi import translate, translated
+from ._devices import describe
+from ._kernel import OpenCLKernel
+
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
+_MAP_FLAGS = {
+    "r": cl.map_flags.READ,
+    "w": cl.map_flags.WRITE_INVALIDATE_REGION,
+    "rw": cl.map_flags.READ | cl.map_flags.WRITE,
+}
+_PAGE = 4096
+
+
+def _public_write(queue: Any, memory: Any, host: Any, offset: int, wait_for: Any, blocking: bool) -> Handle:
+    return cl.enqueue_copy(queue, memory, host, dst_offset=offset, wait_for=wait_for, is_blocking=blocking)
+
+
+def _public_read(queue: Any, memory: Any, host: Any, offset: int, wait_for: Any, blocking: bool) -> Handle:
+    return cl.enqueue_copy(queue, host, memory, src_offset=offset, wait_for=wait_for, is_blocking=blocking)
+
+
+# `enqueue_copy` spends microseconds choosing one of these private functions.
+_write = getattr(cl._cl, "_enqueue_write_buffer", _public_write)
+_read = getattr(cl._cl, "_enqueue_read_buffer", _public_read)
+
+
+class _Pinned:
+    """A buffer in host memory, mapped for as long as it lives."""
+
+    def __init__(self, context: cl.Context, queue: cl.CommandQueue, nbytes: int) -> None:
+        self.buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        self.array: Any = cl.enqueue_map_buffer(queue, self.buffer, _MAP_FLAGS["rw"], 0, (nbytes,), "u1")[0]
+
+
+class OpenCLSession(Session):
+    @translated
+    def __init__(self, device: cl.Device, context: cl.Context | None = None) -> None:
+        self.device = device
+        self.context = cl.Context([device]) if context is None else context
+
+    @functools.cached_property
+    def _pinning_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self.context, self.device)
+
+    @translated
+    def allocate(self, nbytes: int) -> Handle:
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+
+    @translated
+    def allocate_pinned(self, nbytes: int) -> tuple[Handle, Bytes]:
+        pinned = _Pinned(self.context, self._pinning_queue, nbytes)
+        return pinned, pinned.array
+
+    @translated
+    def allocate_shared(self, nbytes: int) -> tuple[Handle, Bytes]:
+        # Drivers use the host's bytes in place only if they are aligned.
+        padded = np.empty(nbytes + _PAGE, np.uint8)
+        array = padded[-padded.ctypes.data % _PAGE :][:nbytes]
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+        return cl.Buffer(self.context, flags, hostbuf=array), array
+
+    @translated
+    def view(self, memory: Handle, offset: int, nbytes: int) -> Handle:
+        return memory.get_sub_region(offset, nbytes)
+
+    @translated
+    def free(self, memory: Handle) -> None:
+        if isinstance(memory, _Pinned):
+            mapping = memory.array.base
+            cl.wait_for_events([mapping.release()])
+            keep = cl.Buffer.from_int_ptr(memory.buffer.int_ptr)  # the mapping holds a reference too
+            memory.buffer.release()
+            del memory.array, mapping
+            memory = keep
+        _capi.release(memory)
+
+    @translated
+    def create_queue(self, *, out_of_order: bool = False, profiling: bool = False) -> Handle:
+        flags: Any = cl.command_queue_properties
+        properties = flags.OUT_OF_ORDER_EXEC_MODE_ENABLE * out_of_order | flags.PROFILING_ENABLE * profiling
+        return cl.CommandQueue(self.context, self.device, properties)
+
+    @translated
+    def write(
+        self, queue: Handle, memory: Handle, offset: int, source: Bytes, wait_for: Sequence[Handle]
+    ) -> Handle:
+        return _write(queue, memory, source, offset, wait_for, False)
+
+    @translated
+    def read(
+        self, queue: Handle, memory: Handle, offset: int, target: Bytes, wait_for: Sequence[Handle]
+    ) -> Handle:
+        return _read(queue, memory, target, offset, wait_for, False)
+
+    @translated
+    def copy(
+        self,
+        queue: Handle,
+        target: Handle,
+        target_offset: int,
+        source: Handle,
+        source_offset: int,
+        nbytes: int,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        return cl.enqueue_copy(
+            queue,
+            target,
+            source,
+            byte_count=nbytes,
+            src_offset=source_offset,
+            dst_offset=target_offset,
+            wait_for=wait_for,
+        )
+
+    @translated
+    def fill(
+        self,
+        queue: Handle,
+        memory: Handle,
+        offset: int,
+        nbytes: int,
+        pattern: bytes,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        return cl.enqueue_fill_buffer(queue, memory, pattern, offset, nbytes, wait_for)
+
+    @translated
+    def marker(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        return cl.enqueue_marker(queue, wait_for)
+
+    @translated
+    def barrier(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        return cl.enqueue_barrier(queue, wait_for)
+
+    @translated
+    def map(
+        self, queue: Handle, memory: Handle, offset: int, nbytes: int, mode: str, wait_for: Sequence[Handle]
+    ) -> tuple[Bytes, Handle]:
+        return cl.enqueue_map_buffer(
+            queue, memory, _MAP_FLAGS[mode], offset, (nbytes,), "u1", "C", None, wait_for, False
+        )
+
+    @translated
+    def unmap(self, queue: Handle, memory: Handle, array: Bytes, wait_for: Sequence[Handle]) -> Handle:
+        mapping: Any = array.base
+        return mapping.release(queue, wait_for)
+
+    def flush(self, queue: Handle) -> None:
+        try:
+            queue.flush()
+        except cl.Error as error:
+            raise translate(error) from None
+
+    @translated
+    def finish(self, queue: Handle) -> None:
+        queue.finish()
+
+    @translated
+    def wait(self, events: Sequence[Handle]) -> None:
+        cl.wait_for_events(events)
+
+    def status(self, event: Handle) -> int:
+        try:
+            return event.get_info(_STATUS)  # type: ignore[no-any-return]
+        except cl.Error as error:
+            raise translate(error) from None
+
+    @translated
+    def profile(self, event: Handle) -> Mapping[str, int]:
+        return {
+            name: event.get_profiling_info(getattr(cl.profiling_info, name.upper()))
+            for name in ("queued", "submit", "start", "end")
+        }
+
+    @translated
+    def build(self, source: str, options: Sequence[str]) -> Handle:
+        return _programs.from_source(self.context, self.device, source, options)
+
+    @translated
+    def build_spirv(self, module: bytes, options: Sequence[str]) -> Handle:
+        return _programs.from_spirv(self.context, self.device, module, options)
+
+    @translated
+    def binary(self, program: Handle) -> bytes:
+        return _programs.binary(program, self.device)
+
+    @translated
+    def build_binary(self, binary: bytes, options: Sequence[str]) -> Handle:
+        return _programs.from_binary(self.context, self.device, binary, options)
+
+    @translated
+    def kernel(self, program: Handle, name: str) -> Kernel:
+        return OpenCLKernel(program, name, self.device)
+
+    @translated
+    def user_event(self) -> Handle:
+        return cl.UserEvent(self.context)
+
+    @translated
+    def set_user_event(self, event: Handle, status: int) -> None:
+        event.set_status(status)
+
+    def set_callback(self, event: Handle, status: int, callback: Callable[[Handle, int], None]) -> None:
+        _capi.set_callback(event, status, callback)
+
+    @translated
+    def adopt(self, native: object) -> Foreign | None:
+        return _interop.adopt(self.context, self.device, native)
+
+    @translated
+    def export(self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0) -> object:
+        if kind == "memory":
+            return _interop.export_memory(self.device, handle, offset, nbytes)
+        return self.context if kind == "context" else handle
+
+
+@translated
+def adopt_context(native: object) -> tuple[DeviceInfo, Session, Foreign | None] | None:
+    if isinstance(native, cl.CommandQueue):
+        session = OpenCLSession(native.device, native.context)
+        return describe(native.device), session, session.adopt(native)
+    if not isinstance(native, cl.Context):
+        return None
+    if len(native.devices) != 1:
+        raise ArgumentError("this pyopencl context has several devices; wrap a queue of the one to use")
+    return describe(native.devices[0]), OpenCLSession(native.devices[0], native), None

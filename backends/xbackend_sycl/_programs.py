@@ -1,0 +1,58 @@
+"""Builds programs. dpctl is renaming its program classes, so every such call is in this module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from ctypes import c_char_p, c_size_t, c_void_p
+from typing import Any
+
+from xbackend import BuildError
+from xbackend.plugin import DriverError, Kernel
+
+from ._capi import declare
+from ._kernel import SyclKernel
+
+
+class _Bundle(c_void_p):
+    _delete = declare("KernelBundle_Delete", None, c_void_p)
+
+    def __del__(self) -> None:
+        if self:
+            self._delete(self)
+
+
+class _KernelRef(c_void_p):
+    _delete = declare("Kernel_Delete", None, c_void_p)
+
+    def __del__(self) -> None:
+        if self:
+            self._delete(self)
+
+
+_p = c_void_p
+_from_source = declare("KernelBundle_CreateFromOCLSource", _Bundle, _p, _p, c_char_p, c_char_p, blocks=True)
+_from_spirv = declare("KernelBundle_CreateFromSpirv", _Bundle, _p, _p, c_char_p, c_size_t, c_char_p, blocks=True)
+_get_kernel = declare("KernelBundle_GetKernel", _KernelRef, _p, c_char_p, blocks=True)
+
+
+def from_source(context: Any, device: Any, source: str, options: Sequence[str]) -> object:
+    refs = context.addressof_ref(), device.addressof_ref()
+    return _checked(_from_source(*refs, source.encode(), " ".join(options).encode()))
+
+
+def from_spirv(context: Any, device: Any, module: bytes, options: Sequence[str]) -> object:
+    refs = context.addressof_ref(), device.addressof_ref()
+    return _checked(_from_spirv(*refs, module, len(module), " ".join(options).encode()))
+
+
+def kernel(program: object, name: str) -> Kernel:
+    ref = _get_kernel(program, name.encode())
+    if not ref:
+        raise DriverError(f"the built program has no kernel {name!r}")
+    return SyclKernel(ref, program)
+
+
+def _checked(bundle: _Bundle) -> _Bundle:
+    if not bundle:
+        raise BuildError("the driver could not build the program, and dpctl gives no log")
+    return bundle

@@ -1,0 +1,176 @@
+"""A SYCL context on one device, with USM for memory."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dpctl
+import numpy as np
+
+from xbackend import ArgumentError
+from xbackend.plugin import (
+    COMPLETE,
+    RUNNING,
+    SUBMITTED,
+    Bytes,
+    DeviceInfo,
+    DriverError,
+    Foreign,
+    Handle,
+    Kernel,
+    Session,
+)
+
+from . import _capi, _interop, _programs
+from ._capi import event_list, event_status, refused
+from ._devices import describe
+from ._handles import Allocation, Memory, Queue
+
+# By DPCTLSyclEventStatusType. SYCL has no status for a queued command, and dpctl calls that "unknown".
+_STATUS = (SUBMITTED, SUBMITTED, RUNNING, COMPLETE)
+
+
+class SyclSession(Session):
+    def __init__(self, device: Any, context: Any = None) -> None:
+        self.device = device
+        try:
+            # The platform's default context is the one that dpctl programs get.
+            self.context = dpctl.SyclQueue(device).sycl_context if context is None else context
+        except (dpctl.SyclQueueCreationError, dpctl.SyclContextCreationError) as error:
+            raise DriverError(str(error)) from None
+        self._home: Queue = self.create_queue()
+
+    def _allocate(self, kind: str, nbytes: int) -> Memory:
+        allocation = Allocation(self._home, kind, nbytes)
+        return Memory.at(allocation.address, allocation)
+
+    def allocate(self, nbytes: int) -> Handle:
+        return self._allocate("device", nbytes)
+
+    def allocate_pinned(self, nbytes: int) -> tuple[Handle, Bytes]:
+        memory = self._allocate("host", nbytes)
+        return memory, memory.array(nbytes)
+
+    def allocate_shared(self, nbytes: int) -> tuple[Handle, Bytes]:
+        memory = self._allocate("shared", nbytes)
+        return memory, memory.array(nbytes)
+
+    def view(self, memory: Handle, offset: int, nbytes: int) -> Handle:
+        return Memory.at(memory + offset, memory)
+
+    def free(self, memory: Handle) -> None:
+        if isinstance(memory.owner, Allocation):
+            memory.owner.free()
+
+    def create_queue(self, *, out_of_order: bool = False, profiling: bool = False) -> Handle:
+        properties = ["default" if out_of_order else "in_order"] + ["enable_profiling"] * profiling
+        try:
+            return Queue(dpctl.SyclQueue(self.context, self.device, property=properties))
+        except dpctl.SyclQueueCreationError as error:
+            raise DriverError(str(error)) from None
+
+    def _memcpy(self, queue: Queue, target: int, source: int, nbytes: int, wait_for: Sequence[Handle]) -> Handle:
+        if event := _capi.memcpy(queue.ref, target, source, nbytes, event_list(wait_for), len(wait_for)):
+            return event
+        raise refused(f"copy {nbytes} bytes")
+
+    def write(
+        self, queue: Handle, memory: Handle, offset: int, source: Bytes, wait_for: Sequence[Handle]
+    ) -> Handle:
+        return self._memcpy(queue, memory + offset, source.ctypes.data, source.size, wait_for)
+
+    def read(
+        self, queue: Handle, memory: Handle, offset: int, target: Bytes, wait_for: Sequence[Handle]
+    ) -> Handle:
+        return self._memcpy(queue, target.ctypes.data, memory + offset, target.size, wait_for)
+
+    def copy(
+        self,
+        queue: Handle,
+        target: Handle,
+        target_offset: int,
+        source: Handle,
+        source_offset: int,
+        nbytes: int,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        return self._memcpy(queue, target + target_offset, source + source_offset, nbytes, wait_for)
+
+    def fill(
+        self,
+        queue: Handle,
+        memory: Handle,
+        offset: int,
+        nbytes: int,
+        pattern: bytes,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        if wait_for:  # dpctl's fills take no dependencies
+            self.barrier(queue, wait_for)
+        size = len(pattern)
+        value = pattern if size == 16 else int.from_bytes(pattern, sys.byteorder)
+        if event := _capi.fill[size](queue.ref, memory + offset, value, nbytes // size):
+            return event
+        raise refused(f"fill {nbytes} bytes")
+
+    def barrier(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        if event := _capi.barrier(queue.ref, event_list(wait_for), len(wait_for)):
+            return event
+        raise refused("submit a barrier")
+
+    marker = barrier  # SYCL has nothing weaker
+
+    def flush(self, queue: Handle) -> None:
+        """SYCL has no flush: submitting starts a command."""
+
+    def finish(self, queue: Handle) -> None:
+        _capi.wait_queue(queue.ref)
+
+    def wait(self, events: Sequence[Handle]) -> None:
+        for event in events:
+            _capi.wait_event(event)
+
+    def status(self, event: Handle) -> int:
+        return _STATUS[event_status(event)]  # type: ignore[no-any-return]
+
+    def profile(self, event: Handle) -> Mapping[str, int]:
+        times = {name: query(event) for name, query in _capi.profile.items()}
+        if not times["end"]:
+            raise refused("give the times of this command")
+        return times
+
+    def build(self, source: str, options: Sequence[str]) -> Handle:
+        return _programs.from_source(self.context, self.device, source, options)
+
+    def build_spirv(self, module: bytes, options: Sequence[str]) -> Handle:
+        return _programs.from_spirv(self.context, self.device, module, options)
+
+    def kernel(self, program: Handle, name: str) -> Kernel:
+        return _programs.kernel(program, name)
+
+    def adopt(self, native: object) -> Foreign | None:
+        return _interop.adopt(self._home, native)
+
+    def export(self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0) -> object:
+        return _interop.export(self._home, kind, handle, offset, nbytes)
+
+    def memory_attribute(
+        self, name: str, memory: Handle, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> object:
+        if name != _interop.PROTOCOL:
+            return None
+        return _interop.interface(self._home, memory + offset, shape, dtype.str)
+
+
+def adopt_context(native: Any) -> tuple[DeviceInfo, Session, Foreign | None] | None:
+    if isinstance(native, dpctl.SyclQueue):
+        session = SyclSession(native.sycl_device, native.sycl_context)
+        return describe(native.sycl_device), session, session.adopt(native)
+    if not isinstance(native, dpctl.SyclContext):
+        return None
+    devices = native.get_devices()
+    if len(devices) != 1:
+        raise ArgumentError("this dpctl context has several devices; wrap a queue of the one to use")
+    return describe(devices[0]), SyclSession(devices[0], native), None

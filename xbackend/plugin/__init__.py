@@ -1,0 +1,48 @@
+"""The interface between the core and a backend. See docs/plugins.md.
+
+A plugin translates these calls into its binding's, and makes no policy: the core checks arguments,
+orders commands and keeps things alive.
+"""
+
+from .._errors import DriverError
+from ._forwarding import ForwardingSession
+from ._interface import (
+    COMPLETE,
+    INTERFACE_VERSION,
+    QUEUED,
+    RUNNING,
+    SUBMITTED,
+    Backend,
+    Bytes,
+    Capability,
+    DeviceInfo,
+    Finding,
+    Foreign,
+    Handle,
+    Kernel,
+    Session,
+    Size,
+)
+from ._loading import backend_names, load_backend
+
+__all__ = [
+    "COMPLETE",
+    "INTERFACE_VERSION",
+    "QUEUED",
+    "RUNNING",
+    "SUBMITTED",
+    "Backend",
+    "Bytes",
+    "Capability",
+    "DeviceInfo",
+    "DriverError",
+    "Finding",
+    "Foreign",
+    "ForwardingSession",
+    "Handle",
+    "Kernel",
+    "Session",
+    "Size",
+    "backend_names",
+    "load_backend",
+]

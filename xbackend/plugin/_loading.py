@@ -1,0 +1,60 @@
+"""Finds plugins by their entry points, and imports only the one that is asked for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._errors import BackendUnavailable
+from ._interface import INTERFACE_VERSION, Backend
+
+GROUP = "xbackend.backends"
+
+_loaded: dict[str, Backend] = {}
+
+
+def backend_names() -> list[str]:
+    """The names of the installed plugins. None of them is imported."""
+    from importlib import metadata
+
+    return sorted({entry.name for entry in metadata.entry_points(group=GROUP)})
+
+
+def load_backend(name: str) -> Backend:
+    """Import a plugin and return its one `Backend`, or raise `BackendUnavailable`."""
+    if name in _loaded:
+        return _loaded[name]
+    if name not in (installed := backend_names()):
+        raise BackendUnavailable(f"there is no backend {name!r}; installed: {', '.join(installed) or 'none'}")
+    try:
+        plugin = _import(name)
+        version = getattr(plugin, "interface_version", None)
+        if version != INTERFACE_VERSION:
+            raise BackendUnavailable(
+                f"the plugin {name!r} was written for plugin interface version {version}, and this xbackend "
+                f"has version {INTERFACE_VERSION}; install releases of the two that match"
+            )
+        return _loaded.setdefault(name, plugin())
+    except BackendUnavailable:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BackendUnavailable(
+            f"the plugin {name!r} can't be loaded: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _import(name: str) -> Any:
+    from importlib import metadata
+
+    from stevedore import DriverManager
+    from stevedore.exception import NoMatches
+
+    def reraise(manager: object, entry: object, error: BaseException) -> None:
+        raise error
+
+    try:
+        return DriverManager(
+            GROUP, name, on_load_failure_callback=reraise, warn_on_missing_entrypoint=False
+        ).driver
+    except NoMatches:
+        # stevedore's cache of entry points can miss a plugin installed in the last two minutes.
+        return metadata.entry_points(group=GROUP)[name].load()
