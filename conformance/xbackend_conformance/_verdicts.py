@@ -1,0 +1,102 @@
+"""How a check ends, other than by passing, and how it waits."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_TICK = 0.002
+_patience = 3.0
+
+
+class Verdict(BaseException):
+    """Ends a check. It is no `Exception`, so that the code under test can't swallow it."""
+
+    def __init__(self, outcome: str, message: str) -> None:
+        super().__init__(message)
+        self.outcome, self.message = outcome, message
+
+
+def fail(expected: str, happened: object) -> NoReturn:
+    raise Verdict("fail", f"expected: {expected}\nhappened: {happened}")
+
+
+def inconclusive(reason: str) -> NoReturn:
+    """The check could not set up what it tests."""
+    raise Verdict("inconclusive", reason)
+
+
+def unsupported(reason: str) -> NoReturn:
+    """The backend or the device has no such feature."""
+    raise Verdict("unsupported", reason)
+
+
+def info(observation: str) -> NoReturn:
+    """Report a measurement, or behaviour that the specification leaves open."""
+    raise Verdict("info", observation)
+
+
+def expect(condition: object, expected: str, happened: object = "it was not so") -> None:
+    if not condition:
+        fail(expected, happened)
+
+
+def expect_equal(actual: ArrayLike, wanted: ArrayLike, what: str) -> None:
+    """Compare numbers or arrays exactly. A single wanted number stands for every element."""
+    got, want = np.asarray(actual), np.asarray(wanted)
+    if want.ndim and got.shape != want.shape:
+        fail(f"{what} to have the shape {want.shape}", f"it has the shape {got.shape}")
+    if not (differs := got != want).any():
+        return
+    if not got.ndim:
+        fail(f"{what} to be {want}", f"it is {got}")
+    first = int(differs.argmax())
+    fail(
+        f"{what} to hold {np.broadcast_to(want, got.shape).flat[first]} at index {first}",
+        f"it holds {got.flat[first]}; {np.count_nonzero(differs)} of {got.size} elements differ",
+    )
+
+
+@contextlib.contextmanager
+def expect_raises(kind: type[BaseException], *fragments: str) -> Iterator[list[Any]]:
+    """The block must raise `kind`, with each fragment in its text. The list then holds the exception."""
+    caught: list[Any] = []
+    try:
+        yield caught
+    except kind as error:
+        caught.append(error)
+    except Exception as error:
+        fail(kind.__name__, f"{type(error).__name__}: {error}")
+    expect(caught, kind.__name__, "nothing was raised")
+    for fragment in fragments:
+        expect(fragment in str(caught[0]), f"an error that mentions {fragment!r}", caught[0])
+
+
+def set_patience(seconds: float) -> None:
+    global _patience
+    _patience = seconds
+
+
+def eventually(condition: Callable[[], object]) -> bool:
+    """Poll until the condition holds, or give up after a tenth of the check's time limit.
+
+    Only time in which this thread could run, and the process's other threads had nothing to do, is counted
+    in full. So a busy machine or a slow compiler lengthens the wait, and does not change the answer.
+    """
+
+    def others() -> float:
+        return time.process_time() - time.thread_time()
+
+    waited = 0.0
+    while not condition():
+        if waited > _patience:
+            return False
+        before = others()
+        time.sleep(_TICK)
+        waited += _TICK if others() - before < _TICK / 4 else _TICK / 4
+    return True

@@ -1,0 +1,1 @@
+"""Checks of the rules of the library, made through its public API."""
