@@ -10,15 +10,25 @@ from typing import Any, ParamSpec, TypeVar
 import pyopencl as cl
 
 from xbackend import Error, OutOfMemory, Unsupported
-from xbackend.plugin import DriverError
+from xbackend.plugin import DriverError, EventOrigin
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)
-# A faulty driver may call back twice, or late, so these are never released.
-_callbacks: list[object] = []
+_COMMANDS = {
+    "NDRANGE_KERNEL": "launch",
+    "WRITE_BUFFER": "write",
+    "READ_BUFFER": "read",
+    "COPY_BUFFER": "copy",
+    "FILL_BUFFER": "fill",
+    "MAP_BUFFER": "map",
+    "UNMAP_MEM_OBJECT": "unmap",
+    "MARKER": "marker",
+    "BARRIER": "barrier",
+    "USER": "user_event",
+}
 
 
 def translate(error: cl.Error) -> Error:
@@ -43,7 +53,6 @@ def _loader() -> Any:
     try:
         library = ctypes.CDLL(cl._cl.__file__)
         library.clRetainMemObject.argtypes = library.clReleaseMemObject.argtypes = [ctypes.c_void_p]
-        library.clSetEventCallback.argtypes = [ctypes.c_void_p, ctypes.c_int32, _Callback, ctypes.c_void_p]
     except (OSError, AttributeError):
         return None
     return library
@@ -59,12 +68,46 @@ def release(memory: cl.MemoryObject) -> None:
         loader.clReleaseMemObject(pointer)
 
 
-def set_callback(event: cl.Event, status: int, callback: Callable[[cl.Event, int], None]) -> None:
+# A callback needs the GIL, and a driver may hold a lock meanwhile. pyopencl keeps the GIL in the calls below,
+# so it could wait for that lock forever. These versions release it.
+
+
+def _call(name: str, *arguments: object) -> None:
+    if (loader := _loader()) is None:
+        raise Unsupported(f"{name} can't be reached through this build of pyopencl")
+    if code := getattr(loader, name)(*arguments):
+        raise DriverError(f"{name} failed: {cl.status_code.to_string(code, '%d')}", code)
+
+
+def status(event: cl.Event) -> int:
+    value = ctypes.c_int32()
+    query, size = cl.event_info.COMMAND_EXECUTION_STATUS, ctypes.c_size_t(ctypes.sizeof(value))
+    _call("clGetEventInfo", ctypes.c_void_p(event.int_ptr), query, size, ctypes.byref(value), None)
+    return value.value
+
+
+def flush(queue: cl.CommandQueue) -> None:
+    _call("clFlush", ctypes.c_void_p(queue.int_ptr))
+
+
+def set_user_event(event: cl.Event, code: int) -> None:
+    _call("clSetUserEventStatus", ctypes.c_void_p(event.int_ptr), code)
+
+
+def set_callback(event: cl.Event, stage: int, callback: Callable[[cl.Event, int], None]) -> None:
     """pyopencl's `set_callback` starts a thread for each callback, and hides repeated calls."""
-    loader, pointer = _loader(), event.int_ptr
-    if loader is None:
-        raise Unsupported("clSetEventCallback can't be reached through this build of pyopencl")
-    function = _Callback(lambda given, code, _: callback(cl.Event.from_int_ptr(given), code))
-    _callbacks.append(function)
-    if code := loader.clSetEventCallback(pointer, status, function, None):
-        raise DriverError(f"clSetEventCallback failed: {cl.status_code.to_string(code, '%d')}", code)
+    pointer = event.int_ptr
+    # The callback gets a handle that owns no reference: so the event can be released, and nothing calls
+    # the driver on its thread unless the callback does.
+    borrowed = cl.Event.from_int_ptr(pointer, retain=False)
+    function = _Callback(
+        lambda given, code, _: callback(borrowed if given == pointer else cl.Event.from_int_ptr(given), code)
+    )
+    # Neither is ever destroyed, not even at exit: a faulty driver may call back twice, or late.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((borrowed, function)))
+    _call("clSetEventCallback", ctypes.c_void_p(pointer), stage, function, None)
+
+
+def event_origin(event: cl.Event) -> EventOrigin:
+    command = cl.command_type.to_string(event.command_type, "%#x")
+    return EventOrigin(_COMMANDS.get(command, command), event.command_queue, event.context)

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from xbackend import ArgumentError
-from xbackend.plugin import Bytes, DeviceInfo, Foreign, Handle, Kernel, Session
+from xbackend.plugin import Bytes, DeviceInfo, EventOrigin, Foreign, Handle, Kernel, Session
 
 from . import _capi, _interop, _programs
 from ._capi import translate, translated
@@ -212,12 +212,16 @@ class OpenCLSession(Session):
     def user_event(self) -> Handle:
         return cl.UserEvent(self.context)
 
-    @translated
     def set_user_event(self, event: Handle, status: int) -> None:
-        event.set_status(status)
+        _capi.set_user_event(event, status)
 
     def set_callback(self, event: Handle, status: int, callback: Callable[[Handle, int], None]) -> None:
+        vars(self).update(status=_capi.status, flush=_capi.flush)  # slower, but safe beside callbacks
         _capi.set_callback(event, status, callback)
+
+    @translated
+    def event_origin(self, event: Handle) -> EventOrigin:
+        return _capi.event_origin(event)
 
     @translated
     def adopt(self, native: object) -> Foreign | None:

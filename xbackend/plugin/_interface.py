@@ -100,6 +100,16 @@ class Foreign(NamedTuple):
     profiling: bool = False
 
 
+class EventOrigin(NamedTuple):
+    """What the driver says about where an event came from."""
+
+    command: str
+    """The name of the method that makes such events: "launch", "copy", "user_event" and so on."""
+    queue: Handle | None
+    context: object
+    """Compares equal to what `Session.export` gives for "context"."""
+
+
 class Kernel(ABC):
     """A compiled kernel with arguments of its own, used by one thread at a time.
 
@@ -277,6 +287,9 @@ class Session(ABC):
     def set_callback(self, event: Handle, status: int, callback: Callable[[Handle, int], None]) -> None:
         """Register with the driver for `status`. Pass on each of its calls, on its thread, unfiltered."""
         raise Unsupported("this backend has no native callbacks")
+
+    def event_origin(self, event: Handle) -> EventOrigin:
+        raise Unsupported("this backend's events don't tell their command, queue or context")
 
     # Interop
 
