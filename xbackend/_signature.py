@@ -23,6 +23,8 @@ class Param(NamedTuple):
     """The components of a vector. One of three takes the room of four."""
     alignment: int = 1
     """In bytes."""
+    signless: bool = False
+    """An integer that may be signed or unsigned: a SPIR-V module need not say. `dtype` is the signed one."""
 
 
 class KernelCode(Protocol):

@@ -10,12 +10,13 @@ from pyopencl import enqueue_nd_range_kernel
 from xbackend.plugin import Handle, Kernel, Size
 
 from ._capi import translate
+from ._programs import create_kernel
 
 
 class OpenCLKernel(Kernel):
     def __init__(self, program: Handle, name: str, device: cl.Device) -> None:
         self._program = program
-        self._kernel = kernel = cl.Kernel(program, name)
+        self._kernel = kernel = create_kernel(program, name)
         self.max_local_size = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         # Bound straight to the binding, to spare a Python frame for each argument. `set_arg` tries every
         # other type before bytes, which costs 20 µs; the private setter costs 0.3.

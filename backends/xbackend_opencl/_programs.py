@@ -1,25 +1,45 @@
-"""Builds programs, past pyopencl's cache, which goes stale when a nested header changes."""
+"""Builds programs and makes kernels, past pyopencl's caches.
+
+Its binary cache goes stale when a nested header changes, and its public `build` turns compiler output into
+warnings. Its `Kernel` constructor keeps generated code in a database that needs a writable home.
+"""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import pyopencl as cl
 
 from xbackend import BuildError
-from xbackend.plugin import Handle
+from xbackend.plugin import DriverError, Handle
+
+from ._capi import translate
+
+_BUILD_FAULTS = (
+    cl.status_code.BUILD_PROGRAM_FAILURE,
+    cl.status_code.INVALID_BUILD_OPTIONS,
+    cl.status_code.INVALID_BINARY,
+)
+
+# Private, with `cl.Program` as the fallback.
+_Program: Any = getattr(cl._cl, "_Program", None)
+_with_il: Any = getattr(cl._cl, "_create_program_with_il", None)
+if not (_with_il and hasattr(_Program, "_build")):
+    _Program = None
 
 
 def from_source(context: cl.Context, device: cl.Device, source: str, options: Sequence[str]) -> Handle:
-    return _build(cl._cl._Program(context, source), device, options)
+    return _build((_Program or cl.Program)(context, source), device, options)
 
 
 def from_spirv(context: cl.Context, device: cl.Device, module: bytes, options: Sequence[str]) -> Handle:
-    return _build(cl._cl._create_program_with_il(context, module), device, options)
+    return _build((_with_il if _Program else cl.Program)(context, module), device, options)
 
 
 def from_binary(context: cl.Context, device: cl.Device, data: bytes, options: Sequence[str]) -> Handle:
-    return _build(cl._cl._Program(context, [device], [data]), device, options)
+    return _build((_Program or cl.Program)(context, [device], [data]), device, options)
 
 
 def binary(program: Handle, device: cl.Device) -> bytes:
@@ -27,9 +47,32 @@ def binary(program: Handle, device: cl.Device) -> bytes:
     return bytes(program.get_info(cl.program_info.BINARIES)[devices.index(device)])
 
 
+def create_kernel(program: Handle, name: str) -> cl.Kernel:
+    # PoCL renames the built-in functions with macros, and with them a kernel that has such a name.
+    for kernel in program.all_kernels():
+        if kernel.function_name in (name, f"_cl_{name}"):
+            return kernel  # type: ignore[no-any-return]
+    raise DriverError(f"the built program has no kernel {name!r}", cl.status_code.INVALID_KERNEL_NAME)
+
+
 def _build(program: Handle, device: cl.Device, options: Sequence[str]) -> Handle:
     try:
-        program._build(options=" ".join(options).encode(), devices=[device])
+        if _Program:
+            program._build(options=" ".join(options).encode(), devices=[device])
+        else:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                program.build(list(options), [device], cache_dir=False)
     except cl.Error as error:
-        raise BuildError(str(error), program.get_build_info(device, cl.program_build_info.LOG)) from None
+        refusal = translate(error)
+        log = _log(program, device) if _Program else str(error)
+        if log.strip() or getattr(refusal, "code", None) in _BUILD_FAULTS:
+            raise BuildError(str(error).partition("\n")[0], log) from None
+        raise refusal from None
     return program
+
+
+def _log(program: Handle, device: cl.Device) -> str:
+    try:
+        return str(program.get_build_info(device, cl.program_build_info.LOG))
+    except UnicodeDecodeError as error:  # the compiler cut a quoted line in the middle of a character
+        return error.object.decode(errors="replace")

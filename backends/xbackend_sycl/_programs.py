@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from ctypes import c_char_p, c_size_t, c_void_p
-from typing import Any
+from typing import Any, NoReturn
 
 from xbackend import BuildError
 from xbackend.plugin import DriverError, Kernel
 
+from ._build_log import build_log
 from ._capi import declare
 from ._kernel import SyclKernel
 
@@ -31,18 +32,21 @@ class _KernelRef(c_void_p):
 
 _p = c_void_p
 _from_source = declare("KernelBundle_CreateFromOCLSource", _Bundle, _p, _p, c_char_p, c_char_p, blocks=True)
-_from_spirv = declare("KernelBundle_CreateFromSpirv", _Bundle, _p, _p, c_char_p, c_size_t, c_char_p, blocks=True)
+_from_spirv = declare(
+    "KernelBundle_CreateFromSpirv", _Bundle, _p, _p, c_char_p, c_size_t, c_char_p, blocks=True
+)
 _get_kernel = declare("KernelBundle_GetKernel", _KernelRef, _p, c_char_p, blocks=True)
 
 
 def from_source(context: Any, device: Any, source: str, options: Sequence[str]) -> object:
     refs = context.addressof_ref(), device.addressof_ref()
-    return _checked(_from_source(*refs, source.encode(), " ".join(options).encode()))
+    text, flags = source.encode(), " ".join(options).encode()
+    return _from_source(*refs, text, flags) or _fail(build_log(device, text, flags))
 
 
 def from_spirv(context: Any, device: Any, module: bytes, options: Sequence[str]) -> object:
     refs = context.addressof_ref(), device.addressof_ref()
-    return _checked(_from_spirv(*refs, module, len(module), " ".join(options).encode()))
+    return _from_spirv(*refs, module, len(module), " ".join(options).encode()) or _fail("")
 
 
 def kernel(program: object, name: str) -> Kernel:
@@ -52,7 +56,5 @@ def kernel(program: object, name: str) -> Kernel:
     return SyclKernel(ref, program)
 
 
-def _checked(bundle: _Bundle) -> _Bundle:
-    if not bundle:
-        raise BuildError("the driver could not build the program, and dpctl gives no log")
-    return bundle
+def _fail(log: str) -> NoReturn:
+    raise BuildError("the driver could not build the program" + (", and dpctl gives no log" * (not log)), log)

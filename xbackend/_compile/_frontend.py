@@ -1,0 +1,138 @@
+"""Finds the kernels and functions of a text that has no includes left."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from clang.cindex import CursorKind
+
+from . import _lexer
+from ._clang import Cursor, Dialect, Unit
+from ._lexer import DIRECTIVE, Edit, Macros
+from ._outline import Outline, Piece, Signature
+from ._signatures import is_mutable, signature
+
+_STATIC_VARIABLE = re.compile(r"\bstatic\b(?![^;={(\n]*const)[^;={(\n]*[;=]")
+_CALL = re.compile(r"\w+\s*(\()?")
+_BUILT_IN_NAME = re.compile(
+    r"undeclared identifier '(as_|CLK?_|M_|memory_|printf|NULL|NAN|INF|HUGE|MAXF|\w+_M[AI])"
+)
+_STRINGIFY = "#define XB_TEXT_(...) #__VA_ARGS__\n#define XB_TEXT(...) XB_TEXT_(__VA_ARGS__)\n"
+# libclang's own macros must stay as they are, for the driver to expand.
+_OWN_MACROS = ("__OPENCL_C_VERSION__", "__OPENCL_VERSION__", "__ENDIAN_LITTLE__", "__IMAGE_SUPPORT__")
+
+
+class Group(NamedTuple):
+    """Declarations that share their text."""
+
+    start: int
+    end: int
+    cursors: list[Cursor]
+
+
+def outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outline:
+    """Where one macro call makes several kernels it is expanded, so that each can be built alone."""
+    found = _outline(text, dialect, files)
+    crowded = [
+        piece
+        for piece in found.pieces
+        if sum(name in found.kernels for name in piece.functions) > piece.removable
+    ]
+    if crowded and not found.stateful:
+        expanded = _outline(expand(text, dialect, crowded), dialect, files)
+        if expanded.kernels == found.kernels:
+            return expanded
+    return found
+
+
+def groups(unit: Unit, masked: str) -> list[Group]:
+    merged: list[Group] = []
+    for start, end, cursor in sorted(unit.declarations(), key=lambda declaration: declaration[0]):
+        if end <= start:  # how libclang reports an end inside a macro's argument
+            end = _end_of_call(masked, start)
+        if merged and start < merged[-1].end:
+            last = merged.pop()
+            merged.append(Group(last.start, max(last.end, end), [*last.cursors, cursor]))
+        else:
+            merged.append(Group(start, end, [cursor]))
+    return merged
+
+
+def is_function(cursor: Cursor) -> bool:
+    return bool(cursor.kind == CursorKind.FUNCTION_DECL and cursor.is_definition())
+
+
+def expand(text: str, dialect: Dialect, ranges: Sequence[Piece | Group]) -> str:
+    """Expand the macros in those of the ranges where that is safe.
+
+    libclang has no preprocessed output, so each range is made the string of an attribute and read back.
+    """
+    masked = _lexer.mask(text)
+    spans = [(each.start, each.end) for each in ranges if not DIRECTIVE.search(masked, each.start, each.end)]
+    quoted = [
+        Edit(
+            start, end, f"typedef int xb_text_{start} __attribute__((annotate(XB_TEXT({text[start:end]}))));"
+        )
+        for start, end in spans
+    ]
+    undefine = "".join(f"#undef {name}\n" for name in _OWN_MACROS)
+    quoting = dialect._replace(driver_macros=_STRINGIFY + undefine + dialect.driver_macros)
+    expansions = {
+        cursor.spelling: child.spelling
+        for _, _, cursor in Unit(_lexer.edit(text, quoted), quoting, bodies=False).declarations()
+        if cursor.spelling.startswith("xb_text_")
+        for child in cursor.get_children()
+    }
+    macros = Macros(masked)
+    edits = []
+    for start, end in spans:
+        code = expansions.get(f"xb_text_{start}", "")
+        bare = _lexer.mask(code)
+        # A macro that names itself would be expanded a second time.
+        again = set(re.findall(r"(\w+)\s*\(", bare)) | (_lexer.words(bare) - macros.taking_arguments)
+        if code and again.isdisjoint(macros.bodies):
+            edits.append(Edit(start, end, code + _lexer.newlines(text, start, end)))
+    return _lexer.edit(text, edits)
+
+
+def complaints(text: str, dialect: Dialect) -> str:
+    """libclang's errors, in a compiler's format. Only the driver can say for sure that a source is wrong."""
+    errors = Unit(text, dialect, builtins=True).errors()
+    return "\n".join([error.format() for error in errors if not _BUILT_IN_NAME.search(error.spelling)][:20])
+
+
+def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outline:
+    masked = _lexer.mask(text)
+    kernels: dict[str, Signature] = {}
+    prototypes: dict[str, list[Cursor]] = {}
+    pieces = []
+    stateful = bool(_STATIC_VARIABLE.search(masked))
+    for start, end, cursors in groups(Unit(text, dialect), masked):
+        names, removable = [], "__COUNTER__" not in masked
+        for cursor in cursors:
+            if is_function(cursor):
+                names.append(cursor.spelling)
+                if kernel := signature(cursor, prototypes.get(cursor.spelling, ())):
+                    kernels[kernel.name] = kernel
+                continue
+            if cursor.kind == CursorKind.FUNCTION_DECL:
+                prototypes.setdefault(cursor.spelling, []).append(cursor)
+            stateful |= cursor.kind == CursorKind.VAR_DECL and is_mutable(cursor)
+            removable &= cursor.kind == CursorKind.UNEXPOSED_DECL  # a stray semicolon
+        if names:
+            pieces.append(Piece(start, end, tuple(names), removable))
+    return Outline(text, dialect.driver_macros, files, kernels, tuple(pieces), stateful)
+
+
+def _end_of_call(masked: str, start: int) -> int:
+    call = _CALL.match(masked, start)
+    if call is None or not call[1]:
+        return call.end() if call else start
+    depth = 0
+    for found in re.compile(r"[()]").finditer(masked, start):
+        depth += 1 if found[0] == "(" else -1
+        if not depth:
+            return found.end()
+    return len(masked)

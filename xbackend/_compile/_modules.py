@@ -1,0 +1,282 @@
+"""What stands behind a `Program`: OpenCL C or SPIR-V, and its kernels."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import difflib
+import functools
+import os
+import re
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from .._errors import ArgumentError, BuildError, Unsupported
+from .._program import UnknownKernel
+from ..plugin import Handle
+from . import _files, _recipe, _report
+from ._builder import Build, Builder, closed, when_all
+from ._outline import Outline, Signature
+from ._reader import Reader
+from ._recipe import Defines, Recipe
+from ._split import Splitter
+from ._worker import Payload
+from .cache import digest
+
+
+class Module(ABC):
+    """A `Buildable`. Unless a subclass can split it, all its kernels are one build."""
+
+    options: tuple[str, ...] = ()
+
+    def __init__(self, builder: Builder, name: str) -> None:
+        self._builder, self._name = builder, name
+        self._builds: set[Build] = set()  # the builder's own references are weak
+        self._instance = os.urandom(16)
+
+    @abstractmethod
+    def kernels(self) -> Mapping[str, Signature]: ...
+
+    @abstractmethod
+    def payload(self, names: Sequence[str] | None) -> Payload: ...
+
+    def keys(self, name: str) -> tuple[str, str]:
+        # Each program gets its own copy of any variables.
+        return digest(self._instance), digest(self.payload(None), *self.options)
+
+    def title(self, names: Sequence[str]) -> str:
+        if not names:
+            return self._name
+        return f"{names[0] if len(names) == 1 else f'{len(names)} kernels'} in {self._name}"
+
+    def explain(self, names: Sequence[str], error: BuildError) -> BuildError:
+        return _report.build_error(self._headline(names), error.log or str(error), "")
+
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.kernels())
+
+    def signature(self, name: str) -> Signature:
+        kernels = self.kernels()
+        if name not in kernels:
+            close = "".join(
+                f" (did you mean {each!r}?)" for each in difflib.get_close_matches(name, kernels, 1)
+            )
+            raise UnknownKernel(
+                f"{self._name} has no kernel {name!r}{close}; it has {', '.join(kernels) or 'none'}"
+            )
+        return kernels[name]
+
+    def check_spelling(self, name: str) -> None:
+        """Raise for an unknown kernel, if that can be seen without delay."""
+        self.signature(name)
+
+    def code(self, name: str) -> Code:
+        return Code(self, self.signature(name))
+
+    def load(self, name: str) -> Handle:
+        build = self._builder.now(self, name)
+        self._builds.add(build)
+        if isinstance(error := build.exception(), BuildError):
+            raise copy.copy(error)  # a shared one would pile up its callers' tracebacks
+        return build.result()
+
+    def load_shifted(self, kernel: Signature) -> tuple[Handle, str] | None:
+        return None
+
+    def build(self, names: Sequence[str], finish: Callable[[BaseException | None], None]) -> None:
+        def start() -> list[Build]:
+            for name in names:
+                self.signature(name)
+            builds = self._builder.ahead(self, names or self.names())
+            self._builds.update(builds)
+            return builds
+
+        self._builder.planning.submit(_Plan(start, finish))
+
+    def spell(self, defines: Mapping[str, object]) -> Defines:
+        return _recipe.spell(defines)
+
+    def specialize(self, defines: Defines) -> Module:
+        raise Unsupported("a SPIR-V program has no macros, so it can't be specialized")
+
+    def _headline(self, names: Sequence[str]) -> str:
+        return f"could not compile {self.title(names)} for {self._builder.selector}"
+
+
+class SpirvModule(Module):
+    def __init__(self, builder: Builder, data: object) -> None:
+        from . import _spirv
+
+        name = "<SPIR-V>"
+        if isinstance(data, os.PathLike):
+            name = os.fsdecode(data)
+            data = _files.read_bytes(name)
+        try:
+            view = memoryview(data)  # type: ignore[arg-type]
+        except TypeError:
+            raise ArgumentError(f"SPIR-V is given as bytes or a Path, not {type(data).__name__}") from None
+        _files.check_size(view.nbytes, name)
+        super().__init__(builder, name)
+        self._data, self._kernels = _spirv.read(view.tobytes(), name)
+
+    def kernels(self) -> Mapping[str, Signature]:
+        return self._kernels
+
+    def payload(self, names: Sequence[str] | None) -> Payload:
+        return self._data
+
+
+class _Variant(Module):
+    """A text that was made for one kernel."""
+
+    def __init__(self, builder: Builder, name: str, text: str, options: tuple[str, ...]) -> None:
+        super().__init__(builder, name)
+        self._text, self.options = text, options
+
+    def kernels(self) -> Mapping[str, Signature]:
+        return {}
+
+    def payload(self, names: Sequence[str] | None) -> Payload:
+        return self._text
+
+    def keys(self, name: str) -> tuple[str, str]:
+        key = super().keys(name)[1]
+        return key, key
+
+
+class SourceModule(Module):
+    """Nothing is read until it is needed: a family's own source need not make sense without its defines."""
+
+    def __init__(self, builder: Builder, reader: Reader, recipe: Recipe) -> None:
+        super().__init__(builder, recipe.name)
+        self._reader, self._recipe, self.options = reader, recipe, recipe.options
+        self._reading = threading.Lock()
+        self._read: Outline | None = None
+
+    @property
+    def _outline(self) -> Outline:
+        with self._reading:
+            if self._read is None:
+                self._read = self._reader.outline(self._recipe)
+            return self._read
+
+    @functools.cached_property
+    def _splitter(self) -> Splitter:
+        return Splitter(self._outline)
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return digest(self._outline.text, *self.options)
+
+    @functools.cached_property
+    def _complaints(self) -> str:
+        from ._clang import Dialect
+        from ._frontend import complaints
+
+        return complaints(self._outline.text, Dialect(self.options, self._outline.driver_macros))
+
+    def kernels(self) -> Mapping[str, Signature]:
+        return self._outline.kernels
+
+    def payload(self, names: Sequence[str] | None) -> Payload:
+        if names is None or self._outline.stateful:
+            return self._outline.text
+        # Not every driver builds a program with no kernel.
+        return self._splitter.text(names) + ("" if names else "kernel void xb_empty(void) {}\n")
+
+    def keys(self, name: str) -> tuple[str, str]:
+        if self._outline.stateful:
+            return digest(self._instance), self._digest
+        key = digest(self._digest, name)
+        return key, key
+
+    def explain(self, names: Sequence[str], error: BuildError) -> BuildError:
+        log = error.log if error.log.strip() else "\n".join([str(error), self._complaints]).strip()
+        return _report.build_error(self._headline(names), log, self._outline.text)
+
+    def names(self) -> tuple[str, ...]:
+        if not self.kernels():
+            self._check_whole()
+        return super().names()
+
+    def signature(self, name: str) -> Signature:
+        if name not in self.kernels():
+            self._check_whole(name)
+        kernel = super().signature(name)
+        if not kernel.readable:
+            self.load(name)
+            headline = f"the driver compiles {self.title([name])}, but its parameters can't be read"
+            raise _report.build_error(headline, self._complaints, self._outline.text)
+        return kernel
+
+    def check_spelling(self, name: str) -> None:
+        if name not in self._recipe.text:  # a slip, unless a macro or a header makes it
+            with contextlib.suppress(BuildError):
+                self.signature(name)
+
+    def load_shifted(self, kernel: Signature) -> tuple[Handle, str] | None:
+        if self._outline.stateful:
+            return None
+        from ._clang import Dialect
+        from ._shift import shifted
+
+        name = f"{kernel.name}_shifted_"
+        dialect = Dialect(self.options, self._outline.driver_macros)
+        if text := shifted(self._splitter.text([kernel.name]), dialect, kernel, name):
+            with contextlib.suppress(BuildError):
+                return _Variant(self._builder, self._name, text, self.options).load(name), name
+        self.load(kernel.name)  # raises if the fault is the user's
+        return None
+
+    def specialize(self, defines: Defines) -> Module:
+        return SourceModule(self._builder, self._reader, self._recipe.with_defines(defines))
+
+    def _check_whole(self, sought: str = "") -> None:
+        """Raise the driver's error if a kernel may be missing because the source is wrong."""
+        text = self._recipe.text
+        if re.fullmatch(r"[^\n;{}()#]+\.(cl|c|h|ocl|spv)", text.strip()):
+            raise BuildError(f"a str is source text; to compile the file, pass Path({text!r})")
+        if not self._complaints or (self.kernels() and sought not in self._outline.text):
+            return
+        try:
+            _Variant(self._builder, self._name, self._outline.text, self.options).load("")
+        except BuildError as error:
+            raise self.explain((), error) from None
+
+
+class Code:
+    """A `KernelCode`."""
+
+    def __init__(self, module: Module, signature: Signature) -> None:
+        self._module, self._signature = module, signature
+        self.name, self.params = signature.name, signature.params
+        self.unsupported, self.required_local_size = signature.unsupported, signature.required_local_size
+        self._shifted: list[tuple[Handle, str] | None] = []
+
+    def load(self) -> tuple[Handle, str]:
+        return self._module.load(self.name), self.name
+
+    def load_shifted(self) -> tuple[Handle, str] | None:
+        if not self._shifted:
+            self._shifted.append(self._module.load_shifted(self._signature))
+        return self._shifted[0]
+
+
+class _Plan(NamedTuple):
+    """A call of `Program.build` whose source has yet to be read."""
+
+    start: Callable[[], list[Build]]
+    finish: Callable[[BaseException | None], None]
+
+    def run(self) -> None:
+        try:
+            builds = self.start()
+        except BaseException as error:
+            self.finish(error)
+        else:
+            when_all(builds, self.finish)
+
+    def cancel(self) -> None:
+        self.finish(closed())

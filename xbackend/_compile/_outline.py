@@ -1,0 +1,67 @@
+"""What is known about a source once it has been read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._signature import Param
+from ..plugin import Size
+
+
+class Signature(NamedTuple):
+    name: str
+    params: tuple[Param, ...]
+    required_local_size: Size | None = None
+    unsupported: str = ""
+    readable: bool = True
+    """False if the declaration has an error, so that `params` means nothing."""
+
+
+def unsupported(params: Sequence[Param]) -> str:
+    for param in params:
+        if param.space == "private" and param.dtype is None:
+            return (
+                f"its parameter {param.name!r} has the type {param.ctype}, and images, samplers, pipes and "
+                "device queues are not offered"
+            )
+    return ""
+
+
+class Piece(NamedTuple):
+    """The smallest range of text that holds some function definitions: one, unless a macro makes several."""
+
+    start: int
+    end: int
+    functions: tuple[str, ...]
+    removable: bool
+    """It declares nothing else."""
+
+
+class Outline(NamedTuple):
+    text: str
+    """The source with its defines and includes in place, and `#line` directives."""
+    driver_macros: str
+    """Directives that give the front end the driver's macros."""
+    files: dict[str, str | None]
+    """The digest of each header that was read, and None for each path where one was sought in vain."""
+    kernels: dict[str, Signature]
+    pieces: tuple[Piece, ...]
+    stateful: bool
+    """Its kernels may share variables, so they must stay in one program."""
+
+    def dumps(self) -> bytes:
+        return json.dumps(self, default=lambda dtype: dtype.str).encode()
+
+    @classmethod
+    def loads(cls, data: bytes) -> Outline:
+        text, driver_macros, files, records, pieces, stateful = json.loads(data)
+        kernels = {}
+        for name, params, size, *rest in records.values():
+            typed = tuple(Param(p[0], p[1], p[2] and np.dtype(p[2]), *p[3:]) for p in params)
+            kernels[name] = Signature(name, typed, size and tuple(size), *rest)
+        pieces = tuple(Piece(start, end, tuple(names), removable) for start, end, names, removable in pieces)
+        return cls(text, driver_macros, files, kernels, pieces, stateful)

@@ -1,0 +1,154 @@
+"""The arguments of `Context.program`, checked and in one form."""
+
+from __future__ import annotations
+
+import math
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._ctype import ctype
+from .._errors import ArgumentError
+from . import _files
+from ._lexer import COMMENT_OR_LITERAL, IDENTIFIER
+
+Defines: TypeAlias = tuple[tuple[str, str], ...]
+
+
+class Recipe(NamedTuple):
+    text: str
+    path: str
+    """Empty for a source that was given as text."""
+    defines: Defines
+    include_dirs: tuple[str, ...]
+    options: tuple[str, ...]
+    """For the driver. Defines and folders never reach it, as drivers disagree on how to quote them."""
+
+    @classmethod
+    def from_arguments(
+        cls, source: object, defines: object = None, include_dirs: object = (), options: object = ()
+    ) -> Recipe:
+        if isinstance(source, str):
+            path, text = "", _files.normalize(source, "the source")
+        elif isinstance(source, os.PathLike):
+            path = _absolute(source)
+            text = _files.read_text(path)
+        else:
+            raise ArgumentError(
+                f"a source is a str of OpenCL C or a Path to a file, not {type(source).__name__}; "
+                "for SPIR-V, use program_from_spirv"
+            )
+        if defines is not None and not isinstance(defines, Mapping):
+            raise ArgumentError(f"defines maps names to values; got {type(defines).__name__}")
+        if isinstance(include_dirs, str | os.PathLike):
+            include_dirs = [include_dirs]
+        folders = [os.path.dirname(path)] if path else []
+        folders += map(_absolute, _items(include_dirs, "include_dirs", (str, os.PathLike)))
+        macros: dict[str, str] = {}
+        plain = []
+        for flag, value in _options(options):
+            if flag == "-I":
+                folders.append(_absolute(value))
+            elif flag == "-D":
+                name, equals, body = value.partition("=")
+                macros[_macro_name(name)] = _one_line(name, body) if equals else "1"
+            else:
+                plain.append(value)
+        macros.update(spell(defines or {}))
+        # Drivers count warnings aloud on the terminal.
+        quiet = [] if "-Werror" in plain or "-w" in plain else ["-w"]
+        return cls(text, path, tuple(sorted(macros.items())), tuple(folders), (*plain, *quiet))
+
+    @property
+    def name(self) -> str:
+        return self.path or "<source>"
+
+    def with_defines(self, defines: Defines) -> Recipe:
+        return self._replace(defines=tuple(sorted(dict(self.defines + defines).items())))
+
+
+def spell(defines: Mapping[Any, object]) -> Defines:
+    """Each macro's name and text."""
+    return tuple(sorted([(_macro_name(name), _macro_text(name, value)) for name, value in defines.items()]))
+
+
+def _macro_name(name: object) -> str:
+    if isinstance(name, str):
+        if name.isascii() and name.isidentifier():
+            return name
+        head, _, params = name.partition("(")
+        names = [head, *filter(None, params[:-1].replace(" ", "").split(","))]
+        if params.endswith(")") and all(map(IDENTIFIER.fullmatch, names)):
+            return name
+    raise ArgumentError(f"{name!r} can't be the name of a macro")
+
+
+def _macro_text(name: str, value: object) -> str:
+    if isinstance(value, str):
+        return _one_line(name, value)
+    if isinstance(value, np.dtype | type):
+        return ctype(value)
+    if value is None:
+        return "1"
+    if isinstance(value, int | np.integer | np.bool_):
+        number = int(value)
+        if not -(2**63) <= number < 2**64:
+            raise ArgumentError(f"the define {name} is {number}, which fits no OpenCL C integer")
+        if number == -(2**63):  # C has no negative literals, and the positive one is too large
+            return f"({number + 1} - 1)"
+        return f"{number}UL" if number >= 2**63 else str(number)
+    if isinstance(value, float | np.floating):
+        if not math.isfinite(value):
+            return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        return repr(float(value)) + "f" * isinstance(value, np.float32 | np.float16)
+    raise ArgumentError(f"the define {name} must be text, a number or a dtype, not {type(value).__name__}")
+
+
+def _one_line(name: str, text: str) -> str:
+    """A macro's text, such that it can't reach beyond its `#define`."""
+    if text.isidentifier():
+        return text
+    text = _files.normalize(text, f"the define {name}") + "\n"
+    for found in reversed(list(COMMENT_OR_LITERAL.finditer(text))):
+        if found[0].startswith("/*") and not found[0][2:].endswith("*/"):
+            raise ArgumentError(f"the define {name} has a comment that never ends")
+        if found[0][0] not in "\"'":
+            text = f"{text[: found.start()]} {text[found.end() :]}"
+    return text.replace("\n", " ").rstrip("\\ \t").lstrip()
+
+
+def _absolute(path: Any) -> str:
+    return os.path.join(os.getcwd(), os.fsdecode(path)) if not os.path.isabs(path) else os.fsdecode(path)
+
+
+def _items(values: object, what: str, kinds: tuple[type, ...]) -> list[Any]:
+    if not isinstance(values, Iterable):
+        raise ArgumentError(f"{what} must be a sequence, not {type(values).__name__}")
+    items = list(values)
+    for item in items:
+        if not isinstance(item, kinds):
+            raise ArgumentError(f"{what} can't hold {item!r}")
+    return items
+
+
+def _options(options: object) -> Iterable[tuple[str, str]]:
+    """Yield ("-I", folder), ("-D", definition) or ("", option). One string is split as a shell would."""
+    try:
+        items = shlex.split(options) if isinstance(options, str) else _items(options, "options", (str,))
+    except ArgumentError:
+        raise
+    except ValueError as error:
+        raise ArgumentError(f"can't split the options {options!r}: {error}") from None
+    remaining = map(str.strip, items)
+    for item in remaining:
+        if item[:2] in ("-I", "-D"):
+            if not (value := item[2:].lstrip() or next(remaining, "")):
+                raise ArgumentError(f"the option {item} needs a value")
+            yield item[:2], value
+        elif not item.isprintable():
+            raise ArgumentError(f"the option {item!r} has a control character")
+        else:
+            yield from (("", word) for word in item.split())

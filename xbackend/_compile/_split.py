@@ -1,0 +1,67 @@
+"""Cuts a source down to some of its kernels, leaving every line where it was."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from . import _lexer
+from ._lexer import Edit, Macros
+from ._outline import Outline, Piece
+
+_CALLED = re.compile(r"\b(\w++)[\s)]*+\(")
+
+
+class Splitter:
+    """It errs towards keeping a function: calls are found by name, through anything a macro may do."""
+
+    def __init__(self, outline: Outline) -> None:
+        self._text, self._pieces = outline.text, outline.pieces
+        self._masked = _lexer.mask(outline.text)
+        self._macros = Macros(f"{_lexer.mask(outline.driver_macros)}\n{self._masked}")
+        self._homes: dict[str, list[Piece]] = {}
+        for piece in outline.pieces:
+            for name in piece.functions:
+                self._homes.setdefault(name, []).append(piece)
+
+    def text(self, kernels: Iterable[str]) -> str:
+        pending = [piece for name in kernels for piece in self._homes[name]]
+        kept = {*pending, *(piece for piece in self._pieces if not piece.removable)}
+        if len(kept) == len(self._pieces):
+            return self._text
+        pending = list(kept)
+        while pending:
+            called = {piece for name in self._calls(pending.pop()) for piece in self._homes[name]}
+            pending += called - kept
+            kept |= called
+        edits = [
+            Edit(piece.start, piece.end, _lexer.blank(self._text, self._masked, piece.start, piece.end))
+            for piece in self._pieces
+            if piece not in kept
+        ]
+        return _lexer.edit(self._text, edits)
+
+    def _calls(self, piece: Piece) -> set[str]:
+        code = self._masked[piece.start : piece.end]
+        macros, written = self._macros, _lexer.words(code)
+        brought = macros.expansion(written)
+        seen = written | brought
+        if not seen.isdisjoint(macros.pasting):
+            # A pasted name may be a macro's, which brings in more words to paste.
+            while new := {name for name in macros.bodies if name not in seen and _joins(name, seen)}:
+                seen |= new | macros.expansion(new)
+            return {name for name in self._homes if _joins(name, seen)}
+        if not seen.isdisjoint(macros.taking_arguments):
+            return seen & self._homes.keys()
+        return (brought | set(_CALLED.findall(code))) & self._homes.keys()
+
+
+def _joins(name: str, parts: set[str]) -> bool:
+    """Whether the name is some of the parts in a row."""
+    cuts = [0]
+    for end in range(1, len(name) + 1):
+        for start in cuts:
+            if name[start:end] in parts:
+                cuts.append(end)
+                break
+    return cuts[-1] == len(name)
