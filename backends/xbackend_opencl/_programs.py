@@ -1,11 +1,12 @@
-"""Builds programs and makes kernels, past pyopencl's caches.
+"""Builds programs and makes kernels.
 
-Its binary cache goes stale when a nested header changes, and its public `build` turns compiler output into
-warnings. Its `Kernel` constructor keeps generated code in a database that needs a writable home.
+pyopencl's public `build` turns compiler output into warnings, and has a cache that goes stale when a nested
+header changes.
 """
 
 from __future__ import annotations
 
+import sqlite3
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import pyopencl as cl
 
 from xbackend import BuildError
-from xbackend.plugin import DriverError, Handle
+from xbackend.plugin import Handle
 
 from ._capi import translate
 
@@ -49,10 +50,15 @@ def binary(program: Handle, device: cl.Device) -> bytes:
 
 def create_kernel(program: Handle, name: str) -> cl.Kernel:
     # PoCL renames the built-in functions with macros, and with them a kernel that has such a name.
-    for kernel in program.all_kernels():
-        if kernel.function_name in (name, f"_cl_{name}"):
-            return kernel  # type: ignore[no-any-return]
-    raise DriverError(f"the built program has no kernel {name!r}", cl.status_code.INVALID_KERNEL_NAME)
+    if f"_cl_{name}" in program.get_info(cl.program_info.KERNEL_NAMES).split(";"):
+        name = f"_cl_{name}"
+    try:
+        return cl.Kernel(program, name)
+    except (OSError, sqlite3.Error):
+        # The constructor keeps generated code in a database under the home folder. This flag is what
+        # PYOPENCL_NO_CACHE sets, which the user must do if a later pyopencl renames it.
+        vars(cl)["_PYOPENCL_NO_CACHE"] = True
+        return cl.Kernel(program, name)
 
 
 def _build(program: Handle, device: cl.Device, options: Sequence[str]) -> Handle:
