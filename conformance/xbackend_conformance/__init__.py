@@ -1,1 +1,1 @@
-"""The conformance suite."""
+"""The conformance suite. Its interface is the command line: see docs/conformance.md."""

@@ -72,7 +72,7 @@ def check(
     needs: Iterable[Capability] = (),
     taints: bool = False,
 ) -> Callable[[Body], Body]:
-    """Declare a check. One that `taints` may spoil its process even when it passes, so no other follows it."""
+    """Declare a check. One that `taints` may spoil its process even by passing, so no other follows it."""
     variants: dict[str, tuple[object, ...]]
     if forms is None:
         variants = {id: ()}

@@ -14,7 +14,7 @@ from xbackend import Device
 
 @contextlib.contextmanager
 def start_script(device: Device, source: str) -> Iterator[subprocess.Popen[str]]:
-    """Start the program with three text pipes, and kill it after the block. Its `xb.open()` gives `device`."""
+    """Start the program with text pipes, and kill it after the block. Its `xb.open()` gives `device`."""
     with subprocess.Popen(
         [sys.executable, "-P", "-u", "-c", textwrap.dedent(source)],
         env={**os.environ, "XBACKEND": device.selector},

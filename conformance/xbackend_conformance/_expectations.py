@@ -1,0 +1,113 @@
+"""Expectations files: the outcomes that are known, and so don't fail a run."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xbackend import ArgumentError
+
+from ._patterns import matches, matches_id
+from ._report import OUTCOMES, DeviceRecord, Report, Result, format_mismatch
+from ._text import read_text
+
+FORMAT = 1
+SHIPPED = Path(__file__).with_name("known_faults.toml")
+
+_REQUIRED = ("id", "outcome", "reason")
+_NARROWING = ("backend", "platform", "driver_version")
+
+
+class Expectation(NamedTuple):
+    id: str
+    outcomes: tuple[str, ...]
+    reason: str
+    narrowing: dict[str, str]
+    origin: str
+
+    def concerns(self, device: DeviceRecord, id: str) -> bool:
+        fits = all(matches(pattern, getattr(device, key)) for key, pattern in self.narrowing.items())
+        return fits and matches_id(self.id, id)
+
+
+def apply(expectations: Sequence[Expectation], device: DeviceRecord, result: Result) -> None:
+    for expectation in expectations:
+        if result.outcome in expectation.outcomes and expectation.concerns(device, result.id):
+            result.expected, result.reason = True, expectation.reason
+            return
+
+
+def stale(expectations: Sequence[Expectation], report: Report, ids: Collection[str]) -> list[str]:
+    """Describe the expectations that name no check, or whose checks all ran and ended otherwise."""
+    found = []
+    for expectation in expectations:
+        if not any(matches_id(expectation.id, id) for id in ids):
+            found.append(f"{expectation.origin}: no check matches {expectation.id!r}")
+            continue
+        seen: set[str | None] = set()
+        for run in report.runs:
+            outcomes = {result.id: result.outcome for result in run.results}
+            seen.update(outcomes.get(id) for id in ids if expectation.concerns(run.device, id))
+        if seen and None not in seen and seen.isdisjoint(expectation.outcomes):
+            expected, happened = " or ".join(expectation.outcomes), ", ".join(sorted(map(str, seen)))
+            found.append(f"{expectation.origin}: {expectation.id} gave {happened}, not {expected}")
+    return found
+
+
+def read_expectations(path: Path) -> list[Expectation]:
+    text = read_text(path, "expectations file")
+    lines = text.split("\n")
+
+    def line_of(key: str, start: int = 1) -> int:
+        """The first line from `start` on that sets a key, or opens a table of that name."""
+        pattern = re.compile(rf"""[\s\[]*["']?{re.escape(key)}["']?\s*[=\].]""")
+        return next((n for n in range(start, len(lines) + 1) if pattern.match(lines[n - 1])), start)
+
+    def malformed(line: int, problem: str) -> ArgumentError:
+        return ArgumentError(f"{path}, line {line}: {problem}")
+
+    try:
+        data = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        place = re.search(r"\(at line (\d+)", str(error))
+        line = int(place[1]) if place else len(text.rstrip().split("\n"))
+        raise malformed(line, f"not valid TOML: {str(error).partition(' (at ')[0]}") from None
+    if type(data.get("format")) is not int:
+        raise malformed(line_of("format"), f"the file must start with `format = {FORMAT}`")
+    if data["format"] != FORMAT:
+        raise malformed(line_of("format"), f"the file has {format_mismatch(data['format'], FORMAT)}")
+    if unknown := [key for key in data if key not in ("format", "expect")]:
+        raise malformed(line_of(unknown[0]), f"unknown key {unknown[0]!r}; the tables are [[expect]]")
+    tables = data.get("expect", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise malformed(line_of("expect"), "each expectation is an [[expect]] table, in double brackets")
+    expectations, header = [], 0
+    for table in tables:
+        header = line_of("expect", header + 1)
+        if fault := _fault(table):
+            key, problem = fault
+            raise malformed(line_of(key, header) if key in table else header, problem)
+        narrowing = {key: table[key] for key in _NARROWING if key in table}
+        origin = f"{path.name if path == SHIPPED else path}, line {header}"
+        expectations.append(Expectation(table["id"], _outcomes(table), table["reason"], narrowing, origin))
+    return expectations
+
+
+def _outcomes(table: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(table["outcome"]) if isinstance(table["outcome"], list) else (table["outcome"],)
+
+
+def _fault(table: dict[str, Any]) -> tuple[str, str] | None:
+    """The first key that is wrong, and why."""
+    for key, value in table.items():
+        if key not in _REQUIRED + _NARROWING:
+            return key, f"unknown key {key!r}; the keys are {', '.join(_REQUIRED + _NARROWING)}"
+        if key == "outcome":
+            if not _outcomes(table) or not all(outcome in OUTCOMES for outcome in _outcomes(table)):
+                return key, f"the outcome {value!r} is not one of {', '.join(OUTCOMES)}, or a list of them"
+        elif not isinstance(value, str) or not value.strip():
+            return key, f"{key!r} must be text in quotes, and not empty"
+    return next(((key, f"this [[expect]] has no {key!r}") for key in _REQUIRED if key not in table), None)

@@ -1,0 +1,60 @@
+"""Arranges results as a matrix: a row for each behaviour, a column for each run."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from ._report import RED, DeviceRecord, Report, Result, behaviour
+from ._text import one_line
+
+_WORST_FIRST = ("crash", "hang", "fail", "known", "inconclusive", "info", "pass", "unsupported")
+
+
+class Cell(NamedTuple):
+    """A behaviour's forms on one device."""
+
+    results: list[Result]
+
+    @property
+    def worst(self) -> Result | None:
+        return min(self.results, key=lambda result: _WORST_FIRST.index(result.standing), default=None)
+
+    @property
+    def label(self) -> str:
+        """The worst outcome, and how many of the forms had it if not all did."""
+        if (worst := self.worst) is None:
+            return ""
+        outcomes = [result.outcome for result in self.results if result.outcome != "unsupported"]
+        count = outcomes.count(worst.outcome)
+        return worst.outcome if count == len(outcomes) else f"{worst.outcome} {count}/{len(outcomes)}"
+
+
+class Row(NamedTuple):
+    id: str
+    cells: list[Cell]
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for cell in self.cells for result in cell.results]
+
+    @property
+    def faulty(self) -> bool:
+        return any(result.outcome in RED for result in self.results)
+
+
+def rows(report: Report) -> list[Row]:
+    found: dict[str, Row] = {}
+    for column, run in enumerate(report.runs):
+        for result in run.results:
+            id = behaviour(result.id)
+            found.setdefault(id, Row(id, [Cell([]) for _ in report.runs])).cells[column].results.append(
+                result
+            )
+    return sorted(found.values(), key=lambda row: row.id.split(".")[:2])
+
+
+def heading(device: DeviceRecord) -> tuple[str, str]:
+    """A column's selector, and the first numbers of its driver's version."""
+    version = re.search(r"\d+(\.\d+)?", device.driver_version)
+    return one_line(device.selector), version[0] if version else one_line(device.driver_version)

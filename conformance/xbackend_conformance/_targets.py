@@ -1,0 +1,88 @@
+"""Finds the devices to test. Workers list them, so that this process loads no driver."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from xbackend import DeviceNotFound, Error, _selector
+from xbackend.plugin import backend_names, load_backend
+
+from ._process import Worker, WorkerLost
+
+START_SECONDS = 60.0
+"""What a worker is given, at least, to import a binding and list its devices."""
+
+
+class Target(NamedTuple):
+    device: dict[str, Any]
+    """The fields of an `xbackend.Device`."""
+    driver: str
+    """The library of `--driver`, or nothing."""
+    environment: Mapping[str, str | None]
+
+
+def find_targets(
+    selectors: Sequence[str], drivers: Sequence[str], timeout: float, note: Callable[[str], None]
+) -> list[Target]:
+    """Every match of each selector, on each driver. With no selector, a backend without devices is noted."""
+    if not selectors and (chosen := os.environ.get("XBACKEND", "").strip()):
+        selectors = [chosen]
+    targets: list[Target] = []
+    for driver in [_library(driver) for driver in drivers] or [""]:
+        found, misses = [], []
+        for selector in selectors or backend_names():
+            try:
+                found += _match(selector, driver, timeout)
+            except DeviceNotFound as error:
+                if selectors:
+                    raise
+                misses.append(str(error))
+        if not found:
+            raise DeviceNotFound("\n".join(misses) or "no backend is installed")
+        for miss in misses:
+            note(f"skipped: {miss}")
+        for target in found:
+            if target not in targets:
+                targets.append(target)
+    return targets
+
+
+def _library(driver: str) -> str:
+    """A path is made absolute. A bare name is left for the dynamic linker to find."""
+    if os.path.isfile(driver):
+        return os.path.abspath(driver)
+    if os.path.isdir(driver):
+        raise DeviceNotFound(f"--driver takes a library, and {driver} is a folder")
+    if os.sep in driver or not driver.strip():
+        raise DeviceNotFound(f"the driver library {driver!r} does not exist")
+    return driver
+
+
+def _match(selector: str, driver: str, timeout: float) -> list[Target]:
+    """The devices of the first fallback that has some. Each backend has its own way to choose a driver."""
+    misses = []
+    for choice in _selector.parse(selector):
+        try:
+            name = next((n for n in backend_names() if n.lower() == choice.backend.lower()), choice.backend)
+            environment = load_backend(name).driver_environment(driver) if driver else {}
+            return [
+                Target(device, driver, environment) for device in _list(str(choice), environment, timeout)
+            ]
+        except Error as error:
+            misses.append(f"with the driver {driver}: {error}" if driver else str(error))
+    raise DeviceNotFound("\n".join(misses))
+
+
+def _list(selector: str, environment: Mapping[str, str | None], timeout: float) -> list[dict[str, Any]]:
+    with contextlib.closing(Worker(environment)) as worker:
+        try:
+            reply = worker.ask({"list": selector}, max(timeout, START_SECONDS))
+        except WorkerLost as lost:
+            message = f"while listing the devices of {selector!r}, {lost}\n{worker.output()}"
+            raise DeviceNotFound(message.strip()) from None
+    if "error" in reply:
+        raise DeviceNotFound(reply["error"])
+    return list(reply["devices"])

@@ -1,0 +1,27 @@
+"""What successive driver checks share, because it is slow to make: a session, the kernels and pinned memory."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+from xbackend.plugin import Backend, Bytes, DeviceInfo, Handle, Session
+
+SLAB_BYTES = 1 << 20
+
+
+class Bench:
+    def __init__(self, backend: Backend, device: DeviceInfo) -> None:
+        self.backend, self.device = backend, device
+
+    @functools.cached_property
+    def session(self) -> Session:
+        return self.backend.open(self.device)
+
+    @functools.cached_property
+    def program(self) -> Handle:
+        return self.session.build(Path(__file__).with_name("kernels.cl").read_text(encoding="utf-8"), ())
+
+    @functools.cached_property
+    def slab(self) -> tuple[Handle, Bytes]:
+        return self.session.allocate_pinned(SLAB_BYTES)

@@ -1,0 +1,118 @@
+"""A buffer with a numpy model of its contents, on which each kind of command leaves its own trace."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xbackend.plugin import Bytes, Capability, Kernel
+
+from .._verdicts import expect_equal
+from ._queue import After, Buffer, Event, Queue, word
+
+if TYPE_CHECKING:
+    from ._rig import Rig
+
+WRITERS = ("kernel", "write", "copy", "fill")
+ACCESSES = (*WRITERS, "read")
+WORK = (*ACCESSES, "map", "unmap")
+COMMANDS = (*WORK, "marker", "barrier")
+
+NBYTES = 256
+WORDS = NBYTES // 4
+_MIDDLE = slice(NBYTES // 4, NBYTES * 3 // 4)
+
+
+def set_advance(kernel: Kernel, x: Buffer, x_start: int, y: Buffer, y_start: int, key: int) -> Kernel:
+    """Set the arguments of `advance` in kernels.cl."""
+    kernel.set_memory(0, x.handle)
+    kernel.set_memory(2, y.handle)
+    for index, value in {1: x_start, 3: y_start, 4: key}.items():
+        kernel.set_value(index, word(value))
+    return kernel
+
+
+def advance(x: Bytes, y: Bytes, key: int) -> None:
+    """What `advance` in kernels.cl does."""
+    words = x.view(np.uint32)
+    words[:] = words * np.uint32(31) + y.view(np.uint32) * np.uint32(2) + np.uint32(key)
+
+
+class Data:
+    """The model takes commands in the order of the calls, which is the order that a check must enforce."""
+
+    def __init__(self, rig: Rig, *kinds: str) -> None:
+        """`kinds` announces maps and unmaps, which need set-up before a gate closes."""
+        if {"map", "unmap"} & set(kinds):
+            rig.require(Capability.MAP)
+        self._rig = rig
+        self._initial, self._other = rig.random(NBYTES), rig.random(NBYTES)
+        self._model = self._initial.copy()
+        self.buffer, self._other_buffer = rig.buffer(self._initial), rig.buffer(self._other)
+        self._reads: list[tuple[Bytes, Bytes]] = []
+        self._maps: list[tuple[Bytes, Bytes]] = []
+        self._key = 1
+        if "unmap" in kinds:
+            self._other_mapped, event = rig.queue().map(self._other_buffer, 0, NBYTES, "w")
+            rig.wait(event)
+
+    @functools.cached_property
+    def kernel_object(self) -> Kernel:
+        return self._rig.kernel("advance")
+
+    def kernel(self, queue: Queue, after: After = ()) -> Event:
+        self._key += 2
+        advance(self._model, self._model, self._key)
+        set_advance(self.kernel_object, self.buffer, 0, self.buffer, 0, self._key)
+        return queue.launch(self.kernel_object, (WORDS,), after=after)
+
+    def run(self, kind: str, queue: Queue, after: After = ()) -> Event:
+        """Enqueue one of `COMMANDS`. After a map, nothing may write."""
+        rig, start, size = self._rig, _MIDDLE.start, _MIDDLE.stop - _MIDDLE.start
+        match kind:
+            case "kernel":
+                return self.kernel(queue, after)
+            case "write":
+                source = rig.pinned(size)
+                self._model[_MIDDLE] = source[:] = rig.random(size)
+                return queue.write(self.buffer, start, source, after)
+            case "copy":
+                self._model[_MIDDLE] = self._other[:size]
+                return queue.copy(self.buffer, start, self._other_buffer, 0, size, after)
+            case "fill":
+                pattern = rig.random(4)
+                self._model[_MIDDLE] = np.resize(pattern, size)
+                return queue.fill(self.buffer, start, size, pattern.tobytes(), after)
+            case "read":
+                target = rig.pinned(NBYTES)
+                target[:] = ~self._model
+                self._reads.append((target, self._model.copy()))
+                return queue.read(self.buffer, 0, target, after)
+            case "map":
+                array, event = queue.map(self.buffer, 0, NBYTES, "r", after)
+                self._maps.append((array, self._model.copy()))
+                return event
+            case "unmap":
+                self._other[:] = self._other_mapped[:] = rig.random(NBYTES)
+                return queue.unmap(self._other_buffer, self._other_mapped, after)
+            case _:
+                return {"marker": queue.marker, "barrier": queue.barrier}[kind](after)
+
+    def verify(self) -> None:
+        """Every command has run, once and in order."""
+        rig = self._rig
+        for seen, wanted in self._reads:
+            expect_equal(seen, wanted, "the host memory after the read")
+        for seen, wanted in self._maps:
+            expect_equal(seen, wanted, "the mapped memory")
+            rig.wait(rig.queue().unmap(self.buffer, seen))
+        self._maps.clear()
+        expect_equal(rig.contents(self.buffer), self._model, "the buffer")
+        expect_equal(rig.contents(self._other_buffer), self._other, "the second buffer")
+
+    def untouched(self) -> bool:
+        """No command has written to the buffer, and no read to the host."""
+        reads_pending = all(np.array_equal(seen, ~wanted) for seen, wanted in self._reads)
+        return reads_pending and np.array_equal(self._rig.contents(self.buffer), self._initial)

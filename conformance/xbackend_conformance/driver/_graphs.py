@@ -1,0 +1,161 @@
+"""Random graphs of commands: making one, running it against a numpy model, and shrinking one that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xbackend.plugin import Bytes, Capability
+
+from ._data import ACCESSES, NBYTES, advance, set_advance
+from ._queue import GROUP, Event
+from ._rig import Rig
+
+BUFFERS, QUEUES, GATES = 4, 3, 3
+_UNIT = GROUP * 4  # the bytes of one work-group
+
+
+class Step(NamedTuple):
+    """A command. Its wait list is not stored: it follows from the steps before it."""
+
+    kind: str
+    queue: int
+    buffer: int
+    other: int
+    """The buffer that a kernel or a copy reads."""
+    offset: int
+    other_offset: int
+    nbytes: int
+    key: int
+    gate: int | None
+    link: str
+    """How it waits: with its own "list", or through a "marker" or a "barrier" that has the list."""
+
+    def __str__(self) -> str:
+        text = f"queue {self.queue}: {self.kind} {'ABCD'[self.buffer]}[{self.offset}:{self.offset + self.nbytes}]"
+        if self.kind in ("kernel", "copy"):
+            text += f" from {'ABCD'[self.other]}[{self.other_offset}:{self.other_offset + self.nbytes}]"
+        return text
+
+
+def generate(rng: np.random.Generator, length: int) -> list[Step]:
+    def below(limit: int) -> int:
+        return int(rng.integers(limit))
+
+    steps = []
+    for _ in range(length):
+        units = 1 + below(NBYTES // _UNIT)
+        buffer, other = rng.permutation(BUFFERS)[:2].tolist()
+        offset, other_offset = (below(NBYTES // _UNIT - units + 1) * _UNIT for _ in range(2))
+        steps.append(
+            Step(
+                kind=(*ACCESSES, "kernel", "kernel")[below(len(ACCESSES) + 2)],
+                queue=below(QUEUES),
+                buffer=buffer,
+                other=other,
+                offset=offset,
+                other_offset=other_offset,
+                nbytes=units * _UNIT,
+                key=below(1 << 32),
+                gate=below(GATES) if below(4) == 0 else None,
+                link=("list", "list", "list", "marker", "barrier")[below(5)],
+            )
+        )
+    return steps
+
+
+def dependencies(steps: Sequence[Step], out_of_order: Sequence[bool]) -> list[list[int]]:
+    """For each step, the earlier ones that it must list. Whole buffers conflict, as OpenCL 1 has it."""
+    writers: dict[int, list[int]] = {buffer: [] for buffer in range(BUFFERS)}
+    readers: dict[int, list[int]] = {buffer: [] for buffer in range(BUFFERS)}
+    found = []
+    for number, step in enumerate(steps):
+        needed = set(writers[step.buffer])
+        if step.kind in ("kernel", "copy"):
+            needed.update(writers[step.other])
+            readers[step.other].append(number)
+        if step.kind == "read":
+            readers[step.buffer].append(number)
+        else:
+            needed.update(readers[step.buffer])
+            writers[step.buffer], readers[step.buffer] = [number], []
+        found.append(sorted(n for n in needed if out_of_order[step.queue] or steps[n].queue != step.queue))
+    return found
+
+
+def describe(steps: Sequence[Step], out_of_order: Sequence[bool]) -> str:
+    lines = []
+    for number, (step, earlier) in enumerate(zip(steps, dependencies(steps, out_of_order), strict=True)):
+        waits = [f"#{n}" for n in earlier] + [f"gate {step.gate}"] * (step.gate is not None)
+        through = "" if step.link == "list" else f" through a {step.link}"
+        lines.append(f"  #{number} {step}" + (f", after {', '.join(waits)}{through}" if waits else ""))
+    return "\n".join(lines)
+
+
+def _contents(key: int, nbytes: int) -> Bytes:
+    return np.random.default_rng(key).integers(256, size=nbytes, dtype=np.uint8)
+
+
+def discrepancy(rig: Rig, steps: Sequence[Step], out_of_order: Sequence[bool]) -> str:
+    """Run a graph, and say how its results differ from the model's, if they do."""
+    models = [_contents(number, NBYTES) for number in range(BUFFERS)]
+    buffers = [rig.buffer(model.copy()) for model in models]
+    queues, kernel = [rig.queue(flag) for flag in out_of_order], rig.kernel("advance")
+    gates = [rig.gate() for _ in range(GATES if rig.has(Capability.USER_EVENTS) else 1)]
+    events: list[Event] = []
+    results: list[tuple[str, Bytes, Bytes]] = []
+    for step, earlier in zip(steps, dependencies(steps, out_of_order), strict=True):
+        queue, buffer, other = queues[step.queue], buffers[step.buffer], buffers[step.other]
+        after = [events[n] for n in earlier] + ([] if step.gate is None else [gates[step.gate % len(gates)]])
+        if after and step.link == "marker":
+            after = [queue.marker(after)]
+        elif after and step.link == "barrier":
+            queue.barrier(after)
+            after = []
+        part = models[step.buffer][step.offset :][: step.nbytes]
+        other_part = models[step.other][step.other_offset :][: step.nbytes]
+        host = rig.pinned(step.nbytes)
+        host[:] = _contents(step.key, step.nbytes)
+        if step.kind == "kernel":
+            advance(part, other_part, step.key)
+            set_advance(kernel, buffer, step.offset // 4, other, step.other_offset // 4, step.key)
+            events.append(queue.launch(kernel, (step.nbytes // 4,), after=after))
+        elif step.kind == "copy":
+            part[:] = other_part
+            events.append(queue.copy(buffer, step.offset, other, step.other_offset, step.nbytes, after))
+        elif step.kind == "fill":
+            part[:] = np.resize(host[:4], step.nbytes)
+            events.append(queue.fill(buffer, step.offset, step.nbytes, host[:4].tobytes(), after))
+        elif step.kind == "write":
+            part[:] = host
+            events.append(queue.write(buffer, step.offset, host, after))
+        else:
+            results.append((f"what #{len(events)} read", host, part.copy()))
+            events.append(queue.read(buffer, step.offset, host, after))
+    for gate in gates:
+        gate.settle(*events)
+        gate.open()
+    rig.wait(*events)
+    results += [(f"buffer {'ABCD'[n]}", rig.contents(buffers[n]), models[n]) for n in range(BUFFERS)]
+    return next(
+        (f"{name} is wrong" for name, seen, wanted in results if not np.array_equal(seen, wanted)), ""
+    )
+
+
+def shrink(steps: list[Step], fails: Callable[[list[Step]], bool]) -> list[Step]:
+    """Drop runs of steps, ever shorter, then simplify the rest, for as long as the graph still fails."""
+    run = len(steps) // 2
+    while run:
+        before = len(steps)
+        for start in reversed(range(0, before, run)):
+            if (candidate := steps[:start] + steps[start + run :]) and fails(candidate):
+                steps = candidate
+        run = run // 2 if run > 1 else int(len(steps) < before)
+    for number in range(len(steps)):
+        for simplify in (lambda step: step._replace(link="list"), lambda step: step._replace(gate=None)):
+            candidate = [*steps[:number], simplify(steps[number]), *steps[number + 1 :]]
+            if candidate != steps and fails(candidate):
+                steps = candidate
+    return steps
