@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import _fork, _selector
-from ._errors import BackendUnavailable, DeviceNotFound, Error
+from ._errors import ArgumentError, BackendUnavailable, DeviceNotFound, Error
 from ._selector import Choice
 from .plugin import Backend, Capability, DeviceInfo, backend_names, load_backend
+
+_RANK_VARIABLES = (
+    "LOCAL_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
+)
 
 _listing = threading.RLock()
 _listed: dict[str, list[DeviceInfo]] = {}
@@ -63,6 +73,29 @@ def devices(selector: str | None = None) -> list[Device]:
     Of comma-separated fallbacks, the first that matches anything counts.
     """
     return next(candidates(selector))
+
+
+def local_device(selector: str | None = None, *, rank: int | None = None) -> Device:
+    """The device for one of several processes on a machine. Ranks take turns among the best devices.
+
+    `rank` defaults to the local rank set by torchrun, Open MPI, MPICH, MVAPICH, Cray PALS or Slurm, else 0.
+    """
+    if rank is None:
+        name = next((name for name in _RANK_VARIABLES if os.environ.get(name)), None)
+        if name is not None and not os.environ[name].strip().isdecimal():
+            raise ArgumentError(f"{name}={os.environ[name]!r} is not a rank")
+        rank = 0 if name is None else int(os.environ[name])
+    elif not isinstance(rank, numbers.Integral) or rank < 0:
+        raise ArgumentError(f"rank must be a non-negative integer, not {rank!r}")
+    # One piece of hardware can be listed by several backends and platforms.
+    ranked = best_first(devices(selector))
+    best = ranked[0]
+    peers = [d for d in ranked if (d.backend, d.platform, d.kind) == (best.backend, best.platform, best.kind)]
+    return peers[rank % len(peers)]
+
+
+def best_first(matches: list[Device]) -> list[Device]:
+    return sorted(matches, key=lambda device: (*_selector.KINDS, device.kind).index(device.kind))
 
 
 def candidates(selector: str | None) -> Iterator[list[Device]]:

@@ -26,7 +26,7 @@ def adopt(context: cl.Context, device: cl.Device, native: Any) -> Foreign | None
     if isinstance(native, cl.Event):
         if (queue := native.command_queue) is not None:
             queue.flush()
-        return Foreign("event", native)
+        return Foreign("event", native, user_event=queue is None)
     if isinstance(native, cl.MemoryObjectHolder):
         return _memory(context, native, 0, native.size)
     arrays = sys.modules.get("pyopencl.array")
@@ -49,9 +49,10 @@ def _array(context: cl.Context, array: Any) -> Foreign:
     if not isinstance(array.base_data, cl.MemoryObjectHolder):
         raise Unsupported("only a pyopencl array that is stored in a buffer can be wrapped")
     foreign = _memory(context, array.base_data, array.offset, array.nbytes)
-    # `events` lists only writes. A marker covers the reads too.
-    pending = [*array.events, cl.enqueue_marker(array.queue)] if array.queue else list(array.events)
-    for queue in {event.command_queue for event in pending} - {None}:
+    pending = list(array.events)
+    if array.queue is not None:  # `events` lists only writes; a marker covers the reads too
+        pending = [cl.enqueue_marker(array.queue, [cl.enqueue_marker(array.queue), *pending])]
+    for queue in {event.command_queue for event in (*array.events, *pending)} - {None}:
         queue.flush()
     return foreign._replace(shape=array.shape, dtype=array.dtype, pending=pending)
 

@@ -100,6 +100,8 @@ class Foreign(NamedTuple):
     """For memory: events of the commands that may still be using it."""
     out_of_order: bool = False
     profiling: bool = False
+    user_event: bool = False
+    """For an event: the host sets it, so no command may wait for it in the driver."""
 
 
 class EventOrigin(NamedTuple):

@@ -1,0 +1,417 @@
+"""Holds commands until they may run, gives them to the driver, and retires them.
+
+One lock guards the graph. Methods whose docstring says "locked" expect the caller to hold it. Nothing
+done under it waits for the device or runs a user's code, and no change of state recurses.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from .._errors import DriverError, OutOfMemory
+from ..plugin import Capability, Handle, Session
+from .command import ENDED, GHOST, HELD, HOST, NO_LANE, SENT, Command, Lane, Operation, Stream, Times
+from .threads import Threads
+from .watcher import Watcher
+
+_SIDE_LANES = 4
+_WIDEST_WAIT_LIST = 64
+
+
+class Scheduler:
+    def __init__(self, session: Session, capabilities: Collection[Capability]) -> None:
+        self.session = session
+        self.capabilities = capabilities
+        self.lock: Any = threading.RLock()
+        self.streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self.busy: dict[Lane, None] = {}
+        self.wanted: set[Command] = set()
+        """Sent commands whose end something is waiting to hear of."""
+        self.working: set[Command] = set()
+        """Commands that run on host threads."""
+        self.driver_failed = False
+        self.tracer: Any = None
+        self.reclaim: Callable[[], object] = bool
+        """Frees idle memory."""
+        self.lenders = Threads("lender", 2)
+        self._status = session.status
+        self._can_fail = Capability.FAILED_STATUS in capabilities
+        self._changed: deque[Command] = deque()
+        self._side_lanes: list[Lane] = []
+        self.watcher = Watcher(self)
+
+    # Lanes
+
+    def new_lane(self, name: str, *, out_of_order: bool = False, profiling: bool = False) -> Lane:
+        out_of_order &= Capability.OUT_OF_ORDER in self.capabilities
+        profiling |= self.tracer is not None and Capability.PROFILING in self.capabilities
+        native = self.session.create_queue(out_of_order=out_of_order, profiling=profiling)
+        return Lane(native, name, in_order=not out_of_order, profiling=profiling)
+
+    def watch(self, lane: Lane) -> None:
+        """Locked."""
+        lane.watched = True
+        self.busy[lane] = None
+        self.watcher.wake()
+
+    def forget_idle_lanes(self) -> None:
+        """Locked."""
+        for lane in [lane for lane in self.busy if not lane.pending]:
+            lane.watched = False
+            del self.busy[lane]
+
+    def stop_direct_launches(self) -> None:
+        """Locked. Each stream's next command takes the general path, which decides afresh."""
+        for stream in self.streams:
+            stream.direct = NO_LANE
+
+    def set_tracer(self, tracer: object) -> None:
+        with self.lock:
+            self.tracer, self._side_lanes = tracer, []
+            self.stop_direct_launches()
+
+    def lend(self, lane: Lane) -> None:
+        """Locked. Park a thread in the driver, if the driver would put it to work."""
+        if Capability.WAIT_HELPS not in self.capabilities or lane.lent or lane.shared or not lane.pending:
+            return
+
+        def help_out() -> None:
+            try:
+                if lane.pending:
+                    self.session.finish(lane.native)
+            except DriverError:
+                pass  # the commands' statuses tell
+            with self.lock:
+                lane.lent = False
+                self.poll()
+
+        lane.lent = True
+        self.lenders.submit(help_out)
+
+    def flush(self, lane: Lane) -> None:
+        """Locked."""
+        try:
+            if lane.native is not None:
+                self.session.flush(lane.native)
+        except DriverError:
+            pass  # the commands' statuses tell
+
+    def _side_lane(self, operation: Operation, waits: list[Command]) -> Lane | None:
+        """A lane where a command of no queue waits for nothing but `waits`. None if there is none yet."""
+        if operation.brief and waits:
+            lane = waits[0].lane
+            assert lane is not None
+            if lane.in_order and lane.pending[-1] in waits and all(wait.lane is lane for wait in waits):
+                return lane
+        lanes = self._side_lanes
+        for lane in lanes[:_SIDE_LANES]:
+            if not lane.pending or lane.pending[-1] in waits:
+                return lane
+        if len(lanes) >= _SIDE_LANES and waits:
+            return None
+        # The lane after the last takes only commands that can start at once.
+        if len(lanes) <= _SIDE_LANES:
+            lanes.append(self.new_lane(f"transfers {len(lanes)}"))
+        return lanes[-1]
+
+    # From held to sent
+
+    def admit(
+        self, command: Command, operation: Operation, order: Iterable[Command], sources: Iterable[Command]
+    ) -> None:
+        """Locked. Run a held command as soon as its dependencies allow."""
+        command.operation, command.label = operation, operation.label
+        command.order = [c for c in order if c.state != ENDED and c is not command]
+        command.sources = {
+            c for c in sources if (c.state != ENDED or c.error is not None) and c is not command
+        }
+        if not operation.steps:
+            command.patient = True
+        if not self._fail_with_source(command, sources):
+            self._consider(command)
+        if self._changed:
+            self._propagate()
+
+    def when_done(self, command: Command, hook: Callable[[], object]) -> None:
+        """Locked."""
+        if command.state >= GHOST:
+            hook()
+            return
+        if command.hooks is None:
+            command.hooks = {}
+        command.hooks[hook] = None
+        if command.state == SENT:
+            self._want(command)
+
+    def _want(self, command: Command) -> None:
+        self.wanted.add(command)
+        self.watcher.hurry()
+
+    def _fail_with_source(self, command: Command, sources: Iterable[Command]) -> bool:
+        for source in sources:
+            if source.error is not None and source is not command:
+                self._fail(command, source.error)
+                return True
+        return False
+
+    def _consider(self, command: Command) -> None:
+        blockers = set()
+        for other in itertools.chain(command.order, command.sources):
+            state = other.state
+            if state == ENDED or (state == SENT and not command.patient and not other.opaque):
+                continue
+            blockers.add(other)
+            if other.dependents is None:
+                other.dependents = {}
+            other.dependents[command] = None
+            if state == SENT:
+                self._want(other)
+        command.blockers = blockers
+        if not blockers:
+            self._start(command)
+
+    def _propagate(self) -> None:
+        """Tell the dependents of each command that has changed state."""
+        changed = self._changed
+        while changed:
+            command = changed[0]
+            dependents = command.dependents or {}
+            for waiting in list(dependents):
+                if not waiting.blockers or command not in waiting.blockers:
+                    dependents.pop(waiting, None)
+                elif command.error is not None and command in waiting.sources:
+                    del dependents[waiting]
+                    self._fail(waiting, command.error)
+                elif command.state == ENDED or (command.state == SENT and not waiting.patient):
+                    del dependents[waiting]
+                    waiting.blockers.remove(command)
+                    if not waiting.blockers:
+                        self._start(waiting)
+            if not dependents:
+                command.dependents = None
+            elif command.state == SENT:
+                self._want(command)
+            changed.popleft()
+
+    def _start(self, command: Command) -> None:
+        operation = command.operation
+        if command.state == GHOST or operation is None:
+            self._end(command, None)
+        elif self.driver_failed and self._fail_with_source(command, command.sources):
+            pass
+        elif operation.steps:
+            self._send(command, operation)
+        elif operation.work is None:
+            self._end(command, None)
+        else:
+            command.state = HOST
+            self.working.add(command)
+            if command.record:
+                command.record.start(None)
+            operation.work(functools.partial(self.end, command))
+
+    def _send(self, command: Command, operation: Operation) -> None:
+        waits = [c for c in dict.fromkeys((*command.order, *command.sources)) if c.state == SENT]
+        natives: list[Handle] = []
+        try:
+            lane = command.lane
+            if len(waits) > _WIDEST_WAIT_LIST:
+                lane = None
+            elif lane is None:
+                lane = self._side_lane(operation, waits)
+            if lane is None:
+                command.patient = True
+                self._consider(command)
+                return
+            if waits and lane.in_order:
+                waits = [wait for wait in waits if wait.lane is not lane]
+            wait_list = [wait.native for wait in waits]
+            for other in {wait.lane for wait in waits}:
+                if other is not None and other is not lane:
+                    self.flush(other)
+            for step in operation.steps:
+                try:
+                    natives.append(step(lane.native, wait_list))
+                except OutOfMemory:  # some drivers allocate at first use
+                    self.reclaim()
+                    natives.append(step(lane.native, wait_list))
+                wait_list = [] if lane.in_order else natives[-1:]
+        except Exception as error:
+            if not natives:
+                self._fail(command, error.with_traceback(None))
+                return
+            command.step_error = error.with_traceback(None)
+        assert lane is not None
+        command.native = natives.pop()
+        command.earlier_natives, command.retire_after, command.order = natives, waits, ()
+        self.sent(command, lane)
+        self.flush(lane)
+
+    def sent(self, command: Command, lane: Lane) -> None:
+        """Locked. The command's native event is in the lane."""
+        command.lane, command.state = lane, SENT
+        lane.pending.append(command)
+        if not lane.watched:
+            self.watch(lane)
+        if command.record:
+            command.record.start(lane.name)
+        if command.hooks:
+            self._want(command)
+        if command.dependents:
+            self._changed.append(command)
+
+    # From sent to ended
+
+    def poll(self) -> None:
+        """Locked. Retire every command that the driver has ended."""
+        for lane in list(self.busy):
+            while lane.pending and lane.pending[0].state == ENDED:  # left by Ctrl-C
+                lane.pending.popleft()
+            if not lane.pending:
+                continue
+            self.flush(lane)
+            if lane.in_order:
+                self.settle(lane.pending[-1])
+            else:
+                for command in list(lane.pending):
+                    self.settle(command)
+                lane.pending = deque(command for command in lane.pending if command.state == SENT)
+        self._propagate()
+
+    def settle(self, command: Command) -> None:
+        """Locked. Retire a sent command and those before it, as far as the driver has ended them."""
+        stack = [command]
+        while stack:
+            first = stack[-1]
+            lane = first.lane
+            if first.state != SENT or lane is None:
+                stack.pop()
+                continue
+            if lane.in_order:
+                self._retire_direct_launches(lane, first)
+                if first.state != SENT:
+                    continue
+                first = lane.pending[0]
+            if first.state == SENT:
+                code = self.native_status(first.native)
+                if code > 0:
+                    break
+                earlier = first.retire_after
+                while earlier and earlier[-1].state == ENDED:
+                    earlier.pop()
+                if earlier:
+                    stack.append(earlier[-1])
+                    continue
+                self._retire(first, lane, code)
+            if lane.in_order:
+                lane.pending.popleft()
+        if self._changed:
+            self._propagate()
+
+    def native_status(self, native: Handle) -> int:
+        try:
+            return self._status(native)
+        except DriverError as error:  # a lost device, say
+            return -abs(error.code or 1)
+
+    def _retire_direct_launches(self, lane: Lane, last: Command) -> None:
+        """The common case of `_retire`: a run of successful kernels that nothing else refers to."""
+        if lane.profiling or self.driver_failed:
+            return
+        pending, status, wanted = lane.pending, self._status, self.wanted
+        try:
+            # Where commands can't fail, one query answers for all of them.
+            known = not self._can_fail and len(pending) > 1 and not status(last.native)
+            while last.state == SENT:
+                first = pending[0]
+                if (
+                    first.keep is None
+                    or (wanted and first in wanted)
+                    or not (known or not status(first.native))
+                ):
+                    return
+                first.native = first.keep = None
+                first.sources = ()
+                first.state = ENDED
+                pending.popleft()
+        except DriverError:
+            pass
+
+    def _retire(self, command: Command, lane: Lane, code: int) -> None:
+        if self._can_fail and command.earlier_natives:
+            code = min(code, *map(self.native_status, command.earlier_natives))
+        error = command.step_error
+        if code < 0:
+            error = DriverError(f"the driver aborted {command.describe()} with status {code}", code)
+        if self.driver_failed:
+            error = next((source.error for source in command.sources if source.error is not None), error)
+        if error is not None:
+            # From here on a command in the driver may have a failed source, which direct launches ignore.
+            command.label = command.describe()
+            self.driver_failed = True
+            self.stop_direct_launches()
+        elif lane.profiling:
+            command.times = self._profile(command)
+        self._end(command, error)
+
+    def _profile(self, command: Command) -> Times | None:
+        try:
+            times = self.session.profile(command.native)
+            if command.earlier_natives:
+                return {**self.session.profile(command.earlier_natives[0]), "end": times["end"]}
+        except DriverError:
+            return None
+        return times
+
+    def end(self, command: Command, error: BaseException | None, times: Times | None = None) -> None:
+        """End a command that is in the hands of the host. It is harmless if it has ended."""
+        with self.lock:
+            if command.state != ENDED:
+                command.times = times
+                self.working.discard(command)
+                self._end(command, error)
+                self._propagate()
+
+    def fail(self, command: Command, error: BaseException) -> None:
+        """Locked. Fail a command if it is still held."""
+        if command.state == HELD:
+            self._fail(command, error)
+            self._propagate()
+
+    def _fail(self, command: Command, error: BaseException) -> None:
+        self._announce(command, GHOST, error)
+        command.patient = True
+        self._consider(command)
+
+    def _end(self, command: Command, error: BaseException | None) -> None:
+        command.order = command.earlier_natives = ()
+        command.blockers = command.retire_after = command.native = None
+        self.wanted.discard(command)
+        if command.state == GHOST:
+            command.state = ENDED
+            self._changed.append(command)
+        else:
+            self._announce(command, ENDED, error)
+
+    def _announce(self, command: Command, state: int, error: BaseException | None) -> None:
+        """Waiters read `state` with no lock, so everything that they may expect is done before it is set."""
+        command.error = error
+        if command.operation is not None and command.operation.finish is not None:
+            command.operation.finish(command)
+        command.operation = command.keep = None
+        command.sources = ()
+        if command.record:
+            command.record.end(command)
+        if command.dependents:
+            self._changed.append(command)
+        command.state = state
+        if hooks := command.hooks:
+            command.hooks = None
+            for hook in list(hooks):
+                hook()
