@@ -6,6 +6,8 @@ header changes.
 
 from __future__ import annotations
 
+import functools
+import os
 import sqlite3
 import warnings
 from collections.abc import Sequence
@@ -52,13 +54,28 @@ def create_kernel(program: Handle, name: str) -> cl.Kernel:
     # PoCL renames the built-in functions with macros, and with them a kernel that has such a name.
     if f"_cl_{name}" in program.get_info(cl.program_info.KERNEL_NAMES).split(";"):
         name = f"_cl_{name}"
+    _check_code_cache()
     try:
         return cl.Kernel(program, name)
-    except (OSError, sqlite3.Error):
-        # The constructor keeps generated code in a database under the home folder. This flag is what
-        # PYOPENCL_NO_CACHE sets, which the user must do if a later pyopencl renames it.
-        vars(cl)["_PYOPENCL_NO_CACHE"] = True
+    except sqlite3.Error:  # read-only, full or damaged
+        _turn_off_code_cache()
         return cl.Kernel(program, name)
+
+
+@functools.cache
+def _check_code_cache() -> None:
+    """`cl.Kernel` keeps generated code in a database under the home folder, and fails noisily without one."""
+    import platformdirs
+
+    try:
+        os.makedirs(platformdirs.user_cache_dir("pytools", "pytools"), exist_ok=True)
+    except OSError:
+        _turn_off_code_cache()
+
+
+def _turn_off_code_cache() -> None:
+    """What PYOPENCL_NO_CACHE does. If pyopencl renames the flag, that variable is the way out."""
+    vars(cl)["_PYOPENCL_NO_CACHE"] = True
 
 
 def _build(program: Handle, device: cl.Device, options: Sequence[str]) -> Handle:

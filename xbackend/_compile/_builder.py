@@ -53,6 +53,7 @@ class Builder:
     def __init__(self, context: Context) -> None:
         engine, device = context._engine, context.device
         self.session, self.span, self.selector = engine.session, engine.span, device.selector
+        self._context = context  # a build that is queued or running keeps it open
         self.cache = Cache()
         self.stats = BuildStats()
         self.has_binaries = Capability.BINARIES in device.capabilities
@@ -67,6 +68,8 @@ class Builder:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._builds: weakref.WeakValueDictionary[str, Build] = weakref.WeakValueDictionary()
+        self.batches: weakref.WeakValueDictionary[str, Build] = weakref.WeakValueDictionary()
+        """For each batch that was loaded from disk, the build of one of its kernels."""
         self._recent: deque[Build] = deque(maxlen=256)  # these outlive their programs
         lanes = min(cores(), 4) if Capability.PARALLEL_BUILDS in device.capabilities else 1
         self.planning: Pool[Task] = Pool("read", 1)
@@ -160,26 +163,28 @@ class _Job:
 
     def _load_cached(self) -> list[str]:
         """Return the kernels that remain. One that was built in a batch has a pointer to its binary."""
-        if not self._builder.has_binaries:
-            return list(self.builds)
-        loaded: dict[str, Handle | None] = {}
-        for name, future in self.builds.items():
-            key = self._builder.key(self._source.keys(name)[1])
-            entry = self._builder.cache.get(key)
-            if entry is not None and entry.startswith(_POINTER):
-                key = entry[1:].decode()
-                entry = None if key in loaded else self._builder.cache.get(key)
-            if entry is not None:
-                loaded[key] = self._load(name, entry[1:])
-            if loaded.get(key) is not None:
-                future.set_result(loaded[key])
+        builder = self._builder
+        for name, future in self.builds.items() if builder.has_binaries else ():
+            entry = builder.cache.get(builder.key(self._source.keys(name)[1])) or b""
+            if not entry.startswith(_POINTER):
+                program = self._load(name, entry)
+            elif sibling := builder.batches.get(batch := entry[1:].decode()):
+                program = sibling.result()
+            else:
+                program = self._load(name, builder.cache.get(batch))
+            if program is not None:
+                future.set_result(program)
+                if entry.startswith(_POINTER):
+                    builder.batches[batch] = future
         return [name for name, future in self.builds.items() if not future.done()]
 
-    def _load(self, name: str, binary: bytes) -> Handle | None:
+    def _load(self, name: str, entry: bytes | None) -> Handle | None:
         builder = self._builder
+        if not entry:
+            return None
         try:
             with builder.span(f"load {self._source.title([name])}"):
-                program = builder.session.build_binary(binary, self._source.options)
+                program = builder.session.build_binary(entry[1:], self._source.options)
         except Error:
             return None
         builder.count(cache_hits=1)

@@ -74,9 +74,8 @@ class Unit:
         prelude = f"{_TYPES}{'' if versions else _ATOMICS}\n{dialect.driver_macros}\n"
         self.text, self.name = text, name
         self.offsets = Offsets(text, len(prelude.encode()))
-        _library()
         try:
-            self.native = cindex.Index.create().parse(
+            self.native = _index().parse(
                 name,
                 arguments,
                 [(name, (prelude + text).encode()), *((p, t.encode()) for p, t in headers.items())],
@@ -84,9 +83,6 @@ class Unit:
             )
         except cindex.TranslationUnitLoadError:
             raise BuildError(f"libclang could not parse {name}") from None
-        finally:
-            # Each new index installs handlers that would take over the crash signals of the whole process.
-            _library().clang_toggleCrashRecovery(0)
 
     def declarations(self) -> list[tuple[int, int, Cursor]]:
         """The start, end and cursor of what the text declares at file scope."""
@@ -101,8 +97,10 @@ class Unit:
         extent = cursor.extent
         return self.offsets(extent.start.offset), self.offsets(extent.end.offset)
 
-    def errors(self) -> list[Any]:
-        return [found for found in self.native.diagnostics if found.severity >= cindex.Diagnostic.Error]
+    def errors(self) -> list[str]:
+        """As a compiler prints them. libclang's own objects would not outlive the unit."""
+        errors = (each for each in self.native.diagnostics if each.severity >= cindex.Diagnostic.Error)
+        return [f"{_place(each.location)}: error: {each.spelling}" for each in errors]
 
 
 class Offsets:
@@ -138,6 +136,21 @@ def without_atomic(type_: Type) -> Type:
     return type_ if inner.kind == cindex.TypeKind.INVALID else inner
 
 
+def _place(location: Any) -> str:
+    """The file, line and column, as `#line` directives have them."""
+    file, line, column = cindex._CXString(), ctypes.c_uint(), ctypes.c_uint()
+    _library().clang_getPresumedLocation(location, *map(ctypes.byref, (file, line, column)))
+    return f"{cindex._CXString.from_result(file)}:{line.value}:{column.value}"
+
+
+@functools.cache
+def _index() -> Any:
+    library = _library()
+    index = cindex.Index.create()
+    library.clang_toggleCrashRecovery(0)  # it has just taken over the crash signals of the whole process
+    return index
+
+
 @functools.cache
 def _library() -> Any:
     """libclang, with the functions that its Python module leaves out."""
@@ -152,6 +165,7 @@ def _library() -> Any:
         ("PrintingPolicy_setProperty", None, pointer, ctypes.c_int, ctypes.c_uint),
         ("PrintingPolicy_dispose", None, pointer),
         ("getCursorPrettyPrinted", cindex._CXString, cindex.Cursor, pointer),
+        ("getPresumedLocation", None, cindex.SourceLocation, pointer, pointer, pointer),
         ("isInvalidDeclaration", ctypes.c_uint, cindex.Cursor),
         ("Type_getValueType", cindex.Type, cindex.Type),
         ("toggleCrashRecovery", None, ctypes.c_uint),

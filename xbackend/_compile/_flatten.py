@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._errors import BuildError
 from . import _files, _lexer
@@ -84,11 +84,10 @@ def _cycle(paths: list[str]) -> str:
 
 
 def _check_found(unit: Unit, recipe: Recipe) -> None:
-    errors: list[Any] = unit.errors()
-    for error in errors:
-        if re.search("file not found|cannot open file|FILENAME", error.spelling):
+    for error in unit.errors():
+        if re.search("' file not found|cannot open file|FILENAME", error):
             searched = ", ".join(dict.fromkeys(recipe.include_dirs)) or "no folder; pass include_dirs"
-            raise BuildError(f"{error.format()}\nsearched {searched}", error.format())
+            raise BuildError(f"{error}\nsearched {searched}", error)
 
 
 def _inline(file: _File) -> str:

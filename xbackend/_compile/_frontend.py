@@ -100,7 +100,7 @@ def expand(text: str, dialect: Dialect, ranges: Sequence[Piece | Group]) -> str:
 def complaints(text: str, dialect: Dialect) -> str:
     """libclang's errors, in a compiler's format. Only the driver can say for sure that a source is wrong."""
     errors = Unit(text, dialect, builtins=True).errors()
-    return "\n".join([error.format() for error in errors if not _BUILT_IN_NAME.search(error.spelling)][:20])
+    return "\n".join([error for error in errors if not _BUILT_IN_NAME.search(error)][:20])
 
 
 def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outline:

@@ -65,7 +65,8 @@ def words(masked: str) -> set[str]:
 
 def edit(text: str, edits: Iterable[Edit]) -> str:
     """Apply edits that are in order and don't overlap."""
-    parts, position = [], 0
+    parts: list[str] = []
+    position = 0
     for start, end, replacement in edits:
         parts += text[position:start], replacement
         position = end
@@ -78,7 +79,8 @@ def newlines(text: str, start: int, end: int) -> str:
 
 def blank(text: str, masked: str, start: int, end: int) -> str:
     """What stands for a range whose code is removed: its lines, and the directives in it."""
-    parts, position = [], start
+    parts: list[str] = []
+    position = start
     for found in DIRECTIVE.finditer(masked, start, end):
         if found[1] != "pragma" or _LASTING_PRAGMA.match(found[2]):
             parts += newlines(text, position, found.start()), text[found.start() : found.end()]

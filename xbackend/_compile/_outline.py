@@ -21,12 +21,12 @@ class Signature(NamedTuple):
     """False if the declaration has an error, so that `params` means nothing."""
 
 
-def unsupported(params: Sequence[Param]) -> str:
+def unsupported(kernel: str, params: Sequence[Param]) -> str:
     for param in params:
         if param.space == "private" and param.dtype is None:
             return (
-                f"its parameter {param.name!r} has the type {param.ctype}, and images, samplers, pipes and "
-                "device queues are not offered"
+                f"kernel {kernel!r} can't be called: its parameter {param.name!r} has the type "
+                f"{param.ctype}, and images, samplers, pipes and device queues are not offered"
             )
     return ""
 

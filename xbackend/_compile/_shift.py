@@ -60,4 +60,4 @@ def _head(cursor: Cursor, kernel: Signature, new_name: str) -> str:
     attributes += re.findall(r"__attribute__\(\(\w+_sub_group_size\(\d+\)\)\)", printed(cursor))
     if kernel.required_local_size:
         attributes.append(f"__attribute__((reqd_work_group_size{kernel.required_local_size}))")
-    return f"kernel {' '.join(attributes)} void {new_name}({', '.join(params + offsets)}) {{ {' '.join(variables)}"
+    return " ".join(["kernel", *attributes, f"void {new_name}({', '.join(params + offsets)}) {{", *variables])

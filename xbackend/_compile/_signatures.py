@@ -42,7 +42,10 @@ def signature(definition: Cursor, prototypes: Sequence[Cursor]) -> Signature | N
         return Signature(definition.spelling, (), readable=False)
     params = tuple(_param(cursor.spelling or f"arg{i}", cursor.type) for i, cursor in enumerate(cursors))
     return Signature(
-        definition.spelling, params, tuple(map(int, size.groups())) if size else None, unsupported(params)
+        definition.spelling,
+        params,
+        tuple(map(int, size.groups())) if size else None,
+        unsupported(definition.spelling, params),
     )
 
 

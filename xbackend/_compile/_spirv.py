@@ -108,7 +108,7 @@ class _Module:
             self._param(i, *parameter, spellings.get(i, ""), "const" in qualifiers.get(i, ""))
             for i, parameter in enumerate(self._parameters[function])
         )
-        return Signature(name, params, self._sizes.get(function), unsupported(params))
+        return Signature(name, params, self._sizes.get(function), unsupported(name, params))
 
     def _note(self, code: int, operands: list[int]) -> None:
         match code, operands:
@@ -165,7 +165,7 @@ class _Module:
             signless = not (integer or decorations & {_ZERO_EXTEND, _SIGN_EXTEND})
         const = const or bool(decorations & {_NO_WRITE, _NON_WRITABLE})
         read_only = space in ("private", "constant") or (space == "global" and const)
-        spelling = spelling.rstrip("*") or type_.name
+        spelling = spelling.rstrip("*") or "u" * (dtype is not None and dtype.kind == "u") + type_.name
         spelling = spelling if space == "private" else f"{space} {spelling} *"
         return Param(
             name, space, dtype, "r" if read_only else "rw", spelling, type_.lanes, type_.alignment, signless

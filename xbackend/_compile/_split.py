@@ -9,7 +9,7 @@ from . import _lexer
 from ._lexer import Edit, Macros
 from ._outline import Outline, Piece
 
-_CALLED = re.compile(r"\b(\w++)[\s)]*+\(")
+_CALLED = re.compile(r"\b(\w++)\s*+\(")
 
 
 class Splitter:
