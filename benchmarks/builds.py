@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -81,6 +82,7 @@ class PyOpenCL(Raw):
     def __init__(self, device: xb.Device) -> None:
         import pyopencl as cl
 
+        warnings.simplefilter("ignore", cl.CompilerWarning)
         native = next(d for p in cl.get_platforms() for d in p.get_devices() if d.name.strip() == device.name)
         self.cl, self.context = cl, cl.Context([native])
         self.queue = cl.CommandQueue(self.context)

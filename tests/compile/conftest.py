@@ -1,3 +1,4 @@
+import os
 import threading
 
 import pytest
@@ -15,9 +16,15 @@ def cache_dir(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def one(request):
-    """One device, for what does not depend on the driver. It has binaries wherever a device does."""
-    with xb.open("opencl:intel,opencl:pocl") as context:
+def opencl():
+    """The selector of one device, for what does not depend on the driver. Intel's has binaries."""
+    selectors = os.environ.get("XBACKEND_TEST_DEVICES", "").split()
+    return next((each for each in selectors if each.startswith("opencl")), "opencl:intel,opencl:pocl")
+
+
+@pytest.fixture
+def one(opencl):
+    with xb.open(opencl) as context:
         yield context
 
 

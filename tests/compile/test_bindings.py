@@ -7,8 +7,8 @@ import pytest
 import xbackend as xb
 
 
-def test_pyopencls_private_functions_are_there_and_can_be_done_without(answer, monkeypatch):
-    with xb.open("opencl:intel,opencl:pocl") as ctx:
+def test_pyopencls_private_functions_are_there_and_can_be_done_without(opencl, answer, monkeypatch):
+    with xb.open(opencl) as ctx:
         from xbackend_opencl import _programs
 
         assert _programs._Program is not None

@@ -84,9 +84,9 @@ def test_other_threads_run_while_the_driver_compiles(ctx, request):
     assert during.result() > 0
 
 
-def test_a_first_use_overtakes_queued_builds(monkeypatch, watch, answer):
+def test_a_first_use_overtakes_queued_builds(opencl, monkeypatch, watch, answer):
     monkeypatch.setenv("XBACKEND_BUILD_WORKERS", "0")
-    with xb.open("opencl:intel,opencl:pocl") as ctx:
+    with xb.open(opencl) as ctx:
         driver = watch(ctx)
         held, queued = ctx.program(HELD).build(), ctx.program(numbered(7))
         event = queued.build()
@@ -124,9 +124,10 @@ def test_a_fault_of_the_driver_is_not_remembered(one, answer, monkeypatch):
     assert answer(one, kernel)[0] == 3
 
 
-def test_close_cancels_queued_builds_and_waits_for_the_running_one(monkeypatch, watch):
+def test_close_cancels_queued_builds_and_waits_for_the_running_one(opencl, needs, monkeypatch, watch):
     monkeypatch.setenv("XBACKEND_BUILD_WORKERS", "0")
-    before, ctx = set(threading.enumerate()), xb.open("opencl:intel,opencl:pocl")
+    before, ctx = set(threading.enumerate()), xb.open(opencl)
+    needs(ctx, without="parallel_builds")
     driver = watch(ctx)
     ctx.program(HELD).build()
     assert driver.held.wait(60)
@@ -155,8 +156,8 @@ class Opener:
         self.cancel()
 
 
-def test_a_build_outlives_the_references_to_its_context(watch):
-    ctx = xb.open("opencl:intel,opencl:pocl")
+def test_a_build_outlives_the_references_to_its_context(opencl, watch):
+    ctx = xb.open(opencl)
     driver, alive = watch(ctx), weakref.ref(ctx)
     event = ctx.program(HELD).build()
     del ctx
@@ -193,11 +194,11 @@ def test_exit_with_builds_queued(selector, python):
 
 
 @pytest.fixture
-def busy(monkeypatch, watch, needs):
+def busy(opencl, monkeypatch, watch, needs):
     """A context whose own build thread is held, so that only a worker can build ahead."""
     monkeypatch.setenv("XBACKEND_BUILD_WORKERS", "1")
-    with xb.open("opencl:intel,opencl:pocl") as ctx:
-        needs(ctx, "binaries")
+    with xb.open(opencl) as ctx:
+        needs(ctx, "binaries", without="parallel_builds")
         driver = watch(ctx)
         ctx.program(HELD).build()
         assert driver.held.wait(60)

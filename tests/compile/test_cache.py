@@ -11,7 +11,6 @@ import xbackend as xb
 from xbackend._compile import cache
 from xbackend._compile.cache import Cache, digest
 
-DEVICE = "opencl:intel,opencl:pocl"
 SOURCE = """#ifdef __OPENCL_VERSION__
 kernel void a(global int *out) { out[0] = 1; }
 kernel void b(global int *out) { out[0] = 2; }
@@ -30,11 +29,11 @@ with xb.open() as ctx:
 
 
 @pytest.fixture
-def use(answer):
+def use(opencl, answer):
     """Runs the kernels in a new context, and returns its counters."""
 
     def run(ahead=(), **arguments):
-        with xb.open(DEVICE) as ctx:
+        with xb.open(opencl) as ctx:
             program = ctx.program(SOURCE, **arguments)
             if ahead:
                 program.build(*ahead).wait()
@@ -98,8 +97,8 @@ def test_a_binary_that_the_driver_refuses_is_built_again(one, needs, use, cache_
     assert use(ahead="abc").builds == 1
 
 
-def test_eight_processes_with_one_killed(use):
-    env = os.environ | {"XBACKEND": DEVICE}
+def test_eight_processes_with_one_killed(opencl, use):
+    env = os.environ | {"XBACKEND": opencl}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     victim, *others = (subprocess.Popen([sys.executable, "-c", SCRIPT], env=env, **pipes) for _ in range(8))
     with victim:
@@ -110,12 +109,12 @@ def test_eight_processes_with_one_killed(use):
     assert use().parses == 0
 
 
-def test_nowhere_to_write(python, tmp_path):
+def test_nowhere_to_write(opencl, python, tmp_path):
     """Not even root can make a folder under a file."""
     (tmp_path / "file").touch()
     home = tmp_path / "file" / "home"
     places = {"HOME": home, "XDG_CACHE_HOME": None, "XBACKEND_CACHE_DIR": None, "POCL_CACHE_DIR": tmp_path}
-    done = python(SCRIPT, XBACKEND=DEVICE, **places)
+    done = python(SCRIPT, XBACKEND=opencl, **places)
     assert done.stderr.split() == ["a", "b", "c"]
     assert json.loads(done.stdout)[0] == [1, 2, 3]
 

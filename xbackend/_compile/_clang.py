@@ -86,12 +86,9 @@ class Unit:
 
     def declarations(self) -> list[tuple[int, int, Cursor]]:
         """The start, end and cursor of what the text declares at file scope."""
-        found = []
-        for cursor in self.native.cursor.get_children():
-            start, end = self.extent(cursor)
-            if start >= 0:
-                found.append((start, end, cursor))
-        return found
+        cursors = list(self.native.cursor.get_children())
+        first = bisect.bisect_left(cursors, 0, key=lambda cursor: self.extent(cursor)[0])  # after the prelude
+        return [(*self.extent(cursor), cursor) for cursor in cursors[first:]]
 
     def extent(self, cursor: Cursor) -> tuple[int, int]:
         extent = cursor.extent

@@ -12,7 +12,7 @@ from . import _lexer
 from ._clang import Cursor, Dialect, Unit
 from ._lexer import DIRECTIVE, Edit, Macros
 from ._outline import Outline, Piece, Signature
-from ._signatures import is_mutable, signature
+from ._signatures import Signatures, is_mutable
 
 _STATIC_VARIABLE = re.compile(r"\bstatic\b(?![^;={(\n]*const)[^;={(\n]*[;=]")
 _CALL = re.compile(r"\w+\s*(\()?")
@@ -106,19 +106,19 @@ def complaints(text: str, dialect: Dialect) -> str:
 def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outline:
     masked = _lexer.mask(text)
     kernels: dict[str, Signature] = {}
-    prototypes: dict[str, list[Cursor]] = {}
-    pieces = []
+    signatures = Signatures()
+    pieces, counts = [], "__COUNTER__" in masked
     stateful = bool(_STATIC_VARIABLE.search(masked))
     for start, end, cursors in groups(Unit(text, dialect), masked):
-        names, removable = [], "__COUNTER__" not in masked
+        names, removable = [], not counts
         for cursor in cursors:
             if is_function(cursor):
                 names.append(cursor.spelling)
-                if kernel := signature(cursor, prototypes.get(cursor.spelling, ())):
+                if kernel := signatures.read(cursor):
                     kernels[kernel.name] = kernel
                 continue
             if cursor.kind == CursorKind.FUNCTION_DECL:
-                prototypes.setdefault(cursor.spelling, []).append(cursor)
+                signatures.declare(cursor)
             stateful |= cursor.kind == CursorKind.VAR_DECL and is_mutable(cursor)
             removable &= cursor.kind == CursorKind.UNEXPOSED_DECL  # a stray semicolon
         if names:

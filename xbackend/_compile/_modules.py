@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import difflib
 import functools
 import os
 import re
@@ -60,6 +59,8 @@ class Module(ABC):
     def signature(self, name: str) -> Signature:
         kernels = self.kernels()
         if name not in kernels:
+            import difflib
+
             close = "".join(
                 f" (did you mean {each!r}?)" for each in difflib.get_close_matches(name, kernels, 1)
             )

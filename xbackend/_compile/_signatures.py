@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -31,22 +30,37 @@ _REQUIRED_SIZE = re.compile(r"\breqd_work_group_size\((\d+), (\d+), (\d+)\)")
 _NOISE = re.compile(r"\s*\b(?:__private|restrict)\b")
 
 
-def signature(definition: Cursor, prototypes: Sequence[Cursor]) -> Signature | None:
-    """None if the function is not a kernel. Its attributes may be on a prototype."""
-    heads = " ".join(map(printed, [definition, *prototypes]))
-    if not _KERNEL.search(heads):
-        return None
-    size = _REQUIRED_SIZE.search(heads)
-    cursors = list(definition.get_arguments())
-    if is_invalid(definition) or any(is_invalid(cursor) or _is_broken(cursor.type) for cursor in cursors):
-        return Signature(definition.spelling, (), readable=False)
-    params = tuple(_param(cursor.spelling or f"arg{i}", cursor.type) for i, cursor in enumerate(cursors))
-    return Signature(
-        definition.spelling,
-        params,
-        tuple(map(int, size.groups())) if size else None,
-        unsupported(definition.spelling, params),
-    )
+class Signatures:
+    """For the functions of one unit, in order."""
+
+    def __init__(self) -> None:
+        self._prototypes: dict[str, list[Cursor]] = {}
+        self._types: dict[str, Param | None] = {}  # kernels repeat their types, and reading one is slow
+
+    def declare(self, prototype: Cursor) -> None:
+        """A kernel's attributes may be on its prototype."""
+        self._prototypes.setdefault(prototype.spelling, []).append(prototype)
+
+    def read(self, definition: Cursor) -> Signature | None:
+        """None if the function is not a kernel."""
+        name = definition.spelling
+        heads = " ".join(map(printed, [definition, *self._prototypes.get(name, ())]))
+        if not _KERNEL.search(heads):
+            return None
+        found = [self._parameter(i, cursor) for i, cursor in enumerate(definition.get_arguments())]
+        params = tuple(filter(None, found))
+        if is_invalid(definition) or len(params) < len(found):
+            return Signature(name, (), readable=False)
+        size = _REQUIRED_SIZE.search(heads)
+        return Signature(
+            name, params, tuple(map(int, size.groups())) if size else None, unsupported(name, params)
+        )
+
+    def _parameter(self, index: int, cursor: Cursor) -> Param | None:
+        if (spelling := cursor.type.spelling) not in self._types:
+            self._types[spelling] = None if _is_broken(cursor.type) else _param(cursor.type)
+        param = None if is_invalid(cursor) else self._types[spelling]
+        return param and param._replace(name=cursor.spelling or f"arg{index}")
 
 
 def is_mutable(variable: Cursor) -> bool:
@@ -54,7 +68,7 @@ def is_mutable(variable: Cursor) -> bool:
     return _SPACES.get(type_.get_address_space()) != "constant" and not type_.is_const_qualified()
 
 
-def _param(name: str, declared: Type) -> Param:
+def _param(declared: Type) -> Param:
     type_ = declared.get_canonical()
     spelling = _NOISE.sub("", declared.spelling).replace("__global", "global")
     spelling = spelling.replace("__constant", "constant").replace("__local", "local").strip()
@@ -62,13 +76,13 @@ def _param(name: str, declared: Type) -> Param:
         type_ = type_.get_pointee()
     elif type_.kind not in ARRAYS:
         dtype, lanes, alignment = _layout(type_)
-        return Param(name, "private", dtype, "r", spelling, lanes, alignment)
+        return Param("", "private", dtype, "r", spelling, lanes, alignment)
     space = _SPACES.get(type_.get_address_space(), "global")
     read_only = space == "constant" or (space == "global" and type_.is_const_qualified())
     while type_.kind in ARRAYS:
         type_ = type_.element_type
     dtype, lanes, alignment = _layout(type_)
-    return Param(name, space, dtype, "r" if read_only else "rw", spelling, lanes, alignment)
+    return Param("", space, dtype, "r" if read_only else "rw", spelling, lanes, alignment)
 
 
 def _layout(type_: Type) -> tuple[np.dtype[Any] | None, int, int]:
