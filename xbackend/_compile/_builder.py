@@ -73,9 +73,9 @@ class Builder:
         self._recent: deque[Build] = deque(maxlen=256)  # these outlive their programs
         lanes = min(cores(), 4) if Capability.PARALLEL_BUILDS in device.capabilities else 1
         self.planning: Pool[Task] = Pool("read", 1)
-        self._urgent: Pool[_Job] = Pool("build", max(cores(), 4))
+        self.urgent: Pool[_Job] = Pool("build", max(cores(), 4))
         self._ahead: Pool[_Job] = Pool("build", lanes)
-        self._workers = Workers(device, self.session, self._ahead)
+        self._workers = Workers(device, self._ahead)
 
     def key(self, *parts: str) -> str:
         """A key for the disk cache, on this device and driver."""
@@ -95,7 +95,7 @@ class Builder:
             _Job(self, source, new) if new else self._ahead.withdraw(lambda job: found in job.builds.values())
         )
         if job is not None:
-            self._urgent.submit(job)
+            self.urgent.submit(job)
         return found
 
     def ahead(self, source: Buildable, names: Sequence[str]) -> list[Build]:
@@ -117,7 +117,7 @@ class Builder:
         if os.getpid() != self._pid:
             return
         self.is_closed = True
-        pools = self.planning, self._urgent, self._ahead
+        pools = self.planning, self.urgent, self._ahead
         for pool in pools:
             pool.close()
         self._workers.close()
@@ -141,12 +141,18 @@ class Builder:
 class _Job:
     """Some kernels of one source, built together if they all compile."""
 
-    def __init__(self, builder: Builder, source: Buildable, builds: dict[str, Build]) -> None:
-        self._builder, self._source, self.builds = builder, source, builds
+    def __init__(
+        self, builder: Builder, source: Buildable, builds: dict[str, Build], binary: bytes = b""
+    ) -> None:
+        """`binary` is what a worker made of them."""
+        self._builder, self._source, self.builds, self._binary = builder, source, builds, binary
 
     def run(self, worker: Compile | None = None) -> None:
         try:
-            if names := self._load_cached():
+            names = list(self.builds)
+            if self._binary and (program := self._load(names, self._binary)) is not None:
+                self._deliver(names, program, self._binary)
+            elif names := self._load_cached():
                 self._build(names, worker, first=True)
         except BaseException as error:
             self._abandon(error)
@@ -165,30 +171,24 @@ class _Job:
         """Return the kernels that remain. One that was built in a batch has a pointer to its binary."""
         builder = self._builder
         for name, future in self.builds.items() if builder.has_binaries else ():
-            entry = builder.cache.get(builder.key(self._source.keys(name)[1])) or b""
-            if not entry.startswith(_POINTER):
-                program = self._load(name, entry)
-            elif sibling := builder.batches.get(batch := entry[1:].decode()):
-                program = sibling.result()
-            else:
-                program = self._load(name, builder.cache.get(batch))
-            if program is not None:
+            entry = builder.cache.get(builder.key(self._source.keys(name)[1]))
+            batch = entry[1:].decode() if entry and entry.startswith(_POINTER) else ""
+            if sibling := builder.batches.get(batch):
+                future.set_result(sibling.result())
+                continue
+            entry = builder.cache.get(batch) if batch else entry
+            if entry and (program := self._load([name], entry[1:])) is not None:
+                builder.count(cache_hits=1)
                 future.set_result(program)
-                if entry.startswith(_POINTER):
+                if batch:
                     builder.batches[batch] = future
         return [name for name, future in self.builds.items() if not future.done()]
 
-    def _load(self, name: str, entry: bytes | None) -> Handle | None:
-        builder = self._builder
-        if not entry:
-            return None
-        try:
-            with builder.span(f"load {self._source.title([name])}"):
-                program = builder.session.build_binary(entry[1:], self._source.options)
-        except Error:
-            return None
-        builder.count(cache_hits=1)
-        return program
+    def _load(self, names: list[str], binary: bytes) -> Handle | None:
+        """None if the driver refuses it."""
+        with contextlib.suppress(Error), self._builder.span(f"load {self._source.title(names)}"):
+            return self._builder.session.build_binary(binary, self._source.options)
+        return None
 
     def _build(self, names: list[str], worker: Compile | None, first: bool = False) -> None:
         source = self._source
@@ -220,19 +220,28 @@ class _Job:
         builder, options = self._builder, self._source.options
         try:
             with builder.span(f"build {self._source.title(names)}"):
-                remote = None if worker is None else worker(payload, options)
+                if worker is not None and (binary := worker(payload, options)):
+                    # Loading may wait for a build in this process. The worker should not.
+                    moved = {name: self.builds[name] for name in names}
+                    self.builds = {name: each for name, each in self.builds.items() if name not in moved}
+                    builder.urgent.submit(_Job(builder, self._source, moved, binary))
+                    return None
                 if builder.is_closed:
                     raise closed()
-                program, binary = remote or (build(builder.session, payload, options), None)
+                program = build(builder.session, payload, options)
         except BuildError as error:
             return error
+        self._deliver(names, program, b"")
+        return None
+
+    def _deliver(self, names: list[str], program: Handle, binary: bytes) -> None:
+        builder = self._builder
         if builder.has_binaries and builder.cache.limit:
             with contextlib.suppress(Error):
                 self._store(names, binary or builder.session.binary(program))
-        builder.count(builds=1, kernels=len(names), worker_builds=remote is not None)
+        builder.count(builds=1, kernels=len(names), worker_builds=bool(binary))
         for name in names:
             self.builds[name].set_result(program)
-        return None
 
     def _store(self, names: list[str], binary: bytes) -> None:
         builder = self._builder

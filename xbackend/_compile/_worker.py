@@ -14,8 +14,8 @@ from ..plugin import Backend, Handle, Session
 
 Payload: TypeAlias = str | bytes
 """OpenCL C or SPIR-V."""
-Compile: TypeAlias = Callable[[Payload, Sequence[str]], tuple[Handle, bytes] | None]
-"""Builds in a worker, and returns the loaded program and its binary. None if the worker could not."""
+Compile: TypeAlias = Callable[[Payload, Sequence[str]], bytes | None]
+"""Builds in a worker, and returns the binary. None if the worker could not."""
 
 
 def build(session: Session, payload: Payload, options: Sequence[str]) -> Handle:

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 
 from .._devices import Device
 from .._errors import ArgumentError, BuildError, Error
-from ..plugin import Handle, Session, load_backend
+from ..plugin import load_backend
 from ._pool import Pool
 from ._worker import Payload, send
 
@@ -45,8 +45,8 @@ def cores() -> int:
 
 
 class Workers:
-    def __init__(self, device: Device, session: Session, backlog: Pool[Any]) -> None:
-        self._device, self._session, self._backlog = device, session, backlog
+    def __init__(self, device: Device, backlog: Pool[Any]) -> None:
+        self._device, self._backlog = device, backlog
         self._limit = _limit()
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -112,23 +112,17 @@ class Workers:
         while process.poll() is None and (job := self._backlog.take(_IDLE)):
             with self._lock:
                 self._free -= 1
-            job.run(functools.partial(self._compile, process))
+            job.run(functools.partial(_compile, process))
             del job  # it must not keep a dropped program alive
             with self._lock:
                 self._free += 1
 
-    def _compile(
-        self, process: _Process, payload: Payload, options: Sequence[str]
-    ) -> tuple[Handle, bytes] | None:
-        reply = _exchange(process, (payload, options))
-        if isinstance(reply, BuildError):
-            raise reply
-        if reply is None:
-            return None
-        try:
-            return self._session.build_binary(reply, options), reply
-        except Error:
-            return None
+
+def _compile(process: _Process, payload: Payload, options: Sequence[str]) -> bytes | None:
+    reply: bytes | BuildError | None = _exchange(process, (payload, options))
+    if isinstance(reply, BuildError):
+        raise reply
+    return reply
 
 
 def _exchange(process: _Process, request: object) -> Any:
