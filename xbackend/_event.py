@@ -173,7 +173,7 @@ class UserEvent(Event):
 
     def _recall(self) -> Callable[[], Event]:
         # A callback must not keep an unset event alive, or dropping it would go unnoticed.
-        myself, stand_in = weakref.ref(self), event_for(self._engine, self._command)
+        myself, stand_in = weakref.ref(self), event_for(self._engine, self._command, Event)
         return lambda: myself() or stand_in
 
     def __del__(self) -> None:

@@ -11,7 +11,7 @@ from . import _arguments
 from ._arguments import Local, is_pointer
 from ._binding import Binding
 from ._buffer import Buffer
-from ._engine.command import Operation, Step
+from ._engine.command import Access, Operation, Step
 from ._errors import ArgumentError, ClosedError, Unsupported
 from ._event import Event, commands_of
 from ._live import Live
@@ -107,7 +107,7 @@ class Kernel(Live):
         grid, group = self._sizes(global_size, local_size)
         buffers = {i: value for i, value in enumerate(values) if type(value) is Buffer}
         operation = Operation(f"kernel {self.name!r}", keep=[self, *buffers.values()])
-        operation.accesses = accesses = []
+        operation.accesses = accesses = list[Access]()
         for i, buffer in buffers.items():
             mode = self._params[i].access
             # An empty launch overwrites nothing, so it must not clear a failure.
@@ -146,10 +146,9 @@ class Kernel(Live):
                     values.append(arg.nbytes)
             except ValueError as error:
                 given = f"a buffer of {_spell(arg.dtype)}" if isinstance(arg, Buffer) else describe(arg)
-                raise ArgumentError(
-                    f"kernel {self.name!r}, parameter {param.name!r}: expected {_expected(param)}, got {given}"
-                    + (f": {error}" if str(error) else "")
-                ) from None
+                where = f"kernel {self.name!r}, parameter {param.name!r}"
+                reason = f": {error}" if str(error) else ""
+                raise ArgumentError(f"{where}: expected {_expected(param)}, got {given}{reason}") from None
         return values
 
     def _check_buffer(self, index: int, param: Param, arg: object) -> Buffer | None:

@@ -114,7 +114,7 @@ def _format(param: Param) -> str:
 
 def _source(params: tuple[Param, ...], plain_sizes: bool, output: int | None) -> str:
     """Only positions and numbers go into the text, never a name from the kernel's source."""
-    checks, conversions, claims, settings, buffers, sources, records = ([] for _ in range(7))  # type: ignore[var-annotated]
+    checks, conversions, claims, settings, buffers, sources, records = (list[str]() for _ in range(7))
     for i, param in enumerate(params):
         if is_pointer(param):
             checks.append(f" and a{i}._dtype is accepted[{i}] and not a{i}._offset % {param.alignment}")

@@ -13,5 +13,5 @@ class Live:
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(
             f"a {type(self).__name__} lives in this process's driver, and can't be pickled or copied. Send a "
-            "selector or a Device, kernel source and numpy arrays instead, and call xb.open() where they arrive"
+            "selector or a Device, kernel source and numpy arrays, and call xb.open() where they arrive"
         )

@@ -80,7 +80,7 @@ class Queue(Live):
         *,
         wait_for: Iterable[Event] = (),
     ) -> Mapping:
-        """Give a `with` or `async with` block the buffer as an ndarray. With "w" its contents are undefined."""
+        """Give a `with` or `async with` block the buffer as an ndarray, of undefined contents for "w"."""
         own_buffer(self._context, buffer, "what is mapped")
         if not isinstance(mode, str) or mode not in ("r", "w", "rw"):
             raise ArgumentError(f"a map's mode is 'r', 'w' or 'rw', not {mode!r}")

@@ -47,7 +47,7 @@ def _events(records: list[Record]) -> Iterator[_Json]:
     for record, (start, end) in sorted(spans.items(), key=lambda item: item[1]):
         track = rows.setdefault((record.context, record.track), [])
         row = next((row for row in track if free_from[row] <= start), len(free_from))
-        places[record] = place = {"pid": record.context[0], "tid": 1000 + row}
+        place = places[record] = _Json(pid=record.context[0], tid=1000 + row)
         if row == len(free_from):
             name = f"{record.track} ({len(track) + 1})" if track else record.track
             yield {"ph": "M", "name": "thread_name", **place, "args": {"name": name}}

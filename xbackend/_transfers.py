@@ -178,7 +178,7 @@ class Transfers:
         return operation
 
     def _doubling_steps(self, buffer: Buffer, element: bytes) -> list[Step]:
-        """For an element that drivers can't repeat: upload a few, then copy what is there, again and again."""
+        """For an element that drivers can't repeat: upload a few, then keep doubling them."""
         raw = Buffer(buffer._context, buffer._storage, buffer._offset, (buffer._nbytes,), np.dtype(np.uint8))
         seed = np.frombuffer(element * min(buffer.size, max(1, _UNSTAGED // len(element))), np.uint8)
         steps, filled = [self._step(raw._storage.block.handle, raw._offset, seed, True)], seed.size
@@ -217,7 +217,7 @@ def _note_failed_download(data: Bytes, command: Command) -> None:
 def _staleness(data: Bytes, command: Command) -> Callable[[], bool]:
     """An array is stale until the user hears of the failure, changes the bytes, or drops it."""
     root, failed = weakref.ref(_root(data)), weakref.ref(command)
-    described, checksum = data.__array_interface__, zlib.crc32(data)
+    described, checksum = data.__array_interface__, zlib.crc32(data.data)
 
     class Borrowed:
         __array_interface__ = described
@@ -226,6 +226,6 @@ def _staleness(data: Bytes, command: Command) -> Callable[[], bool]:
         alive, command = root(), failed()
         if alive is None or command is None or command.reported:
             return False
-        return zlib.crc32(np.asarray(Borrowed())) == checksum
+        return zlib.crc32(np.asarray(Borrowed()).data) == checksum
 
     return is_stale

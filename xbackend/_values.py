@@ -51,9 +51,10 @@ def scalar_bytes(value: Any, dtype: np.dtype[Any]) -> bytes:
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not low <= (value := int(value)) <= high:
             raise ValueError(f"it is out of the range {low} to {high}")
-    elif dtype.kind in "fc":
-        if not isinstance(value, (numbers.Real if dtype.kind == "f" else numbers.Complex, np.bool_)):
-            raise ValueError("it is not a real number" if dtype.kind == "f" else "it is not a number")
+    elif dtype.kind == "f" and not isinstance(value, (numbers.Real, np.bool_)):
+        raise ValueError("it is not a real number")
+    elif dtype.kind == "c" and not isinstance(value, (numbers.Complex, np.bool_)):
+        raise ValueError("it is not a number")
     try:
         with np.errstate(over="ignore"):
             element = np.zeros((), dtype)

@@ -39,7 +39,7 @@ def export_memory(device: cl.Device, memory: Any, offset: int, nbytes: int) -> o
     if offset == 0 and nbytes == memory.size:
         return memory
     if offset % (alignment := device.mem_base_addr_align // 8):
-        raise Unsupported(f"OpenCL has no buffer object for a view whose offset isn't a multiple of {alignment}")
+        raise Unsupported(f"an OpenCL sub-buffer must start at a multiple of {alignment} bytes")
     return memory.get_sub_region(offset, nbytes)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import pyopencl as cl
 from pyopencl import enqueue_nd_range_kernel
@@ -16,11 +17,14 @@ from ._programs import create_kernel
 class OpenCLKernel(Kernel):
     def __init__(self, program: Handle, name: str, device: cl.Device) -> None:
         self._program = program
-        self._kernel = kernel = create_kernel(program, name)
+        kernel = create_kernel(program, name)
+        self._kernel: Any = kernel
         self.max_local_size = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         # Bound straight to the binding, to spare a Python frame for each argument. `set_arg` tries every
         # other type before bytes, which costs 20 µs; the private setter costs 0.3.
-        vars(self).update(set_memory=kernel.set_arg, set_value=getattr(kernel, "_set_arg_buf", kernel.set_arg))
+        vars(self).update(
+            set_memory=kernel.set_arg, set_value=getattr(kernel, "_set_arg_buf", kernel.set_arg)
+        )
 
     def set_memory(self, index: int, memory: Handle | None) -> None:
         self._kernel.set_arg(index, memory)
@@ -35,6 +39,8 @@ class OpenCLKernel(Kernel):
         self, queue: Handle, global_size: Size, local_size: Size | None, wait_for: Sequence[Handle]
     ) -> Handle:
         try:
-            return enqueue_nd_range_kernel(queue, self._kernel, global_size, local_size, None, wait_for or None)
+            return enqueue_nd_range_kernel(
+                queue, self._kernel, global_size, local_size, None, wait_for or None
+            )
         except cl.Error as error:
             raise translate(error) from None

@@ -18,7 +18,8 @@ from ._devices import describe
 from ._kernel import OpenCLKernel
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
-_MAP_FLAGS = {
+_BYTE = np.dtype(np.uint8)
+_MAP_FLAGS: dict[str, Any] = {
     "r": cl.map_flags.READ,
     "w": cl.map_flags.WRITE_INVALIDATE_REGION,
     "rw": cl.map_flags.READ | cl.map_flags.WRITE,
@@ -44,7 +45,7 @@ class _Pinned:
 
     def __init__(self, context: cl.Context, queue: cl.CommandQueue, nbytes: int) -> None:
         self.buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-        self.array: Any = cl.enqueue_map_buffer(queue, self.buffer, _MAP_FLAGS["rw"], 0, (nbytes,), "u1")[0]
+        self.array: Any = cl.enqueue_map_buffer(queue, self.buffer, _MAP_FLAGS["rw"], 0, (nbytes,), _BYTE)[0]
 
 
 class OpenCLSession(Session):
@@ -153,7 +154,7 @@ class OpenCLSession(Session):
         self, queue: Handle, memory: Handle, offset: int, nbytes: int, mode: str, wait_for: Sequence[Handle]
     ) -> tuple[Bytes, Handle]:
         return cl.enqueue_map_buffer(
-            queue, memory, _MAP_FLAGS[mode], offset, (nbytes,), "u1", "C", None, wait_for, False
+            queue, memory, _MAP_FLAGS[mode], offset, (nbytes,), _BYTE, "C", None, wait_for, False
         )
 
     @translated

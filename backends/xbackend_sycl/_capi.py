@@ -56,7 +56,8 @@ profile = {
     for name in ("submit", "start", "end")
 }
 allocate = {
-    kind: declare(f"aligned_alloc_{kind}", _p, _n, _n, _p, blocks=True) for kind in ("device", "host", "shared")
+    kind: declare(f"aligned_alloc_{kind}", _p, _n, _n, _p, blocks=True)
+    for kind in ("device", "host", "shared")
 }
 free = declare("free_with_queue", None, _p, _p, blocks=True)
 memcpy = declare("Queue_MemcpyWithEvents", Event, _p, _p, _p, _n, _p, _n, blocks=True)

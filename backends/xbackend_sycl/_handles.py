@@ -33,8 +33,8 @@ class Memory(int):
         return memory
 
     def array(self, nbytes: int) -> Bytes:
-        raw = (ctypes.c_uint8 * nbytes).from_address(self)
-        raw.owner = self.owner  # type: ignore[attr-defined]
+        raw: Any = (ctypes.c_uint8 * nbytes).from_address(self)
+        raw.owner = self.owner
         return np.frombuffer(raw, np.uint8)
 
 

@@ -47,7 +47,8 @@ class SyclKernel(Kernel):
         self._storage: list[Any] = [None] * count
         self._global_size: Size = ()
         self._local_size: Size = ()
-        self._global, self._local = (c_size_t * 3)(), (c_size_t * 3)()
+        self._global: Any = (c_size_t * 3)()
+        self._local: Any = (c_size_t * 3)()
         vars(self)["set_memory"] = self._values.__setitem__  # spares a Python frame
 
     def set_memory(self, index: int, memory: Handle | None) -> None:

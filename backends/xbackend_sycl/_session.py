@@ -29,7 +29,7 @@ from ._devices import describe
 from ._handles import Allocation, Memory, Queue
 
 # By DPCTLSyclEventStatusType. SYCL has no status for a queued command, and dpctl calls that "unknown".
-_STATUS = (SUBMITTED, SUBMITTED, RUNNING, COMPLETE)
+_STATUS: Sequence[int] = (SUBMITTED, SUBMITTED, RUNNING, COMPLETE)
 
 
 class SyclSession(Session):
@@ -71,7 +71,9 @@ class SyclSession(Session):
         except dpctl.SyclQueueCreationError as error:
             raise DriverError(str(error)) from None
 
-    def _memcpy(self, queue: Queue, target: int, source: int, nbytes: int, wait_for: Sequence[Handle]) -> Handle:
+    def _memcpy(
+        self, queue: Queue, target: int, source: int, nbytes: int, wait_for: Sequence[Handle]
+    ) -> Handle:
         if event := _capi.memcpy(queue.ref, target, source, nbytes, event_list(wait_for), len(wait_for)):
             return event
         raise refused(f"copy {nbytes} bytes")
@@ -133,7 +135,7 @@ class SyclSession(Session):
             _capi.wait_event(event)
 
     def status(self, event: Handle) -> int:
-        return _STATUS[event_status(event)]  # type: ignore[no-any-return]
+        return _STATUS[event_status(event)]
 
     def profile(self, event: Handle) -> Mapping[str, int]:
         times = {name: query(event) for name, query in _capi.profile.items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
 import sys
@@ -173,12 +172,16 @@ class Engine(Scheduler):
             del self.unset[command]
             return True
 
-    def task(self, label: str) -> tuple[Event, Callable[[BaseException | None], object]]:
+    def task(self, label: str) -> tuple[Event, Callable[[BaseException | None], None]]:
         """An event for work on the host, and the function that ends it."""
         from .._event import TaskEvent, event_for
 
         command = self.outside(label)
-        return event_for(self, command, TaskEvent), functools.partial(self.resolve, command)
+
+        def finish(error: BaseException | None) -> None:
+            self.resolve(command, error)
+
+        return event_for(self, command, TaskEvent), finish
 
     def span(self, label: str) -> contextlib.AbstractContextManager[object]:
         """Show a block of host work in the trace."""

@@ -28,4 +28,4 @@ def _forwarder(method: Callable[..., Any]) -> Callable[..., Any]:
 for _name, _method in vars(Session).items():
     if not _name.startswith("_"):
         setattr(ForwardingSession, _name, _forwarder(_method))
-abc.update_abstractmethods(ForwardingSession)
+abc.update_abstractmethods(ForwardingSession)  # type: ignore[type-abstract]

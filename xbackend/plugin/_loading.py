@@ -53,7 +53,7 @@ def _import(name: str) -> Any:
 
     try:
         return DriverManager(
-            GROUP, name, on_load_failure_callback=reraise, warn_on_missing_entrypoint=False
+            GROUP, name, on_load_failure_callback=reraise, on_missing_entrypoints_callback=lambda names: None
         ).driver
     except NoMatches:
         # stevedore's cache of entry points can miss a plugin installed in the last two minutes.

@@ -15,6 +15,7 @@ from ._interface import Finding
 __all__ = ["diagnose", "expose_embedded_drivers"]
 
 _SYSTEM_FOLDER = "/etc/OpenCL/vendors"
+_EMBEDDED = "this Python environment"
 
 # Loads a driver as a loader would, and prints how many devices each of its platforms has.
 _PROBE = """
@@ -84,8 +85,9 @@ def _read_icd(path: Path) -> str:
 
 def _listed() -> Iterator[tuple[str, str]]:
     """Each library that a loader will try, with the file or variable that names it."""
+    embedded = _embedded()
     for library in _filenames():
-        yield library, "OCL_ICD_FILENAMES"
+        yield library, _EMBEDDED if library in embedded else "OCL_ICD_FILENAMES"
     single = _single_driver()
     if single is None:
         for path in sorted(Path(_vendors()).glob("*.icd")):
@@ -112,6 +114,8 @@ def _embedded() -> list[str]:
 def _probe(library: str, origin: str) -> Finding:
     if origin.endswith(".icd"):
         remove = f"mv {shlex.quote(origin)} {shlex.quote(origin + '.off')}"
+    elif origin == _EMBEDDED:
+        remove = "pip install --force-reinstall '.[cpu]'  # in xbackend's checkout"
     else:
         remove = f"unset {origin}"
 

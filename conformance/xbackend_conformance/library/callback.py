@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
 import queue
 import threading
@@ -87,7 +88,8 @@ def may_use_the_device(ctx: xb.Context) -> None:
 @check("library.callback.blocks_nothing", "A stuck callback delays no wait, await, future or release.", RULE)
 def blocks_nothing(ctx: xb.Context) -> None:
     gate, inside, leave = ctx.user_event(), threading.Event(), threading.Event()
-    gate.add_callback(lambda _: (inside.set(), leave.wait()))
+    gate.add_callback(lambda _: inside.set())
+    gate.add_callback(lambda _: leave.wait())
     event = issue(ctx, "download", [issue(ctx, "host_copy", [gate]).event]).event
     future = event.future()
 
@@ -104,7 +106,8 @@ def blocks_nothing(ctx: xb.Context) -> None:
 @check("library.callback.exception_reported", "A callback that raises is logged, and harms no other.", RULE)
 def exception_reported(ctx: xb.Context) -> None:
     records: list[logging.LogRecord] = []
-    logging.getLogger("xbackend").addFilter(note := records.append)
+    note: Any = records.append  # as a filter it also swallows them
+    logging.getLogger("xbackend").addFilter(note)
 
     def faulty(_: xb.Event) -> None:
         raise Planted
@@ -134,7 +137,7 @@ def bounded_threads(ctx: xb.Context) -> None:
 @check("library.callback.chain", "Callbacks that each start the next don't nest.", RULE)
 def chain(ctx: xb.Context) -> None:
     gates = [ctx.user_event() for _ in range(3000)]
-    for gate, following in zip(gates, gates[1:], strict=False):
+    for gate, following in itertools.pairwise(gates):
         gate.add_callback(lambda _, following=following: following.complete())  # type: ignore[misc]
     gates[0].complete()
     expect(eventually(gates[-1].done), "the chain to reach its end", sum(gate.done() for gate in gates))

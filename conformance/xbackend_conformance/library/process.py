@@ -44,7 +44,7 @@ def threads(ctx: xb.Context) -> None:
 
 @check("library.process.close", "close fails unset user events, drains the rest, and ends all use.", RULE)
 def close(ctx: xb.Context) -> None:
-    gate, calls, x = ctx.user_event(), [], ctx.zeros(N, "u4")
+    gate, calls, x = ctx.user_event(), list[xb.Event](), ctx.zeros(N, "u4")
     held, behind = issue(ctx, "fill", [gate]), issue(ctx, "download", [])
     held.event.add_callback(calls.append)
     ctx.close()
