@@ -72,7 +72,10 @@ def check(
     needs: Iterable[Capability] = (),
     taints: bool = False,
 ) -> Callable[[Body], Body]:
-    """Declare a check. One that `taints` may spoil its process even by passing, so no other follows it."""
+    """Declare a check. One that `taints` may spoil its process even by passing, so it ends its worker.
+
+    A driver check that taints spoils only a context of its own, and so more of its kind may follow it.
+    """
     variants: dict[str, tuple[object, ...]]
     if forms is None:
         variants = {id: ()}
@@ -99,9 +102,10 @@ def design_rule(number: int) -> str:
 
 
 def all_checks() -> dict[str, Check]:
-    """Every check by its id: by level, then by area, then as declared. This loads no driver."""
+    """Every check by its id: by level, by area, then as declared. This loads no driver."""
     for level in LEVELS:
         package = importlib.import_module(f"{__package__}.{level}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
-    return dict(sorted(_declared.items(), key=lambda item: item[0].split(".")[:2]))
+    ordered = sorted(_declared.values(), key=lambda check: (check.id.split(".")[:2], check.taints))
+    return {check.id: check for check in ordered}

@@ -43,7 +43,8 @@ def _table(report: Report, body: str, totals: bool) -> str:
         for run in report.runs
     )
     foot = f'<tfoot><tr><th scope="row">All checks</th>{"".join(map(_totals, report.runs))}</tr></tfoot>'
-    return f'<table class="matrix"><thead><tr><td></td>{heads}</tr></thead><tbody>{body}</tbody>{foot * totals}</table>'
+    head = f"<thead><tr><td></td>{heads}</tr></thead>"
+    return f'<table class="matrix">{head}<tbody>{body}</tbody>{foot if totals else ""}</table>'
 
 
 def _totals(run: Run) -> str:

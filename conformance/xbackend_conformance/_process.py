@@ -116,7 +116,7 @@ class Worker:
 
 
 def _cpu_ticks_while_asleep(session: int) -> int | None:
-    """The processor time of a session's processes. None if one of their threads could run, or /proc is mute."""
+    """The processor time of a session's processes. None if a thread could run, or /proc doesn't tell."""
 
     def fields(path: Path) -> list[bytes]:
         return path.read_bytes().rpartition(b")")[2].split()

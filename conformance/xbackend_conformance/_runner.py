@@ -29,6 +29,7 @@ class Runner:
     def __init__(self, target: Target, settings: Settings) -> None:
         self._target, self._settings = target, settings
         self._worker: Worker | None = None
+        self._tainted = False
         self._failed_starts: list[Result] = []
 
     def run(self, check: Check) -> Result:
@@ -53,6 +54,9 @@ class Runner:
             worker.close()
 
     def _run_in_worker(self, check: Check, result: Result) -> None:
+        if self._tainted and not (check.taints and check.level == "driver"):
+            self.close()
+        self._tainted = check.taints
         fresh, start, spoiled = self._worker is None, time.monotonic(), True
         worker = self._worker = self._worker or Worker(self._target.environment)
         # A library check may sleep on purpose. A driver check waits only for a few small commands.

@@ -82,8 +82,8 @@ def set_patience(seconds: float) -> None:
     _patience = seconds
 
 
-def eventually(condition: Callable[[], object]) -> bool:
-    """Poll until the condition holds, or give up after a tenth of the check's time limit.
+def eventually(condition: Callable[[], object], seconds: float | None = None) -> bool:
+    """Poll until the condition holds, or give up after `seconds`: by default, a tenth of the check's time limit.
 
     Only time in which this thread could run, and the process's other threads had nothing to do, is counted
     in full. So a busy machine or a slow compiler lengthens the wait, and does not change the answer.
@@ -94,7 +94,7 @@ def eventually(condition: Callable[[], object]) -> bool:
 
     waited = 0.0
     while not condition():
-        if waited > _patience:
+        if waited > (_patience if seconds is None else seconds):
             return False
         before = others()
         time.sleep(_TICK)

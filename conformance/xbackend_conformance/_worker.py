@@ -44,7 +44,7 @@ def _serve(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
             "outcome": verdict.outcome,
             "message": verdict.message,
             "seconds": time.perf_counter() - start,
-            "spoiled": check.taints or verdict.outcome not in CLEAN_OUTCOMES,
+            "spoiled": verdict.outcome not in CLEAN_OUTCOMES,
         }
     _end()  # while the executor lives
 

@@ -32,7 +32,7 @@ _INTERRUPTED = 130
 
 
 def main(argv: list[str]) -> int:
-    """Run the command that `argv` starts with, and return its exit code. Bad input raises `xbackend.Error`."""
+    """Run the command that `argv` starts with, and return its exit code. Bad input raises `xb.Error`."""
     try:
         arguments = _parser().parse_args(argv)
     except SystemExit as exit:

@@ -1,4 +1,4 @@
-"""What successive driver checks share, because it is slow to make: a session, the kernels and pinned memory."""
+"""What successive driver checks share, being slow to make: a session, the kernels and pinned memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The clauses that driver checks rest on, by their headings in the OpenCL API and SYCL 2020 specifications."""
+"""The clauses that driver checks rest on, as the OpenCL API and SYCL 2020 specifications name them."""
 
 
 def _cite(opencl: str, sycl: str = "") -> str:

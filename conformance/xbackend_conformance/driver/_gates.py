@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -78,6 +79,7 @@ class DeviceGate(Gate):
         memory, array = rig.keep(rig.session.allocate_shared(64))
         self._flags = array.view(np.uint32)
         self._flags[:] = 0
+        self._helpers: list[Future[None]] = []
         kernel, queue = rig.kernel("hold"), rig.queue()
         kernel.set_memory(0, memory)
         super().__init__(rig, queue.launch(kernel, (1,), (1,)).handle, "gate kernel", queue)
@@ -91,13 +93,20 @@ class DeviceGate(Gate):
     def open(self) -> None:
         self._flags[1] = 1
         self.closed = False
+        # Two threads in native waits can deadlock a driver, and that is not what a gate's user checks.
+        for helper in self._helpers:
+            helper.result()
 
     def settle(self, *held: Event) -> None:
         rig = self._rig
-        if not rig.has(Capability.WAIT_HELPS, Capability.THREADS):
+        if not held or not rig.has(Capability.WAIT_HELPS, Capability.THREADS):
             super().settle()
             return
-        # The gate may have the driver's only thread, so lend it another.
-        handles = [event.handle for event in held]
-        rig.settle(lambda witness: rig.start(lambda: rig.session.wait([witness.handle, *handles])))
+
+        def lend_thread(witness: Event) -> None:
+            """The gate may have the driver's only thread."""
+            handles = [event.handle for event in (witness, *held)]
+            self._helpers.append(rig.start(lambda: rig.session.wait(handles)))
+
+        rig.settle(lend_thread)
         self._require_closed()

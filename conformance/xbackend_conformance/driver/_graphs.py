@@ -14,6 +14,7 @@ from ._queue import GROUP, Event
 from ._rig import Rig
 
 BUFFERS, QUEUES, GATES = 4, 3, 3
+_NAMES = "ABCD"
 _UNIT = GROUP * 4  # the bytes of one work-group
 
 
@@ -34,9 +35,12 @@ class Step(NamedTuple):
     """How it waits: with its own "list", or through a "marker" or a "barrier" that has the list."""
 
     def __str__(self) -> str:
-        text = f"queue {self.queue}: {self.kind} {'ABCD'[self.buffer]}[{self.offset}:{self.offset + self.nbytes}]"
+        def part(buffer: int, offset: int) -> str:
+            return f"{_NAMES[buffer]}[{offset}:{offset + self.nbytes}]"
+
+        text = f"queue {self.queue}: {self.kind} {part(self.buffer, self.offset)}"
         if self.kind in ("kernel", "copy"):
-            text += f" from {'ABCD'[self.other]}[{self.other_offset}:{self.other_offset + self.nbytes}]"
+            text += f" from {part(self.other, self.other_offset)}"
         return text
 
 
@@ -67,7 +71,7 @@ def generate(rng: np.random.Generator, length: int) -> list[Step]:
 
 
 def dependencies(steps: Sequence[Step], out_of_order: Sequence[bool]) -> list[list[int]]:
-    """For each step, the earlier ones that it must list. Whole buffers conflict, as OpenCL 1 has it."""
+    """For each step, the earlier ones that it must list. Conflicts are between whole buffers."""
     writers: dict[int, list[int]] = {buffer: [] for buffer in range(BUFFERS)}
     readers: dict[int, list[int]] = {buffer: [] for buffer in range(BUFFERS)}
     found = []
@@ -138,7 +142,7 @@ def discrepancy(rig: Rig, steps: Sequence[Step], out_of_order: Sequence[bool]) -
         gate.settle(*events)
         gate.open()
     rig.wait(*events)
-    results += [(f"buffer {'ABCD'[n]}", rig.contents(buffers[n]), models[n]) for n in range(BUFFERS)]
+    results += [(f"buffer {_NAMES[n]}", rig.contents(buffers[n]), models[n]) for n in range(BUFFERS)]
     return next(
         (f"{name} is wrong" for name, seen, wanted in results if not np.array_equal(seen, wanted)), ""
     )

@@ -176,14 +176,13 @@ class Rig:
             calls.events.append(handle)
             calls.statuses.append(status)
 
-        # A callback that lost the GIL on its last line might keep a driver's lock from the thread that has it.
+        # A callback that lost the GIL on its last line could keep a driver's lock from the GIL's holder.
         sys.setswitchinterval(1.0)
         self.session.set_callback(event.handle, stage, callback)
         return calls
 
     def start(self, call: Callable[[], T]) -> Future[T]:
         """Make a call in a new thread."""
-        self.require(Capability.THREADS)
         task: Future[T] = Future()
 
         def run() -> None:
@@ -206,20 +205,20 @@ class Rig:
 
         return [task.result() for task in [self.start(functools.partial(run, n)) for n in range(count)]]
 
-    def open_gates(self) -> None:
+    def finish(self) -> None:
+        """Let all work end."""
         for gate in self._gates:
             if gate.closed:
                 gate.open()
-
-    def close(self) -> None:
-        """Let all work end, then release everything."""
-        self.open_gates()
         self.flush_all()
         for task in self._tasks:
             task.result()
         for queue in [*self._queues, self._service]:
             if queue.handle is not None:
                 queue.finish()
+
+    def close(self) -> None:
+        self.finish()
         for things in (self._kept, self._gates, self._queues):
             things.clear()
         self._service.release()

@@ -226,6 +226,5 @@ def when_source_is_taken(rig: Rig) -> None:
     source[:] = 1
     gate.open()
     rig.wait(event)
-    info(
-        f"a held write of 256 pageable bytes took them {'when it ran' if rig.contents(buffer).all() else 'early'}"
-    )
+    moment = "when it ran" if rig.contents(buffer).all() else "early"
+    info(f"a held write of 256 pageable bytes took them {moment}")

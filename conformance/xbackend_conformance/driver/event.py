@@ -132,11 +132,11 @@ def status_moves_forward(rig: Rig) -> None:
     STATUS,
 )
 def dependencies_complete_first(rig: Rig) -> None:
-    data, queues = rig.data(), [rig.queue(), rig.queue()]
-    for kind in ACCESSES * 10:
-        first = data.run(kind, queues[0])
-        rig.wait(data.kernel(queues[1], [first]))
-        rig.expect_complete(first)
+    data, queue, other = rig.data(), rig.queue(), rig.queue()
+    for kind, last_queue in itertools.product(ACCESSES * 10, (queue, other)):  # a race needs many tries
+        earlier = [data.run(kind, queue) for _ in range(10)]
+        rig.wait(data.kernel(last_queue, earlier[-1:]))
+        rig.expect_complete(*earlier)
 
 
 @check(

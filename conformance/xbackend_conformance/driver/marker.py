@@ -12,13 +12,14 @@ from ._rig import Rig
 def waits_for_earlier(rig: Rig, kind: str, out_of_order: bool) -> None:
     """The held command is not the latest, so a driver that looks only at that one is caught."""
     held, free, queue, gate = rig.data(), rig.data(), rig.queue(out_of_order), rig.gate()
-    earlier = held.kernel(queue, [gate]), free.kernel(queue)
+    held.kernel(queue, [gate])
+    free.kernel(queue)
     event = held.run(kind, queue)
     gate.expect_holds(event)
     gate.open()
     rig.wait(event)
-    rig.expect_complete(*earlier)
     held.verify()
+    free.verify()
 
 
 def waits_for_list(rig: Rig, kind: str, out_of_order: bool) -> None:

@@ -100,10 +100,8 @@ def concurrent_builds(rig: Rig) -> None:
     def build(number: int) -> None:
         build_stamp(rig, secrets.randbits(32))  # not from the seed, or a driver's cache would have it
 
-    count = 3
-    build(0)
+    count = 2
+    rig.keep(rig.bench.program)  # the first build loads the compiler
     serial = seconds(lambda: list(map(build, range(count))))
     parallel = seconds(lambda: rig.together(count, build))
-    info(
-        f"{serial / parallel:.2f}x: {count} builds take {serial:.2f} s, and {parallel:.2f} s in {count} threads"
-    )
+    info(f"{serial / parallel:.2f}x: {count} builds take {serial:.2f} s, in threads {parallel:.2f} s")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+
 from xbackend.plugin import Capability
 
 from .._check import check
@@ -141,9 +143,14 @@ def flush_starts_work(rig: Rig, out_of_order: bool) -> None:
 )
 def flush_does_not_wait(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.user_event()
-    event = data.run("fill", queue, [gate])
+    data.run("fill", queue, [gate])
+    returned = threading.Event()
+    rescue = rig.start(
+        lambda: eventually(returned.is_set) or gate.open()
+    )  # calls only a driver that has failed
     queue.flush()
-    gate.expect_holds(event)
+    returned.set()
+    expect(rescue.result(), "the flush to return", "it blocked until the user event was set")
 
 
 @check(
@@ -154,9 +161,10 @@ def flush_does_not_wait(rig: Rig) -> None:
 )
 def finish_completes_everything(rig: Rig, out_of_order: bool) -> None:
     queue, work = rig.queue(out_of_order), [(rig.data(), kind) for kind in ACCESSES * 4]
-    events = [data.run(kind, queue) for data, kind in work]
-    queue.finish()
-    rig.expect_complete(*events)
+    for _ in range(50):  # a race needs many tries
+        events = [data.run(kind, queue) for data, kind in work]
+        queue.finish()
+        rig.expect_complete(*events)
     for data, _ in work:
         data.verify()
 
@@ -218,4 +226,4 @@ def overtaking(rig: Rig) -> None:
 )
 def progress_without_flush(rig: Rig) -> None:
     event = rig.data().run("fill", rig.queue())
-    info(f"an unflushed fill {'ran' if eventually(event.ended) else 'did not run'}")
+    info(f"an unflushed fill {'ran' if eventually(event.ended, 0.3) else 'had not run after 0.3 s'}")

@@ -1,7 +1,7 @@
 """User events that fail, and the commands that they terminate.
 
-OpenCL lets a termination make the whole context unusable. So each of these checks has a context and a
-process of its own, and what happens to other commands afterwards is only reported.
+OpenCL lets a termination make the whole context unusable. So each of these checks has a context of
+its own, which is never released, and what happens to other commands afterwards is only reported.
 """
 
 from __future__ import annotations
@@ -62,8 +62,8 @@ def ran(rig: Rig, data: Data) -> bool:
 def fate(rig: Rig, data: Data, event: Event) -> str:
     with contextlib.suppress(DriverError):
         rig.flush_all()
-    if not eventually(event.ended):
-        return "never ends"
+    if not eventually(event.ended, 1.0):
+        return "had not ended after 1 s"
     return f"{'runs' if ran(rig, data) else 'does not run'}, and ends with the status {spell(event.status)}"
 
 

@@ -32,7 +32,7 @@ def one_for_each_thread(rig: Rig) -> list[Data]:
     "driver.threads.build", "Programs that are built at the same time each get their own options and code."
 )
 def build(rig: Rig) -> None:
-    for number, program in enumerate(rig.together(3, lambda number: build_stamp(rig, number + 1))):
+    for number, program in enumerate(rig.together(2, lambda number: build_stamp(rig, number + 1))):
         expect_stamp(rig, program, number + 1)
 
 

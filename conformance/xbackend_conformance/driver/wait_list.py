@@ -47,7 +47,7 @@ def accepts_any_command(rig: Rig, kind: str) -> None:
 
 @check(
     "driver.wait_list.orders_memory_access",
-    "A command sees, or overwrites, what the command that it waits for wrote, and not what a later one writes.",
+    "A wait list orders a read after a write, a write after a read, and a write after a write.",
     WAIT_LIST,
     forms=ACCESSES,
 )
