@@ -86,7 +86,8 @@ class Ours(Side):
             for k in range(0, count, 2):
                 block = ctx.empty(BLOCK, "u4")
                 add(x, block, k, global_size=SMALL)
-                add(block, x, k + 1, global_size=SMALL).wait()
+                event = add(block, x, k + 1, global_size=SMALL)
                 block.free()
+            event.wait()
 
         return work, self.chain(count)

@@ -109,7 +109,8 @@ class Raw(Side):
             for k in range(0, count, 2):
                 block = cl.Buffer(self.context, READ_WRITE, 4 * BLOCK)
                 add(queue, size, None, x, block, k)
-                add(queue, size, None, block, x, k + 1).wait()
+                event = add(queue, size, None, block, x, k + 1)
                 block.release()
+            event.wait()
 
         return work, self.chain(count)

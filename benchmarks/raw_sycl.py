@@ -89,7 +89,7 @@ class Raw(Side):
             for k in range(0, count, 2):
                 block = usm.MemoryUSMDevice(4 * BLOCK, queue=self.queue)
                 submit(add, [x, block, c_uint32(k)], size)
-                submit(add, [block, x, c_uint32(k + 1)], size).wait()
+                submit(add, [block, x, c_uint32(k + 1)], size).wait()  # USM in use must not be freed
                 del block
 
         return work, self.chain(count)

@@ -15,6 +15,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -68,9 +69,8 @@ def compare(title, first, second, operations, repeats):
             times[side].append(measure(sides[side]) / operations * 1e6)
     mine, theirs = times[0][1:], times[1][1:]  # the first round warms up
     ratio = statistics.median(a / b for a, b in zip(mine, theirs, strict=True))
-    print(
-        f"| {title:<42} | {statistics.median(mine):10.1f} | {statistics.median(theirs):10.1f} | {ratio:5.2f} |"
-    )
+    medians = " | ".join(f"{statistics.median(side):10.1f}" for side in (mine, theirs))
+    print(f"| {title:<42} | {medians} | {ratio:5.2f} |")
     sys.stdout.flush()
 
 
@@ -95,7 +95,12 @@ def run_device(device, word, repeats):
 
 def import_time(repeats):
     script = "import numpy, time; t = time.perf_counter(); import xbackend; print(time.perf_counter() - t)"
-    runs = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(repeats + 1)]
+    with tempfile.TemporaryDirectory() as bytecode:  # the first run fills it, as installing would
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+        runs = [
+            float(subprocess.check_output([sys.executable, "-c", script], env=env))
+            for _ in range(repeats + 1)
+        ]
     print(f"\nimport xbackend, after numpy {np.__version__}: {statistics.median(runs[1:]) * 1e3:.1f} ms")
 
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ._arguments import is_pointer
-from ._engine.command import Step
+from ._engine.command import Direct, Step
 from ._signature import Param
 from .plugin import Handle, Kernel, Size
 
 UNSET = object()
 
 
-class Binding:
+class Binding(Direct):
     """It is used under the engine's lock. Values are memory handles, bytes, or sizes of local memory."""
 
     def __init__(self, name: str, kernel: Kernel, params: Sequence[Param], offsets: int = 0) -> None:
-        self.label = f"kernel {name!r}"
+        super().__init__(f"kernel {name!r}")
         self.kernel = kernel
         self.setters = [
             kernel.set_memory

@@ -123,19 +123,20 @@ class Buffer(Live):
     def get(self, timeout: float | None = None, *, wait_for: Iterable[Event] = ()) -> NDArray[Any]:
         """Wait for the commands that write this buffer, and return its contents."""
         seconds(timeout)
-        array, event = self._download(wait_for, visible=False)
+        array, event = self.get_async(wait_for=wait_for)
         event.wait(timeout)
         return array
 
     def get_async(self, *, wait_for: Iterable[Event] = ()) -> tuple[NDArray[Any], Event]:
         """Start a download. The array holds the data once the event has completed."""
-        return self._download(wait_for, visible=True)
-
-    def _download(self, wait_for: Iterable[Event], *, visible: bool) -> tuple[NDArray[Any], Event]:
         context, engine = self._context, self._context._engine
         self._check()
         array = np.empty(self._shape, self._dtype)
-        operation = context._transfers.download(array, self, tracked=visible)
+        if wait_for == () and (
+            event := context._transfers.direct(context._queue._stream, self, array, False, False)
+        ):
+            return array, event
+        operation = context._transfers.download(array, self)
         return array, event_for(engine, engine.enqueue(operation, commands_of(engine, wait_for)))
 
     def set(self, array: ArrayLike, timeout: float | None = None, *, wait_for: Iterable[Event] = ()) -> None:
@@ -199,7 +200,10 @@ class Buffer(Live):
             ranges.freed = lease.pool is not None
             pending = [command for command in ranges.conflicts(start, stop, "w") if command.state != ENDED]
             ranges.forget_segments(start, stop)
-            if pending:
+            if all(command.keep for command in pending):  # direct commands can keep it themselves
+                for command in pending:
+                    command.keep += (lease,)
+            else:
                 engine.join("free", pending, keep=lease)
 
     def native(self, timeout: float | None = None, *, queue: Queue | None = None) -> Any:

@@ -215,9 +215,7 @@ class Context(Live):
             raise OutOfMemory(f"{nbytes} bytes is over the device's limit of {self._device.max_alloc}")
         if not nbytes or Capability.UNIFIED_MEMORY in self._engine.capabilities:
             return np.empty(dimensions, element)
-        return (
-            self._resources.pinned._lease("pinned", nbytes).array(0, nbytes).view(element).reshape(dimensions)
-        )
+        return np.ndarray(dimensions, element, self._resources.pinned._lease("pinned", nbytes).array())
 
     # Programs
 

@@ -79,9 +79,7 @@ class Event(Live):
         if self._command.error is not None:
             raise self._failure()
 
-    async def _within(self, timeout: float | None) -> None:
-        if timeout is None:
-            return await self
+    async def _within(self, timeout: float) -> None:
         import asyncio
 
         with contextlib.suppress(TimeoutError):
@@ -89,7 +87,7 @@ class Event(Live):
                 await self
         if not self.done():
             raise TimeoutError(f"timed out after {timeout:g} s {stuck.explain(self._command)}")
-        return self.wait()
+        self.wait()
 
     def add_callback(self, fn: Callable[[Event], object]) -> None:
         """Call `fn(event)` once, on the context's callback thread, when the command completes or fails."""

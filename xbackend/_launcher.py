@@ -28,14 +28,14 @@ _FORMATS = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i
 _FORMATS |= {"f2": "e", "f4": "f", "f8": "d"}
 
 _TEMPLATE = """
-def __call__(self, {defaults}/, *extra, global_size=None, local_size=None, queue=None, wait_for=()):
+def __call__(self, {defaults}/, *extra, global_size=None, local_size=None, queue=None, wait_for=EMPTY):
     try:
         stream = default_stream if queue is None else queue._stream if queue._engine is engine else None
         if type(global_size) is int and local_size is None and 0 < global_size < {limit}:
             grid, group = (global_size,), None
         else:
             grid, group = sizes(self, global_size, local_size, {first_output})
-        direct = not extra and wait_for == () and stream.direct is not NO_LANE{checks}
+        direct = not extra and (wait_for is EMPTY or wait_for == []) and stream is not None{checks}
         {conversions}
     except Exception:
         direct = False
@@ -54,13 +54,10 @@ def __call__(self, {defaults}/, *extra, global_size=None, local_size=None, queue
                     command = Command()
                     command.native = native
                     command.lane = lane
-                    command.keep = (binding, {buffers})
-                    command.sources = ({sources})
+                    command.keep = (binding, {buffers}{sources})
                     pending = lane.pending
                     if not pending:
-                        if not lane.watched:
-                            engine.watch(lane)
-                        engine.flush(lane)
+                        engine.start(lane)
                     pending.append(command)
                     stream.fence = {records}command
                     event = Event()
@@ -77,6 +74,7 @@ def generate(kernel: Kernel, binding: Binding) -> Callable[..., Event]:
     engine = kernel._engine
     scope: dict[str, Any] = {
         "Command": Command,
+        "EMPTY": (),
         "Event": Event,
         "Local": Local,
         "NO_LANE": NO_LANE,

@@ -1,7 +1,7 @@
 """Maps: commands that last until their block ends.
 
-A map is three nodes. `opening` waits for conflicts and makes the array valid. `block` is ended by leaving
-the block. `closing` follows both, and is the one that later commands see as the reader or writer.
+A map is two nodes. `opening` waits for conflicts, and makes the array valid. `closing` is the one that
+later commands see as the reader or writer; it is held until the block ends.
 """
 
 from __future__ import annotations
@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._buffer import Buffer
-from ._engine.command import HELD, Command, Operation, Stream
+from ._engine.command import ENDED, HELD, NOTHING, SENT, Command, Operation, Stream
 from ._engine.engine import call_site
 from ._errors import StateError
-from ._event import event_for
+from ._event import Event, event_for
 from ._live import Live
 from .plugin import Bytes, Capability, Handle
 
@@ -48,8 +48,9 @@ class Mapping(Live):
 
     async def __aenter__(self) -> NDArray[Any]:
         array = self._open()
+        event: Event = event_for(self._engine, self._opening)
         try:
-            await event_for(self._engine, self._opening)._within(self._timeout)
+            await (event if self._timeout is None else event._within(self._timeout))
         except BaseException:
             self._close(None, entered=False)
             raise
@@ -72,72 +73,89 @@ class Mapping(Live):
         if self._entered:
             raise StateError("a map can be entered once; call queue.map again")
         self._entered = True
-        label = f"a map of {buffer._nbytes} bytes"
-        access = Operation(label, (), buffer._accesses(self._mode))
-        array, opening, closing = self._plan(label)
-        self._opening, self._closing = Command(), Command()
-        self._opening.state = self._closing.state = HELD
+        access = Operation("a map", (), buffer._accesses(self._mode), buffer)
+        array, before, self._after = self._plan(access)
+        self._closing = closing = Command()
+        closing.state, closing.label, closing.origin = HELD, "a map", f"whose block is open at {call_site()}"
+        closing.owner = threading.get_ident(), _current_task()
         with engine.lock:
             engine.check_accesses(access.accesses)
-            self._block = engine.outside("the end of a map block", f"which is open at {call_site()}")
-            self._block.owner = threading.get_ident(), _current_task()
-            engine.open_maps.add(self._block)
-            self._overwritten = [
-                c for ranges, a, b, _ in access.accesses for c in ranges.conflicts(a, b, "r")
-            ]
+            self._overwritten: list[Command] = []
+            if self._mode == "w" and access.accesses:
+                ranges, start, stop, _ = access.accesses[0]
+                self._overwritten = ranges.conflicts(start, stop, "r")
             order, sources = {stream.fence: None}, dict.fromkeys(self._wait_for)
-            engine.track(self._closing, access, order, sources)
-            self._closing.lane = engine.lane_of(stream)
-            engine.admit(self._opening, opening, order, sources)
-            engine.admit(self._closing, closing, [self._opening, self._block], [self._opening, self._block])
+            engine.track(closing, access, order, sources)
+            closing.lane = engine.lane_of(stream)
+            self._opening = self._opener(before, order, sources)
+            closing.order = [self._opening]
+            engine.open_maps.add(closing)
         return array
 
-    def _plan(self, label: str) -> tuple[NDArray[Any], Operation, Operation]:
-        """The array, and the operations before and after the block."""
+    def _opener(self, before: Operation, order: dict[Command, None], sources: dict[Command, None]) -> Command:
+        if not before.steps and before.work is None:
+            # There is nothing to do but wait, usually for no command or for the writer alone.
+            matter = [other for other in order | sources if other.state != ENDED or other.error is not None]
+            if not matter:
+                return NOTHING
+            if len(matter) == 1 and matter[0] in sources and matter[0].state == SENT:
+                return matter[0]
+        opening = Command()
+        opening.state = HELD
+        self._engine.admit(opening, before, order, sources)
+        return opening
+
+    def _plan(self, idle: Operation) -> tuple[NDArray[Any], Operation, Operation]:
+        """The array, and the operations before and after the block. `idle` is one that does nothing."""
         buffer, mode, session = self._buffer, self._mode, self._engine.session
         context, lease = buffer._context, buffer._storage.lease
-        opening = closing = self._undo = Operation(label, keep=buffer)
+        before = after = self._undo = idle
         if lease is None or lease.block.array is None or not buffer._nbytes:
             array = context.empty_pinned(buffer._shape, buffer._dtype)
             if mode != "w":
-                opening = context._transfers.download(array, buffer, tracked=False)
+                before = context._transfers.download(array, buffer, tracked=False)
             if mode != "r":
-                closing = context._transfers.upload(buffer, array, tracked=False)
-            return array, opening, closing
+                after = context._transfers.upload(buffer, array, tracked=False)
+            return array, before, after
 
         memory, offset, nbytes = lease.block.handle, buffer._offset, buffer._nbytes
-        mapped: list[Bytes] = []
-
-        def map_it(queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-            native_array, event = session.map(queue, memory, offset, nbytes, mode, wait_for)
-            mapped.append(native_array)
-            return event
-
-        def unmap_it(queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-            return session.unmap(queue, memory, mapped.pop(), wait_for)
-
         if Capability.MAP in self._engine.capabilities:
-            opening = Operation(label, [map_it], keep=buffer)
-            closing = self._undo = Operation(label, [unmap_it], keep=buffer)
-            opening.brief = True
+            mapped: list[Bytes] = []
+
+            def map_it(queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+                native_array, event = session.map(queue, memory, offset, nbytes, mode, wait_for)
+                mapped.append(native_array)
+                return event
+
+            def unmap_it(queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+                return session.unmap(queue, memory, mapped.pop(), wait_for)
+
+            before = Operation("a map", [map_it], keep=buffer)
+            after = self._undo = Operation("a map", [unmap_it], keep=buffer)
+            before.brief = True
         # The array refers to the block itself, so it is valid memory for as long as it lives.
-        return np.ndarray(buffer._shape, buffer._dtype, lease.array(offset, nbytes)), opening, closing
+        return np.ndarray(buffer._shape, buffer._dtype, lease.array(), offset), before, after
 
     def _close(self, error: BaseException | None, *, entered: bool) -> None:
         engine, opening, closing = self._engine, self._opening, self._closing
         with engine.lock:
-            engine.open_maps.discard(self._block)
-            if closing.state == HELD and (not entered or (error is not None and self._mode != "r")):
+            engine.open_maps.discard(closing)
+            closing.origin, closing.owner = "", None
+            if closing.state != HELD:  # the context was closed
+                pass
+            elif entered and (error is None or self._mode == "r"):
+                engine.admit(closing, self._after, (), ())
+            else:
                 # Nothing is written back. The range fails or, if the block never ran, stays as it was.
                 undo = Command()
                 undo.state = HELD
                 engine.admit(undo, self._undo, [opening], [opening])
-                sources = [opening, self._block, *(self._overwritten if self._mode == "w" else ())]
-                engine.admit(closing, Operation(closing.label), [undo, self._block], sources)
-                if error is not None:
+                closing.order = [undo]
+                if error is None:
+                    engine.admit(closing, Operation("a map"), [undo], [opening, *self._overwritten])
+                else:
                     engine.fail(closing, error)
-            engine.resolve(self._block, None)
-        del self._undo, self._buffer
+        del self._after, self._undo, self._buffer
 
 
 def _current_task() -> object:

@@ -31,13 +31,14 @@ class PoolStats(NamedTuple):
 class Block:
     """One allocation of the driver."""
 
-    __slots__ = ("array", "escaped", "handle", "key", "views")
+    __slots__ = ("array", "escaped", "handle", "interface", "key", "views")
 
     def __init__(self, handle: Handle, key: tuple[str, int], array: Bytes | None = None) -> None:
         self.handle = handle
         self.key = key
         """Its kind ("device", "shared" or "pinned") and size."""
         self.array = array
+        self.interface = None if array is None else array.__array_interface__
         self.views: dict[tuple[int, int], Handle] = {}
         self.escaped = False
         """The binding's object was handed out, so it is the binding that frees it."""
@@ -66,18 +67,17 @@ class Lease:
         if self.pool is not None:
             self.pool._give_back(self.block)
 
-    def array(self, offset: int, nbytes: int) -> Bytes:
-        """Bytes of a block that the host can address. The array keeps the lease."""
-        assert self.block.array is not None
-        return np.asarray(LeasedBytes(self, self.block.array[offset : offset + nbytes]))
+    def array(self) -> Bytes:
+        """All of a block that the host can address. The array keeps the lease."""
+        return np.asarray(LeasedBytes(self))
 
 
 class LeasedBytes:
     """The `base` of an array in a block."""
 
-    def __init__(self, lease: Lease, array: Bytes) -> None:
+    def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        self.__array_interface__ = array.__array_interface__
+        self.__array_interface__ = lease.block.interface
 
 
 def size_class(nbytes: int) -> int:

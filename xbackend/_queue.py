@@ -42,6 +42,15 @@ class Queue(Live):
     ) -> Event:
         """Copy between buffers or C-contiguous arrays of equal dtype and size. They may overlap."""
         transfers = self._context._transfers
+        up = type(dst) is Buffer
+        buffer, array = (dst, src) if up else (src, dst)
+        if type(buffer) is Buffer and type(array) is np.ndarray and type(wait_for) is tuple and not wait_for:
+            flags = array.flags
+            fits = array.dtype is buffer._dtype and array.nbytes == buffer._nbytes
+            if fits and flags.c_contiguous and (up or flags.writeable):
+                event = transfers.direct(self._stream, buffer, array, up, queued=True)
+                if event is not None:
+                    return event
         target, source = self._operand(dst, "dst"), self._operand(src, "src")
         transfers.check_match(target, source)
         if isinstance(target, Buffer):

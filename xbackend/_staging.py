@@ -29,7 +29,7 @@ class Staging:
         """Make `operation` carry out the transfer."""
         if data.size <= CHUNK:
             try:
-                chunk = self._chunks._lease("pinned", data.size).array(0, data.size)
+                chunk = self._chunks._lease("pinned", data.size).array()[: data.size]
             except OutOfMemory:
                 pass
             else:
@@ -69,7 +69,7 @@ class _Channel:
     def __init__(self, engine: Engine, pinned: Pool) -> None:
         self.profiling = Capability.PROFILING in engine.capabilities
         self.queue = engine.session.create_queue(profiling=self.profiling)
-        self.chunks = np.split(pinned._lease("pinned", 2 * CHUNK).array(0, 2 * CHUNK), 2)
+        self.chunks = np.split(pinned._lease("pinned", 2 * CHUNK).array()[: 2 * CHUNK], 2)
 
 
 class _Transfer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import time
 import weakref
@@ -12,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._buffer import Buffer
-from ._engine.command import ENDED, Access, Command, Done, Operation, Step
+from ._engine.command import ENDED, NO_LANE, Access, Command, Direct, Done, Operation, Step, Stream
 from ._engine.engine import Engine
 from ._errors import ArgumentError
+from ._event import Event, event_for
 from ._pool import LeasedBytes, Pool
 from ._staging import Staging
 from ._values import as_dtype, describe, scalar_bytes
@@ -23,6 +25,7 @@ from .plugin import Bytes, Capability, Handle
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_BYTE = np.dtype(np.uint8)
 _BRIEF = 256 << 10
 _UNSTAGED = 16 << 10  # drivers copy this much into the command itself
 
@@ -47,7 +50,7 @@ class Transfers:
 
     @staticmethod
     def check_match(target: Buffer | NDArray[Any], source: Buffer | NDArray[Any]) -> None:
-        if target.dtype != source.dtype or target.nbytes != source.nbytes:
+        if target.nbytes != source.nbytes or target.dtype != source.dtype:
             raise ArgumentError(
                 f"can't copy {source.size} elements of {source.dtype} to {target.size} of {target.dtype}: "
                 "the dtype and the size must be equal"
@@ -59,6 +62,46 @@ class Transfers:
 
     def nothing(self, label: str) -> Operation:
         return Operation(label, [self._session.marker])
+
+    def direct(
+        self, stream: Stream, buffer: Buffer, array: NDArray[Any], up: bool, queued: bool
+    ) -> Event | None:
+        """Send a checked transfer straight to the stream's lane, if it has nothing else to wait for.
+
+        One that is not `queued` only borrows the lane, so it must not find other work there.
+        """
+        engine, segment = self._engine, buffer._segment
+        if segment.owner is not engine or (self._staging is not None and not _is_pinned(array)):
+            return None
+        data = _bytes(array)
+        start = _address(data)
+        with engine.lock:
+            lane = stream.direct
+            if lane is NO_LANE or not (segment.lane is lane or segment.claim(lane, engine)):
+                return None
+            pending = lane.pending
+            if not queued and (
+                lane.shared or data.size > _BRIEF or (pending and pending[-1] is not segment.writer)
+            ):
+                return None
+            host = engine.host.exactly(start, start + data.size)
+            if host is None or not (host.lane is lane or host.claim(lane, engine)):
+                return None
+            command, session = Command(), self._session
+            try:
+                call = session.write if up else session.read
+                command.native = call(lane.native, buffer._storage.block.handle, buffer._offset, data, ())
+            except Exception:
+                return None  # the general path tries again, and records the failure
+            read, written = (host, segment) if up else (segment, host)
+            command.lane, command.keep = lane, (_UPLOAD if up else _DOWNLOAD, data, buffer, read.writer)
+            read.reader = written.writer = command
+            if not pending:
+                engine.start(lane)
+            pending.append(command)
+            if queued:
+                stream.fence = command
+        return event_for(engine, command)
 
     def upload(self, buffer: Buffer, array: NDArray[Any], *, tracked: bool = True) -> Operation:
         """`tracked=False` is for an array that no other command can refer to."""
@@ -190,13 +233,20 @@ class Transfers:
 
     def _host_access(self, array: NDArray[Any], mode: str) -> Access:
         if array.flags.c_contiguous:
-            start = array.ctypes.data
+            start = _address(array)
             return self._engine.host, start, start + array.nbytes, mode
         return self._engine.host, *np.lib.array_utils.byte_bounds(array), mode
 
 
 def _bytes(array: NDArray[Any]) -> Bytes:
-    return array.ravel().view(np.uint8)
+    return array.ravel().view(_BYTE)
+
+
+def _address(array: Any) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the line below
+    except (TypeError, ValueError):  # read-only, or a dtype such as datetime64
+        return int(array.ctypes.data)
 
 
 def _root(array: NDArray[Any]) -> NDArray[Any]:
@@ -229,3 +279,10 @@ def _staleness(data: Bytes, command: Command) -> Callable[[], bool]:
         return zlib.crc32(np.asarray(Borrowed()).data) == checksum
 
     return is_stale
+
+
+def _note_aborted_download(command: Command, data: Bytes, *rest: object) -> None:
+    command.left_stale = _staleness(data, command)
+
+
+_UPLOAD, _DOWNLOAD = Direct("an upload"), Direct("a download", _note_aborted_download)

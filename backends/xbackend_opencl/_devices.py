@@ -71,7 +71,6 @@ def _capabilities(device: cl.Device, kind: str, nickname: str) -> frozenset[Capa
         Capability.SPIRV: "SPIR-V" in str(optional("il_version")),
         # PoCL compiles every kernel when asked for a binary. It and NVIDIA keep caches of their own.
         Capability.BINARIES: nickname not in ("pocl", "oclgrind"),
-        Capability.PARALLEL_BUILDS: nickname == "nvidia",
         Capability.OUT_OF_ORDER: (
             device.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -30,6 +31,12 @@ from ._handles import Allocation, Memory, Queue
 
 # By DPCTLSyclEventStatusType. SYCL has no status for a queued command, and dpctl calls that "unknown".
 _STATUS: Sequence[int] = (SUBMITTED, SUBMITTED, RUNNING, COMPLETE)
+
+
+def _address(array: Any) -> int:
+    if array.flags.writeable:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the line below
+    return int(array.ctypes.data)
 
 
 class SyclSession(Session):
@@ -81,12 +88,12 @@ class SyclSession(Session):
     def write(
         self, queue: Handle, memory: Handle, offset: int, source: Bytes, wait_for: Sequence[Handle]
     ) -> Handle:
-        return self._memcpy(queue, memory + offset, source.ctypes.data, source.size, wait_for)
+        return self._memcpy(queue, memory + offset, _address(source), source.size, wait_for)
 
     def read(
         self, queue: Handle, memory: Handle, offset: int, target: Bytes, wait_for: Sequence[Handle]
     ) -> Handle:
-        return self._memcpy(queue, target.ctypes.data, memory + offset, target.size, wait_for)
+        return self._memcpy(queue, _address(target), memory + offset, target.size, wait_for)
 
     def copy(
         self,

@@ -57,10 +57,19 @@ class Operation:
         self.keep = keep
 
 
+class Direct:
+    """Stands in for the operation of commands that skip the graph, because they have nothing to wait for."""
+
+    def __init__(self, label: str, note_failure: Callable[..., None] | None = None) -> None:
+        self.label = label
+        self.note_failure = note_failure
+        """Takes the command, then the rest of its `keep`."""
+
+
 class Command:
     """One run of an operation, or a user event.
 
-    The defaults describe a kernel that went straight to an in-order queue, so that a launch sets little.
+    The defaults describe a direct command, which went straight to an in-order queue, so it sets little.
     """
 
     state: int = SENT
@@ -69,7 +78,7 @@ class Command:
     """The first cause of its failure."""
     operation: Operation | None = None
     keep: Any = None
-    """For a direct launch, which has no operation: the kernel's binding, then its buffers."""
+    """For a direct command, which has no operation: its `Direct`, then its arguments and its sources."""
     lane: Lane | None = None
     stream: Stream | None = None
     native: Handle = None
@@ -108,7 +117,7 @@ class Command:
 
     def describe(self) -> str:
         keep = self.keep
-        return self.label or (keep[0].label if keep else "a kernel")
+        return self.label or (keep[0].label if keep else "a command")
 
 
 NOTHING: Final = Command()
@@ -143,7 +152,7 @@ class Stream:
         self.fence = NOTHING
         """What the next command must follow: the last command, or out of order the last barrier."""
         self.direct = NO_LANE
-        """`lane`, while a launch may go straight to it."""
+        """`lane`, while a command may go straight to it."""
         self.recordings: dict[int, Any] = {}
         """The graph that each thread is recording."""
         self._since_marker: list[Command] = []

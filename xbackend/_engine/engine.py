@@ -34,7 +34,7 @@ class _Refusal:
     def __enter__(self, *args: object, **kwargs: object) -> NoReturn:
         raise _fork.error()
 
-    __exit__ = acquire = _is_owned = __enter__
+    __exit__ = _is_owned = __enter__
 
 
 class Engine(Scheduler):
@@ -45,10 +45,11 @@ class Engine(Scheduler):
         self.info = info
         self.identity = next(_numbers), name
         self.closed = self.forked = False
-        self.host = Ranges(1 << 64, None, is_host=True)
+        self.host = Ranges(1 << 64, self, is_host=True)
         self.unset: dict[Command, None] = {}
-        """What only the user can end: user events, map blocks, and builds."""
+        """What only the user can end: user events and builds."""
         self.open_maps: set[Command] = set()
+        """Held, with no operation yet, until their blocks end."""
         self.shared_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self.callbacks = Threads("callbacks", 1)
         self.future_callbacks = Threads("futures", 1)
@@ -73,10 +74,10 @@ class Engine(Scheduler):
         with self.lock:
             self.check_accesses(operation.accesses)
             order: dict[Command, None] = {}
-            sources = dict.fromkeys(wait_for)
+            sources = dict.fromkeys(wait_for) if wait_for else {}
             try:
                 if stream is not None:
-                    command.lane = self.lane_of(stream)
+                    command.lane = stream.lane if self.tracer is None else self.lane_of(stream)
                     stream.direct = NO_LANE
                     stream.add(command, kind, order)
                 self.track(command, operation, order, sources)
@@ -194,6 +195,8 @@ class Engine(Scheduler):
             self.stop_direct_launches()
             for command in list(self.unset):
                 self.resolve(command, ClosedError(f"the context was closed before {command.label} ended"))
+            for command in list(self.open_maps):
+                self.fail(command, ClosedError(f"the context was closed during {command.label}"))
             for command in list(self.foreign_lane.pending):
                 if command.opaque:
                     self.end(command, ClosedError(f"the context was closed before {command.label} ended"))

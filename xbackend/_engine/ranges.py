@@ -125,7 +125,11 @@ class Ranges:
         segments = self._segments
         if len(segments) > self._compact_at:
             self._compact()
-        first, last = self._split(start), self._split(stop)
+        first = bisect_left(starts := self._starts, start)
+        if starts[first] == start and starts[first + 1] == stop:
+            last = first + 1
+        else:
+            first, last = self._split(start), self._split(stop)
         if last - first > 1 and mode == "r" and all(map(self._idle, segments[first:last])):
             last = self._merge(first, last)
         for segment in segments[first:last]:

@@ -7,7 +7,6 @@ done under it waits for the device or runs a user's code, and no change of state
 from __future__ import annotations
 
 import functools
-import itertools
 import threading
 import weakref
 from collections import deque
@@ -40,9 +39,10 @@ class Scheduler:
         self.reclaim: Callable[[], object] = bool
         """Frees idle memory."""
         self.lenders = Threads("lender", 2)
-        self._status = session.status
+        self.status = session.status
         self._can_fail = Capability.FAILED_STATUS in capabilities
-        self._changed: deque[Command] = deque()
+        self.changed: deque[Command] = deque()
+        """Commands whose dependents have yet to hear of their new state."""
         self._side_lanes: list[Lane] = []
         self.watcher = Watcher(self)
 
@@ -59,6 +59,15 @@ class Scheduler:
         lane.watched = True
         self.busy[lane] = None
         self.watcher.wake()
+
+    def start(self, lane: Lane) -> None:
+        """Locked. An idle lane has been given a direct command. The watcher flushes those that follow."""
+        if not lane.watched:
+            self.watch(lane)
+        try:
+            self.session.flush(lane.native)
+        except DriverError:
+            return  # the command's status tells
 
     def forget_idle_lanes(self) -> None:
         """Locked."""
@@ -127,15 +136,18 @@ class Scheduler:
     ) -> None:
         """Locked. Run a held command as soon as its dependencies allow."""
         command.operation, command.label = operation, operation.label
-        command.order = [c for c in order if c.state != ENDED and c is not command]
-        command.sources = {
-            c for c in sources if (c.state != ENDED or c.error is not None) and c is not command
-        }
+        command.order = pending = []
+        for other in order:
+            if other.state != ENDED and other is not command:
+                pending.append(other)
+        command.sources = live = {}
+        for other in sources:
+            if (other.state != ENDED or other.error is not None) and other is not command:
+                live[other] = None
         if not operation.steps:
             command.patient = True
-        if not self._fail_with_source(command, sources):
-            self._consider(command)
-        if self._changed:
+        self._consider(command)
+        if self.changed:
             self._propagate()
 
     def when_done(self, command: Command, hook: Callable[[], object]) -> None:
@@ -153,32 +165,43 @@ class Scheduler:
         self.wanted.add(command)
         self.watcher.hurry()
 
-    def _fail_with_source(self, command: Command, sources: Iterable[Command]) -> bool:
-        for source in sources:
-            if source.error is not None and source is not command:
-                self._fail(command, source.error)
-                return True
-        return False
-
     def _consider(self, command: Command) -> None:
-        blockers = set()
-        for other in itertools.chain(command.order, command.sources):
+        """Start a held command or a ghost, or else register it with whatever holds it."""
+        for source in command.sources:
+            if source.error is not None:
+                self._fail(command, source.error)
+                return
+        blockers: set[Command] = set()
+        waits: dict[Command, None] = {}
+        for other in (*command.order, *command.sources):
             state = other.state
-            if state == ENDED or (state == SENT and not command.patient and not other.opaque):
-                continue
-            blockers.add(other)
-            if other.dependents is None:
-                other.dependents = {}
-            other.dependents[command] = None
-            if state == SENT:
-                self._want(other)
-        command.blockers = blockers
-        if not blockers:
-            self._start(command)
+            if state == SENT and not command.patient and not other.opaque:
+                waits[other] = None
+            elif state != ENDED:
+                blockers.add(other)
+                if other.dependents is None:
+                    other.dependents = {}
+                other.dependents[command] = None
+                if state == SENT:
+                    self._want(other)
+        command.blockers = blockers or None
+        if blockers:
+            return
+        operation = command.operation
+        if operation is not None and operation.steps:
+            self._send(command, operation, list(waits))
+        elif operation is None or operation.work is None:
+            self._end(command, None)
+        else:
+            command.state = HOST
+            self.working.add(command)
+            if command.record:
+                command.record.start(None)
+            operation.work(functools.partial(self.end, command))
 
     def _propagate(self) -> None:
         """Tell the dependents of each command that has changed state."""
-        changed = self._changed
+        changed = self.changed
         while changed:
             command = changed[0]
             dependents = command.dependents or {}
@@ -192,56 +215,36 @@ class Scheduler:
                     del dependents[waiting]
                     waiting.blockers.remove(command)
                     if not waiting.blockers:
-                        self._start(waiting)
+                        self._consider(waiting)
             if not dependents:
                 command.dependents = None
             elif command.state == SENT:
                 self._want(command)
             changed.popleft()
 
-    def _start(self, command: Command) -> None:
-        operation = command.operation
-        if command.state == GHOST or operation is None:
-            self._end(command, None)
-        elif self.driver_failed and self._fail_with_source(command, command.sources):
-            pass
-        elif operation.steps:
-            self._send(command, operation)
-        elif operation.work is None:
-            self._end(command, None)
-        else:
-            command.state = HOST
-            self.working.add(command)
-            if command.record:
-                command.record.start(None)
-            operation.work(functools.partial(self.end, command))
-
-    def _send(self, command: Command, operation: Operation) -> None:
-        waits = [c for c in dict.fromkeys((*command.order, *command.sources)) if c.state == SENT]
+    def _send(self, command: Command, operation: Operation, waits: list[Command]) -> None:
         natives: list[Handle] = []
         try:
-            lane = command.lane
-            if len(waits) > _WIDEST_WAIT_LIST:
-                lane = None
-            elif lane is None:
-                lane = self._side_lane(operation, waits)
-            if lane is None:
+            lane = command.lane or self._side_lane(operation, waits)
+            if lane is None or len(waits) > _WIDEST_WAIT_LIST:
                 command.patient = True
                 self._consider(command)
                 return
-            if waits and lane.in_order:
-                waits = [wait for wait in waits if wait.lane is not lane]
-            wait_list = [wait.native for wait in waits]
-            for other in {wait.lane for wait in waits}:
-                if other is not None and other is not lane:
-                    self.flush(other)
+            earlier, wait_list = [], []
+            for other in waits:
+                if other.lane is not lane or not lane.in_order:
+                    earlier.append(other)
+                    wait_list.append(other.native)
+                    self.flush(other.lane or lane)
+            queue, in_order = lane.native, lane.in_order
             for step in operation.steps:
                 try:
-                    natives.append(step(lane.native, wait_list))
+                    natives.append(step(queue, wait_list))
                 except OutOfMemory:  # some drivers allocate at first use
                     self.reclaim()
-                    natives.append(step(lane.native, wait_list))
-                wait_list = [] if lane.in_order else natives[-1:]
+                    natives.append(step(queue, wait_list))
+                if wait_list or not in_order:
+                    wait_list = [] if in_order else natives[-1:]
         except Exception as error:
             if not natives:
                 self._fail(command, error.with_traceback(None))
@@ -249,7 +252,7 @@ class Scheduler:
             command.step_error = error.with_traceback(None)
         assert lane is not None
         command.native = natives.pop()
-        command.earlier_natives, command.retire_after, command.order = natives, waits, ()
+        command.earlier_natives, command.retire_after, command.order = natives, earlier, ()
         self.sent(command, lane)
         self.flush(lane)
 
@@ -264,7 +267,7 @@ class Scheduler:
         if command.hooks:
             self._want(command)
         if command.dependents:
-            self._changed.append(command)
+            self.changed.append(command)
 
     # From sent to ended
 
@@ -284,8 +287,15 @@ class Scheduler:
                 lane.pending = deque(command for command in lane.pending if command.state == SENT)
         self._propagate()
 
-    def settle(self, command: Command) -> None:
-        """Locked. Retire a sent command and those before it, as far as the driver has ended them."""
+    def settle(self, command: Command, complete: bool = False) -> None:
+        """Locked. Retire a sent command and those before it, as far as the driver has ended them.
+
+        `complete` says that the driver has just reported it so.
+        """
+        if command.keep is not None and command.lane is not None:
+            self._retire_direct(command.lane, command, complete)
+            if command.state == ENDED:
+                return
         stack = [command]
         while stack:
             first = stack[-1]
@@ -294,12 +304,12 @@ class Scheduler:
                 stack.pop()
                 continue
             if lane.in_order:
-                self._retire_direct_launches(lane, first)
+                self._retire_direct(lane, first, False)
                 if first.state != SENT:
                     continue
                 first = lane.pending[0]
             if first.state == SENT:
-                code = self.native_status(first.native)
+                code = 0 if complete and first is command else self.native_status(first.native)
                 if code > 0:
                     break
                 earlier = first.retire_after
@@ -311,51 +321,56 @@ class Scheduler:
                 self._retire(first, lane, code)
             if lane.in_order:
                 lane.pending.popleft()
-        if self._changed:
+        if self.changed:
             self._propagate()
 
     def native_status(self, native: Handle) -> int:
         try:
-            return self._status(native)
+            return self.status(native)
         except DriverError as error:  # a lost device, say
             return -abs(error.code or 1)
 
-    def _retire_direct_launches(self, lane: Lane, last: Command) -> None:
-        """The common case of `_retire`: a run of successful kernels that nothing else refers to."""
+    def _retire_direct(self, lane: Lane, last: Command, complete: bool) -> None:
+        """The common case of `_retire`: a run of direct commands that succeeded, with nothing to tell."""
         if lane.profiling or self.driver_failed:
             return
-        pending, status, wanted = lane.pending, self._status, self.wanted
+        pending, status, wanted = lane.pending, self.status, self.wanted
         try:
-            # Where commands can't fail, one query answers for all of them.
-            known = not self._can_fail and len(pending) > 1 and not status(last.native)
-            while last.state == SENT:
+            # Where commands can't fail, one answer serves for all of them.
+            known = not self._can_fail and (complete or (len(pending) > 1 and not status(last.native)))
+            while pending:
                 first = pending[0]
-                if (
-                    first.keep is None
-                    or (wanted and first in wanted)
-                    or not (known or not status(first.native))
-                ):
+                if first.keep is None or (wanted and first in wanted):
+                    return
+                if not (known or (complete and first is last)) and status(first.native):
                     return
                 first.native = first.keep = None
-                first.sources = ()
                 first.state = ENDED
                 pending.popleft()
+                if first is last:
+                    return
         except DriverError:
             pass
 
     def _retire(self, command: Command, lane: Lane, code: int) -> None:
         if self._can_fail and command.earlier_natives:
-            code = min(code, *map(self.native_status, command.earlier_natives))
+            try:
+                code = min(code, *map(self.status, command.earlier_natives))
+            except DriverError as refusal:
+                code = -abs(refusal.code or 1)
         error = command.step_error
         if code < 0:
             error = DriverError(f"the driver aborted {command.describe()} with status {code}", code)
         if self.driver_failed:
-            error = next((source.error for source in command.sources if source.error is not None), error)
+            sources = command.sources or [kept for kept in command.keep or () if type(kept) is Command]
+            error = next((source.error for source in sources if source.error is not None), error)
         if error is not None:
-            # From here on a command in the driver may have a failed source, which direct launches ignore.
+            # From here on a command in the driver may have a failed source, which direct commands ignore.
             command.label = command.describe()
             self.driver_failed = True
             self.stop_direct_launches()
+            if command.keep and (note := command.keep[0].note_failure) is not None:
+                note(command, *command.keep[1:])
         elif lane.profiling:
             command.times = self._profile(command)
         self._end(command, error)
@@ -395,7 +410,7 @@ class Scheduler:
         self.wanted.discard(command)
         if command.state == GHOST:
             command.state = ENDED
-            self._changed.append(command)
+            self.changed.append(command)
         else:
             self._announce(command, ENDED, error)
 
@@ -409,7 +424,7 @@ class Scheduler:
         if command.record:
             command.record.end(command)
         if command.dependents:
-            self._changed.append(command)
+            self.changed.append(command)
         command.state = state
         if hooks := command.hooks:
             command.hooks = None

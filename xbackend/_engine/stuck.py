@@ -44,14 +44,15 @@ def refuse_deadlock(engine: Engine, commands: Iterable[Command], task: object) -
     for command in _search(commands, {}, None):
         if command in mine:
             raise StateError(
-                f"this wait could never end: it needs {command.describe()}, {command.origin}. "
+                f"this wait could never end: it needs the end of {command.describe()}, {command.origin}. "
                 "Use the mapped array, or wait after the block"
             )
 
 
 def _causes(command: Command) -> list[Command]:
     if command.state != SENT:
-        return [other for other in list(command.blockers or ()) if other.state != ENDED]
+        held_by = command.blockers or (command.order if command.owner else ())
+        return [other for other in list(held_by) if other.state != ENDED]
     causes = [other for other in list(command.retire_after or ()) if other.state != ENDED]
     lane = command.lane
     try:

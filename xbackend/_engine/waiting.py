@@ -15,17 +15,19 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, DriverError
 from . import stuck
 from .command import GHOST, HELD, HOST, SENT, Command
 from .engine import Engine
 from .watcher import pause_after
 
 _SPIN = 120e-6
-_NAPS = 10e-3
+_NAPS = 30e-3
 _LOOP_SPIN = 500e-6
 _SIGNAL_CHECK = 0.04  # a signal that lands on another thread doesn't wake the main one
 _FOREVER = float("inf")
+
+_next_turn = 0.0
 
 _yield_core: Callable[[], object] = getattr(os, "sched_yield", lambda: time.sleep(0))
 
@@ -42,10 +44,10 @@ def seconds(timeout: object) -> float:
 
 
 def check(engine: Engine, command: Command, flush: bool = True) -> bool:
-    """Whether the command is done, after a look at the driver. It never blocks."""
-    lock = engine.lock
-    if command.state < GHOST and lock.acquire(False):
-        try:
+    """Whether the command is done, after a look at the driver."""
+    # Releasing a long chain of held commands keeps the lock for long, and a look must not block.
+    if command.state < GHOST and not engine.changed:
+        with engine.lock:
             lane = command.lane
             if command.state == SENT and lane is not None:
                 if flush:
@@ -53,8 +55,6 @@ def check(engine: Engine, command: Command, flush: bool = True) -> bool:
                 engine.settle(command)
             elif engine.wanted:
                 engine.poll()
-        finally:
-            lock.release()
     return command.state >= GHOST
 
 
@@ -62,33 +62,47 @@ def wait(engine: Engine, command: Command, timeout: float | None, began: float =
     """Return when the command is done, whether or not it failed. `timeout` counts from `began`."""
     limit = _FOREVER if timeout is None else seconds(timeout)
     now = start = monotonic()
-    lane = command.lane
-    if lane is not None and command.state == SENT and not engine.forked:
-        if len(lane.pending) > 1:
-            check(engine, command)  # the first in a lane is flushed when it is sent
-        status, native = engine.native_status, command.native
-        while native is not None and status(native) > 0 and monotonic() - start < _SPIN:
-            _yield_core()
-        del native
-    if check(engine, command):
+    if _spin(engine, command, start + _SPIN) or check(engine, command):
         return
     if engine.open_maps:
         stuck.refuse_deadlock(engine, [command], None)
     deadline = (began or start) + limit
     lent = False
-    while (
-        now < deadline and now - start < _NAPS and (command.state == SENT or _held_by_device(engine, command))
-    ):
+    while now < deadline and now - start < _NAPS and _depends_on_device(engine, command):
         if now - start < _SPIN:
             _yield_core()
         else:
-            lent = lent or _lend(engine, command)
+            if not lent and command.lane is not None and not engine.changed:
+                with engine.lock:
+                    engine.lend(command.lane)
+                lent = True
             time.sleep(pause_after(now - start))
         if check(engine, command):
             return
         now = monotonic()
     if not _sleep(engine, command, deadline):
         raise TimeoutError(f"timed out after {limit:g} s {stuck.explain(command)}")
+
+
+def _spin(engine: Engine, command: Command, until: float, flush: bool = True) -> bool:
+    lane, native, status = command.lane, command.native, engine.status
+    if lane is None or native is None or engine.forked:
+        return False
+    try:
+        if flush and len(lane.pending) > 1 and lane.native is not None:  # the first was flushed when sent
+            engine.session.flush(lane.native)
+        while (code := status(native)) > 0:
+            if monotonic() > until:
+                return False
+            _yield_core()
+    except DriverError:
+        return False
+    del native
+    if not engine.changed:
+        with engine.lock:
+            if command.state == SENT:
+                engine.settle(command, code == 0)
+    return command.state >= GHOST
 
 
 def wait_until_sent(engine: Engine, command: Command, timeout: float | None, began: float = 0.0) -> None:
@@ -104,18 +118,21 @@ def wait_until_sent(engine: Engine, command: Command, timeout: float | None, beg
 
 
 def suspend(engine: Engine, command: Command) -> Generator[Any, None, None]:
-    """The body of `await`. It always gives other tasks a turn."""
+    """The body of `await`. Even if nothing is ever pending, other tasks get a turn every so often."""
+    global _next_turn
+    now = monotonic()
+    if (command.state >= GHOST or _spin(engine, command, now)) and now < _next_turn:
+        return
     import asyncio
 
     loop = asyncio.get_running_loop()
     if engine.open_maps and command.state == HELD:
         stuck.refuse_deadlock(engine, [command], asyncio.current_task())
     # A trip round the loop is quicker than being woken by another thread.
-    check(engine, command)
-    deadline = monotonic() + _LOOP_SPIN
+    deadline = _next_turn = now + _LOOP_SPIN
     yield
-    while not check(engine, command, False):
-        if monotonic() > deadline or not (command.state == SENT or _held_by_device(engine, command)):
+    while not (_spin(engine, command, 0, False) if command.state == SENT else check(engine, command)):
+        if monotonic() > deadline or not _depends_on_device(engine, command):
             break
         _yield_core()
         yield
@@ -139,19 +156,8 @@ def suspend(engine: Engine, command: Command) -> Generator[Any, None, None]:
         _unhook(command, hook)
 
 
-def _held_by_device(engine: Engine, command: Command) -> bool:
-    return command.state == HELD and bool(engine.wanted)
-
-
-def _lend(engine: Engine, command: Command) -> bool:
-    lane = command.lane
-    if lane is None or not engine.lock.acquire(False):
-        return False
-    try:
-        engine.lend(lane)
-    finally:
-        engine.lock.release()
-    return True
+def _depends_on_device(engine: Engine, command: Command) -> bool:
+    return command.state == SENT or (command.state == HELD and bool(engine.wanted))
 
 
 def _sleep(engine: Engine, command: Command, deadline: float) -> bool:
@@ -163,12 +169,13 @@ def _sleep(engine: Engine, command: Command, deadline: float) -> bool:
         while command.state < GHOST and (left := deadline - monotonic()) > 0:
             if hooked:
                 alarm.acquire(timeout=min(left, longest))
-            elif engine.lock.acquire(timeout=min(left, _SIGNAL_CHECK)):
-                try:
+            elif engine.changed and not engine.forked:
+                engine.watcher.hurry()  # it finishes what Ctrl-C may have cut short
+                time.sleep(min(left, 0.005))
+            else:
+                with engine.lock:
                     engine.when_done(command, hook)
-                    hooked = True
-                finally:
-                    engine.lock.release()
+                hooked = True
     finally:
         _unhook(command, hook)
     return command.state >= GHOST

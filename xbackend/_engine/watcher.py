@@ -22,8 +22,8 @@ _LEND_AFTER = 300e-6
 
 
 def pause_after(elapsed: float) -> float:
-    """How long to sleep between polls, so that polling adds about a tenth to a wait at most."""
-    return min(max(elapsed / 10, _SHORTEST), _LONGEST)
+    """How long to sleep between polls, so that polling adds 2% to a wait at most."""
+    return min(max(elapsed / 50, _SHORTEST), _LONGEST)
 
 
 class Watcher:

@@ -33,8 +33,6 @@ class Capability(enum.StrEnum):
     """`build_spirv` works."""
     BINARIES = "binaries"
     """`binary` and `build_binary` work, and loading a binary is faster than building again."""
-    PARALLEL_BUILDS = "parallel_builds"
-    """Builds from several threads run side by side."""
     OUT_OF_ORDER = "out_of_order"
     PROFILING = "profiling"
     USER_EVENTS = "user_events"
