@@ -23,7 +23,7 @@ import numpy as np
 
 import xbackend as xb
 
-SIZE, STEPS = 64, 8
+SIZE = 64
 X = np.linspace(0, 1, SIZE, dtype="f4")
 
 
@@ -31,21 +31,21 @@ def gain(seed: int, kernel: int, step: int) -> float:
     return round(0.25 + random.Random(f"{seed} {kernel} {step}").random() / 2, 6)
 
 
-def source(seed: int, kernels: int) -> str:
-    """Kernels of a dozen lines of arithmetic, with a helper in common."""
+def source(seed: int, kernels: int, steps: int = 8) -> str:
+    """Kernels with `steps` lines of trigonometry each, and a helper in common."""
     text = "float damp(float v) { return exp(-fabs(v)); }\n"
     for k in range(kernels):
-        steps = "".join(
-            f"    v = sin(v * {gain(seed, k, j)}f) + cos(v + {j}) * damp(v) / 4;\n" for j in range(STEPS)
+        lines = "".join(
+            f"    v = sin(v * {gain(seed, k, j)}f) + cos(v + {j}) * damp(v) / 4;\n" for j in range(steps)
         )
         text += f"kernel void k{k}(global const float *x, global float *y) {{\n"
-        text += f"    float v = x[get_global_id(0)];\n{steps}    y[get_global_id(0)] = v;\n}}\n"
+        text += f"    float v = x[get_global_id(0)];\n{lines}    y[get_global_id(0)] = v;\n}}\n"
     return text
 
 
-def check(result: np.ndarray, seed: int, kernel: int) -> None:
+def check(result: np.ndarray, seed: int, kernel: int, steps: int = 8) -> None:
     v = X.astype("f8")
-    for j in range(STEPS):
+    for j in range(steps):
         v = np.sin(v * gain(seed, kernel, j)) + np.cos(v + j) * np.exp(-abs(v)) / 4
     np.testing.assert_allclose(result, v, atol=1e-4)
 
@@ -131,13 +131,13 @@ def first_again(side: Any, seed: int) -> float:
     return first(side, seed)
 
 
-def built(side: Any, seed: int, programs: int, kernels: int) -> float:
-    texts = [source(seed + i, kernels) for i in range(programs)]
+def built(side: Any, seed: int, programs: int, kernels: int, steps: int = 8) -> float:
+    texts = [source(seed + i, kernels, steps) for i in range(programs)]
     start = time.perf_counter()
     done = side.build(texts)
     seconds = time.perf_counter() - start
     for i, program in enumerate(done):
-        check(side.run(program, f"k{i}"), seed + i, i)
+        check(side.run(program, f"k{i}"), seed + i, i, steps)
     return seconds
 
 
@@ -151,7 +151,7 @@ CASES = {
     "first": Case("first result from 1 kernel of 40, new process", first),
     "first-again": Case("the same, after some other kernel has run", first_again),
     "all": Case("40 kernels through build()", lambda side, seed: built(side, seed, 1, 40)),
-    "many": Case("16 programs of 30 kernels", lambda side, seed: built(side, seed, 16, 30)),
+    "many": Case("16 programs of 30 short kernels", lambda side, seed: built(side, seed, 16, 30, steps=1)),
     "cached": Case(
         "40 kernels in a second process, against cold", lambda side, seed: built(side, seed, 1, 40), "ours"
     ),

@@ -124,10 +124,9 @@ def test_a_fault_of_the_driver_is_not_remembered(one, answer, monkeypatch):
     assert answer(one, kernel)[0] == 3
 
 
-def test_close_cancels_queued_builds_and_waits_for_the_running_one(opencl, needs, monkeypatch, watch):
+def test_close_cancels_queued_builds_and_waits_for_the_running_one(opencl, monkeypatch, watch):
     monkeypatch.setenv("XBACKEND_BUILD_WORKERS", "0")
     before, ctx = set(threading.enumerate()), xb.open(opencl)
-    needs(ctx, without="parallel_builds")
     driver = watch(ctx)
     ctx.program(HELD).build()
     assert driver.held.wait(60)
@@ -198,7 +197,7 @@ def busy(opencl, monkeypatch, watch, needs):
     """A context whose own build thread is held, so that only a worker can build ahead."""
     monkeypatch.setenv("XBACKEND_BUILD_WORKERS", "1")
     with xb.open(opencl) as ctx:
-        needs(ctx, "binaries", without="parallel_builds")
+        needs(ctx, "binaries")
         driver = watch(ctx)
         ctx.program(HELD).build()
         assert driver.held.wait(60)

@@ -73,3 +73,12 @@ def test_warnings_are_silent_unless_they_are_made_errors(ctx, answer, capfd):
     assert capfd.readouterr() == ("", "")
     with pytest.raises(xb.BuildError, match="noisy"):
         ctx.program("int noisy(void) {} kernel void k() { noisy(); }", options="-Werror").build().wait()
+
+
+def test_places_are_the_users_when_a_compiler_ignores_line_directives(one, answer, monkeypatch):
+    session = one._engine.session
+    real = session.build
+    monkeypatch.setattr(session, "build", lambda text, options: real(text.replace("#line", "//"), options))
+    program = one.program("kernel void k(global int *x) {\n *x = oops; }", defines={"A": 1})
+    with pytest.raises(xb.BuildError, match=r"<source>:2:7"):
+        answer(one, program["k"])

@@ -13,7 +13,7 @@ typedef struct __attribute__((packed)) { char tag; int n; } Tight;
 typedef enum { LOW, HIGH } Level;
 struct Hidden;
 #define IN(type) __global const type *restrict
-kernel void all(IN(real) a, global fixed *b, global float3 *const c, constant uchar *d, local long2 *e,
+kernel void every(IN(real) a, global fixed *b, global float3 *const c, constant uchar *d, local long2 *e,
                 global void *f, global Wide *g, Tight h, const ushort4 j, Level k, global half *l,
                 global float m[], global const short (*n)[4], volatile global uint *o,
                 global struct Hidden *p, signed char q, global bool *r) {}
@@ -21,7 +21,7 @@ kernel void all(IN(real) a, global fixed *b, global float3 *const c, constant uc
 
 
 def test_types_spaces_and_accesses(ctx):
-    found = [(p.name, p.space, p.dtype, p.lanes, p.access) for p in ctx.program(TYPES)["all"].params]
+    found = [(p.name, p.space, p.dtype, p.lanes, p.access) for p in ctx.program(TYPES)["every"].params]
     assert found == [
         ("a", "global", "f4", 1, "r"),
         ("b", "global", "f4", 1, "r"),
@@ -47,9 +47,9 @@ def test_types_spaces_and_accesses(ctx):
 def test_names_and_spaces_agree_with_the_drivers_argument_info(one):
     import pyopencl as cl
 
-    native = cl.Kernel(one._engine.session.build(TYPES, ["-cl-kernel-arg-info", "-w"]), "all")
+    native = cl.Kernel(one._engine.session.build(TYPES, ["-cl-kernel-arg-info", "-w"]), "every")
     info, spaces = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
-    assert [(p.name, p.space) for p in one.program(TYPES)["all"].params] == [
+    assert [(p.name, p.space) for p in one.program(TYPES)["every"].params] == [
         (
             native.get_arg_info(i, info.NAME),
             spaces.to_string(native.get_arg_info(i, info.ADDRESS_QUALIFIER)).lower(),
@@ -62,7 +62,7 @@ def test_struct_sizes_agree_with_the_device(ctx, answer):
     program = ctx.program(
         TYPES + "kernel void sizes(global int *out) { out[0] = sizeof(Wide); out[1] = sizeof(Tight); }"
     )
-    sizes = {p.name: p.dtype.itemsize for p in program["all"].params if p.name in "gh"}
+    sizes = {p.name: p.dtype.itemsize for p in program["every"].params if p.name in "gh"}
     assert answer(ctx, program["sizes"])[:2] == [sizes["g"], sizes["h"]]
 
 

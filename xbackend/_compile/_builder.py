@@ -71,10 +71,10 @@ class Builder:
         self.batches: weakref.WeakValueDictionary[str, Build] = weakref.WeakValueDictionary()
         """For each batch that was loaded from disk, the build of one of its kernels."""
         self._recent: deque[Build] = deque(maxlen=256)  # these outlive their programs
-        lanes = min(cores(), 4) if Capability.PARALLEL_BUILDS in device.capabilities else 1
         self.planning: Pool[Task] = Pool("read", 1)
         self.urgent: Pool[_Job] = Pool("build", max(cores(), 4))
-        self._ahead: Pool[_Job] = Pool("build", lanes)
+        # More threads would only queue for the driver's lock, holding builds that workers could take.
+        self._ahead: Pool[_Job] = Pool("build", 1)
         self._workers = Workers(device, self._ahead)
 
     def key(self, *parts: str) -> str:

@@ -7,42 +7,53 @@ import re
 from .._errors import BuildError
 
 _MARKER = re.compile(r'\s*#\s*line\s+(\d+)\s*(?:"((?:\\.|[^"\\])*)")?')
-_PLACE = re.compile(r"(?:(?:fatal )?error: )?(.+?):(\d+):(\d+)")
+_PLACE = re.compile(r"((?:(?:fatal )?error: |warning: )?)(.+?):(\d+):(\d+)")
+_DRIVERS_NAME = re.compile(r"<kernel>|\d+|\S*\.cl")  # for the text that it was given
 _MESSAGE_LINES = 40
 
 
 def build_error(headline: str, log: str, text: str) -> BuildError:
-    """Some compilers quote the line after each message, and some don't."""
+    """Some compilers quote the line after each message, and some don't. Some ignore `#line`."""
     lines = _by_place(text)
+    places = {(name, number): line for name, number, line in lines if line.strip()}
     entries = [entry for entry in log.replace("\0", "").splitlines() if entry.strip()]
+    if not any(f"{name}:" in log for name in {name for name, _ in places}):
+        entries = [_relocate(entry, lines) for entry in entries]
     shown = [headline + ":" * bool(entries)]
     for entry, following in zip(entries, [*entries[1:], ""], strict=False):
         shown.append(entry)
         if (place := _PLACE.match(entry)) and "error" in entry:
-            line = lines.get((place[1], int(place[2])), "")
-            if line.strip() and "".join(line.split())[:40] not in "".join(following.split()):
-                shown += _excerpt(line, int(place[2]), int(place[3]))
+            line = places.get((place[2], int(place[3])), "")
+            if line and "".join(line.split())[:40] not in "".join(following.split()):
+                shown += _excerpt(line, int(place[3]), int(place[4]))
     if len(shown) > _MESSAGE_LINES:
         shown[_MESSAGE_LINES:] = ["... the rest is in this error's `log`"]
-    return BuildError("\n".join(line if len(line) < 400 else f"{line[:400]}..." for line in shown), log)
+    message = "\n".join(line if len(line) < 400 else f"{line[:400]}..." for line in shown)
+    return BuildError(message, "\n".join(entries))
+
+
+def _relocate(entry: str, lines: list[tuple[str, int, str]]) -> str:
+    place = _PLACE.match(entry)
+    if not (place and _DRIVERS_NAME.fullmatch(place[2]) and 0 < int(place[3]) <= len(lines)):
+        return entry
+    name, number, _ = lines[int(place[3]) - 1]
+    return f"{place[1]}{name}:{number}{entry[place.end(3) :]}"
 
 
 def _excerpt(line: str, number: int, column: int) -> list[str]:
     first = max(0, column - 100)
-    return [
-        f"{number:5} | {line[first : first + 200].replace(chr(9), ' ')}",
-        f"      | {'^':>{column - first}}",
-    ]
+    quoted = line[first : first + 200].replace("\t", " ")
+    return [f"{number:5} | {quoted}", f"      | {'^':>{column - first}}"]
 
 
-def _by_place(text: str) -> dict[tuple[str, int], str]:
-    lines = {}
+def _by_place(text: str) -> list[tuple[str, int, str]]:
+    """For each line of the text: the user's file, its number there, and its code."""
+    lines = []
     name, number = "", 1
     for line in text.split("\n"):
-        if marker := _MARKER.match(line):
+        marker = _MARKER.match(line)
+        lines.append((name, number, "" if marker else line))
+        number += 1
+        if marker:
             name, number = re.sub(r"\\(.)", r"\1", marker[2] or "") or name, int(marker[1])
-        else:
-            if line.strip():
-                lines[name, number] = line
-            number += 1
     return lines

@@ -26,7 +26,8 @@ _Process: TypeAlias = "subprocess.Popen[bytes]"
 
 _GRACE = 0.1  # seconds; a backlog that is gone by then was not worth a process
 _IDLE = 3.0  # seconds after which a worker with nothing to do ends
-_MOST = 12
+_MOST = 15
+_MEMORY_EACH = 4 << 30  # of a GPU's: a worker's context takes some, and the user's buffers come first
 
 # Drivers print, so replies get a descriptor of their own. Ctrl-C is the parent's business.
 _BOOTSTRAP = """
@@ -47,7 +48,7 @@ def cores() -> int:
 class Workers:
     def __init__(self, device: Device, backlog: Pool[Any]) -> None:
         self._device, self._backlog = device, backlog
-        self._limit = _limit()
+        self._limit = _limit(device)
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._processes: set[_Process] = set()
@@ -144,10 +145,11 @@ def _stop(process: _Process) -> None:
     process.wait()
 
 
-def _limit() -> int:
+def _limit(device: Device) -> int:
     chosen = os.environ.get("XBACKEND_BUILD_WORKERS", "").strip()
     if chosen and not chosen.isdecimal():
         raise ArgumentError(f"XBACKEND_BUILD_WORKERS={chosen} is not a number of processes")
     if not sys.executable or getattr(sys, "frozen", False):  # there is no interpreter to start
         return 0
-    return int(chosen) if chosen else min(cores() - 1, _MOST)
+    room = _MOST if device.kind == "cpu" else max(2, device.memory // _MEMORY_EACH)
+    return int(chosen) if chosen else min(cores() - 1, room, _MOST)
