@@ -76,7 +76,11 @@ def _call(name: str, *arguments: object) -> None:
     if (loader := _loader()) is None:
         raise Unsupported(f"{name} can't be reached through this build of pyopencl")
     if code := getattr(loader, name)(*arguments):
-        raise DriverError(f"{name} failed: {cl.status_code.to_string(code, '%d')}", code)
+        raise DriverError(f"{name} failed: {_spell(cl.status_code, code)}", code)
+
+
+def _spell(constants: Any, value: int) -> str:
+    return str(constants.to_string(value, "%d"))
 
 
 def status(event: cl.Event) -> int:
@@ -108,6 +112,6 @@ def set_callback(event: cl.Event, stage: int, callback: Callable[[cl.Event, int]
     _call("clSetEventCallback", ctypes.c_void_p(pointer), stage, function, None)
 
 
-def event_origin(event: cl.Event) -> EventOrigin:
-    command = cl.command_type.to_string(event.command_type, "%#x")
+def event_origin(event: Any) -> EventOrigin:
+    command = _spell(cl.command_type, event.command_type)
     return EventOrigin(_COMMANDS.get(command, command), event.command_queue, event.context)

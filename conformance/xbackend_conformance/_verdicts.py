@@ -83,7 +83,7 @@ def set_patience(seconds: float) -> None:
 
 
 def eventually(condition: Callable[[], object], seconds: float | None = None) -> bool:
-    """Poll until the condition holds, or give up after `seconds`: by default, a tenth of the check's time limit.
+    """Poll until the condition holds, or give up after `seconds`: by default, a tenth of the time limit.
 
     Only time in which this thread could run, and the process's other threads had nothing to do, is counted
     in full. So a busy machine or a slow compiler lengthens the wait, and does not change the answer.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ._rig import Rig
 
 BUFFERS, QUEUES, GATES = 4, 3, 3
 _NAMES = "ABCD"
+_SIMPLIFICATIONS: list[dict[str, Any]] = [{"link": "list"}, {"gate": None}]
 _UNIT = GROUP * 4  # the bytes of one work-group
 
 
@@ -157,9 +159,8 @@ def shrink(steps: list[Step], fails: Callable[[list[Step]], bool]) -> list[Step]
             if (candidate := steps[:start] + steps[start + run :]) and fails(candidate):
                 steps = candidate
         run = run // 2 if run > 1 else int(len(steps) < before)
-    for number in range(len(steps)):
-        for simplify in (lambda step: step._replace(link="list"), lambda step: step._replace(gate=None)):
-            candidate = [*steps[:number], simplify(steps[number]), *steps[number + 1 :]]
-            if candidate != steps and fails(candidate):
-                steps = candidate
+    for number, change in itertools.product(range(len(steps)), _SIMPLIFICATIONS):
+        candidate = [*steps[:number], steps[number]._replace(**change), *steps[number + 1 :]]
+        if candidate != steps and fails(candidate):
+            steps = candidate
     return steps

@@ -281,7 +281,13 @@ def enqueues_from_inside(rig: Rig, where: str) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.gate()
     inner_queue = queue if where == "same_queue" else rig.queue()
     first = data.kernel(queue, [gate])
-    calls = rig.watch(first, then=lambda: (data.kernel(inner_queue), inner_queue.flush())[0])
+
+    def enqueue() -> Event:
+        event = data.kernel(inner_queue)
+        inner_queue.flush()
+        return event
+
+    calls = rig.watch(first, then=enqueue)
     gate.open()
     queue.flush()
     calls.first()

@@ -145,12 +145,16 @@ def flush_does_not_wait(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.user_event()
     data.run("fill", queue, [gate])
     returned = threading.Event()
-    rescue = rig.start(
-        lambda: eventually(returned.is_set) or gate.open()
-    )  # calls only a driver that has failed
+
+    def rescue() -> None:
+        if not eventually(returned.is_set):  # so only a driver that has failed is called from this thread
+            gate.open()
+
+    rescuer = rig.start(rescue)
     queue.flush()
     returned.set()
-    expect(rescue.result(), "the flush to return", "it blocked until the user event was set")
+    rescuer.result()
+    expect(gate.closed, "the flush to return", "it blocked until the user event was set")
 
 
 @check(

@@ -130,7 +130,12 @@ def set_user_events(rig: Rig) -> None:
     rounds = [[rig.user_event() for _ in range(COUNT)] for _ in range(25)]
     events = [data.kernel(queue, gates) for gates in rounds]
     rig.flush_all()
-    rig.together(COUNT, lambda number: [gates[number].open() for gates in rounds])
+
+    def work(number: int) -> None:
+        for gates in rounds:
+            gates[number].open()
+
+    rig.together(COUNT, work)
     rig.wait(*events)
     data.verify()
 

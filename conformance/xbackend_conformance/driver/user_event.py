@@ -218,7 +218,14 @@ def released_after_set(rig: Rig) -> None:
 def set_from_another_thread(rig: Rig) -> None:
     data, gate = rig.data(), rig.user_event()
     event = data.kernel(rig.queue(), [gate])
-    setter = rig.start(lambda: (gate.expect_holds(event), gate.open()))
+
+    def set_when_seen_to_hold() -> None:
+        try:
+            gate.expect_holds(event)
+        finally:
+            gate.open()
+
+    setter = rig.start(set_when_seen_to_hold)
     rig.wait(event)
     setter.result()
     data.verify()

@@ -6,11 +6,15 @@ import time
 import weakref
 
 import numpy as np
-from wrapper import Command, Ticket, Wrapper
 
 from xbackend import BuildError
 from xbackend.plugin import COMPLETE, QUEUED, RUNNING, SUBMITTED, DriverError
+from xbackend_conformance._check import all_checks
+from xbackend_conformance._patterns import select
 
+from .wrapper import Command, Ticket, Wrapper
+
+CHECKS = all_checks().values()
 FAULTS = {}
 
 TRANSFERS = ("write", "read", "copy")
@@ -18,11 +22,12 @@ ACCESSES = ("kernel", *TRANSFERS, "fill")
 COMMANDS = (*ACCESSES, "map", "unmap", "marker", "barrier")
 
 
-def plant(catches, name=None, base="intel", **settings):
+def plant(catches, name=None, base="opencl:intel", **settings):
     """Register a fault. `catches` has ids without `driver.`; `base` is a driver that passes those checks."""
 
     def register(cls):
-        fault = type(name or cls.__name__, (cls,), {"catches": catches.split(), "base": base, **settings})
+        checks = select(CHECKS, "driver", [f"driver.{id}" for id in catches.split()])
+        fault = type(name or cls.__name__, (cls,), {"checks": checks, "base": base, **settings})
         FAULTS[fault.__name__] = fault
         return cls
 
@@ -55,8 +60,10 @@ class IgnoresWaitList(Wrapper):
 
 
 _ALSO_CAUGHT = {
-    "kernel": """user_event.holds_several_queues user_event.set_in_reverse_order user_event.releases_only_its_own
-        user_event.set_from_another_thread wait_list.repeated_entry threads.wait_for_one_command""",
+    "kernel": """
+    user_event.holds_several_queues user_event.set_in_reverse_order user_event.releases_only_its_own
+    user_event.set_from_another_thread wait_list.repeated_entry threads.wait_for_one_command
+    """,
     "read": "wait_list.fan_out copy.pipeline",
     "fill": "user_event.one_failure_among_several",
     "marker": "marker.waits_for_list",
@@ -98,8 +105,10 @@ class TruncatesWaitList(Wrapper):
         self.submit(command)
 
 
-@plant("""wait_list.chain_across_queues graph.matches_model marker.orders_another_queue threads.hand_over_events
-    profiling.starts_after_dependency""")
+@plant("""
+    wait_list.chain_across_queues graph.matches_model marker.orders_another_queue
+    threads.hand_over_events profiling.starts_after_dependency
+    """)
 class IgnoresEventsOfOtherQueues(Wrapper):
     def enqueue(self, command):
         command.wait_for = [other for other in command.wait_for if other.queue in (None, command.queue)]
@@ -131,12 +140,20 @@ class AcceptsForeignEvents(Wrapper):
             self.complete_at_once(command)
 
 
+# With no user events, a kernel is the gate.
+for _kind in ("kernel", "copy"):
+    _catches = f"wait_list.holds_back[{_kind}] wait_list.within_out_of_order_queue[{_kind}]"
+    plant(_catches, f"SyclIgnoresWaitListOf{_kind.title()}", "sycl:intel", kind=_kind)(IgnoresWaitList)
+
+
 # Queues, markers and barriers
 
 
-@plant("""queue.in_order_holds_back[kernel] queue.in_order_holds_back[write] queue.in_order_holds_back[read]
+@plant("""
+    queue.in_order_holds_back[kernel] queue.in_order_holds_back[write] queue.in_order_holds_back[read]
     queue.in_order_holds_back[copy] queue.in_order_holds_back[fill] queue.in_order_holds_back[map]
-    queue.in_order_holds_back[unmap]""")
+    queue.in_order_holds_back[unmap]
+    """)
 class AllQueuesOutOfOrder(Wrapper):
     def create_queue(self, *, out_of_order=False, profiling=False):
         return super().create_queue(out_of_order=True, profiling=profiling)
@@ -150,8 +167,10 @@ class WaitListReplacesQueueOrder(Wrapper):
         self.submit(command)
 
 
-@plant("""queue.in_order_holds_back[marker] queue.in_order_holds_back[barrier] marker.waits_for_earlier_commands
-    barrier.waits_for_earlier_commands""")
+@plant("""
+    queue.in_order_holds_back[marker] queue.in_order_holds_back[barrier]
+    marker.waits_for_earlier_commands barrier.waits_for_earlier_commands
+    """)
 class MarkersCompleteAtOnce(Wrapper):
     def enqueue(self, command):
         empty = command.kind in ("marker", "barrier") and not command.wait_for
@@ -376,7 +395,7 @@ class MisreportsStatus(Wrapper):
         return self.lies.get(status, status)
 
 
-@plant("user_event.terminated_status_is_negative", base="pocl")
+@plant("user_event.terminated_status_is_negative", base="opencl:pocl")
 class TerminatedCountsAsComplete(Wrapper):
     def status(self, event):
         return max(COMPLETE, super().status(event))
@@ -448,9 +467,10 @@ class DropsLateCallbacks(Wrapper):
             super().set_callback(event, status, callback)
 
 
-@plant(
-    "callback.never_early callback.data_visible_inside callback.status_inside[complete] callback.on_user_event"
-)
+@plant("""
+    callback.never_early callback.data_visible_inside callback.status_inside[complete]
+    callback.on_user_event
+    """)
 class CallsBackAtOnce(Wrapper):
     def set_callback(self, event, status, callback):
         callback(event, status)
@@ -511,8 +531,10 @@ class CallsBackOnlyInsideWait(Wrapper):
             vars(ticket).pop("callback", lambda *_: None)(ticket, COMPLETE)
 
 
-@plant("""callback.status_inside callback.enqueues_from_inside callback.sets_user_event_from_inside
-    callback.registers_from_inside""")
+@plant("""
+    callback.status_inside callback.enqueues_from_inside callback.sets_user_event_from_inside
+    callback.registers_from_inside
+    """)
 class RefusesCallsFromCallbacks(AltersCalls):
     inside = threading.local()
 

@@ -52,7 +52,7 @@ class WrappedKernel(Kernel):
         self.session.set_argument(self, index, "set_local", nbytes)
 
     def launch(self, queue, global_size, local_size, wait_for):
-        details = dict(native=self.native, owner=weakref.ref(self), values=dict(self.arguments))
+        details = {"native": self.native, "owner": weakref.ref(self), "values": dict(self.arguments)}
         return self.session.ticket("kernel", queue, wait_for, size=global_size, local=local_size, **details)
 
 
@@ -114,8 +114,8 @@ class Wrapper(ForwardingSession):
         return self.ticket("read", queue, wait_for, memory=memory, offset=offset, target=target)
 
     def copy(self, queue, target, target_offset, source, source_offset, nbytes, wait_for):
-        ends = dict(target=target, target_offset=target_offset, source=source, source_offset=source_offset)
-        return self.ticket("copy", queue, wait_for, nbytes=nbytes, **ends)
+        ends = {"target_offset": target_offset, "source_offset": source_offset}
+        return self.ticket("copy", queue, wait_for, target=target, source=source, nbytes=nbytes, **ends)
 
     def fill(self, queue, memory, offset, nbytes, pattern, wait_for):
         return self.ticket(

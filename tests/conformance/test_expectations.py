@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import pytest
+
+import xbackend as xb
+from xbackend_conformance._check import all_checks
+from xbackend_conformance._expectations import SHIPPED, apply, read_expectations, stale
+from xbackend_conformance._report import DeviceRecord, Report, Result, Run
+
+GOOD = """format = 1
+
+[[expect]]
+id = "driver.a.*[2]"
+outcome = "fail"
+reason = "Ça casse"
+platform = "Acme (R)*"
+driver_version = "3.*"
+
+[[expect]]
+id = "driver.a.b"
+outcome = ["hang", "crash"]
+reason = "A race"
+"""
+DEVICE = DeviceRecord("b", "n", "Acme (R) CL", "3.1", "b:0")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (path := tmp_path / "e.toml").write_bytes(text.encode(encoding))
+        return read_expectations(path)
+
+    return read
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-16", "\r\n")])
+def test_a_byte_order_mark_or_crlf_reads_the_same(read, encoding, end):
+    assert read(GOOD.replace("\n", end), encoding) == read(GOOD) != []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "told"),
+    [
+        ("format = 1", "", 1, "format = 1"),
+        ("format = 1", "format = true", 1, "format = 1"),
+        ("format = 1", "\nformat = 2", 2, "upgrade xbackend"),
+        ('"fail"', "fail", 5, "not valid TOML"),
+        ('"A race"\n', '"A race', 13, "not valid TOML"),
+        ('"fail"', '"failed"', 5, "'failed' is not one of"),
+        ('"crash"', "3", 12, "is not one of"),
+        ('["hang", "crash"]', "[]", 12, "is not one of"),
+        ('"3.*"', "3.1", 8, "text in quotes"),
+        ("platform", "plattform", 7, "unknown key 'plattform'"),
+        ('reason = "A race"', "", 10, "has no 'reason'"),
+        ('"A race"', '" "', 13, "not empty"),
+        ('[[expect]]\nid = "driver.a.b"', '[[expects]]\nid = "driver.a.b"', 10, "unknown key 'expects'"),
+        (GOOD, "format = 1\n[expect]\n", 2, "double brackets"),
+    ],
+)
+def test_a_malformed_file_names_the_line(read, old, new, line, told):
+    with pytest.raises(xb.Error, match=f"e.toml, line {line}: ") as caught:
+        read(GOOD.replace(old, new))
+    assert told in str(caught.value)
+
+
+def test_another_encoding_names_the_line(read):
+    with pytest.raises(xb.Error, match=r"line 6: .* not UTF-8"):
+        read(GOOD, "latin-1")
+
+
+def test_an_endless_file_is_refused():
+    with pytest.raises(xb.Error, match="larger than"):
+        read_expectations(Path("/dev/zero"))
+
+
+@pytest.mark.parametrize(
+    ("id", "outcome", "version", "expected"),
+    [
+        ("driver.a.c[2]", "fail", "3.1", True),
+        ("driver.a.c2", "fail", "3.1", False),  # brackets are no wildcard
+        ("driver.a.c[2]", "hang", "3.1", False),
+        ("driver.a.c[2]", "fail", "13.1", False),
+        ("driver.a.b[any]", "crash", "9", True),
+        ("driver.a.bc", "crash", "9", False),
+    ],
+)
+def test_matching(read, id, outcome, version, expected):
+    result = Result(id, "driver", outcome)
+    apply(read(GOOD), DeviceRecord("b", "n", "Acme (R) CL", version, "b:0"), result)
+    assert result.expected == expected
+
+
+def test_an_expectation_is_stale_only_when_all_its_checks_ran_and_ended_otherwise(read):
+    ids = ["driver.a.b[1]", "driver.a.b[2]"]
+
+    def lines(*outcomes, ids=ids):
+        run = Run(DEVICE, [Result(id, "driver", outcome) for id, outcome in zip(ids, outcomes, strict=False)])
+        return [text.partition("e.toml, ")[2] for text in stale(read(GOOD), Report(0, [run]), ids)]
+
+    assert lines("hang", "fail") == lines("pass") == []
+    assert lines("hang", "pass") == ["line 3: driver.a.*[2] gave pass, not fail"]
+    assert lines("hang", ids=ids[:1]) == ["line 3: no check matches 'driver.a.*[2]'"]
+
+
+def test_the_shipped_file_names_real_checks_and_driver_versions():
+    shipped = read_expectations(SHIPPED)
+    assert stale(shipped, Report(0), all_checks()) == []
+    assert all(item.narrowing["driver_version"].strip("*") and item.narrowing["platform"] for item in shipped)

@@ -1,0 +1,53 @@
+"""The suite is itself tested: it must catch each fault that is planted in a wrapper around a real plugin."""
+
+import functools
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from planted.faults import CHECKS, FAULTS
+
+ONLY_INFO = re.compile(
+    r"measure\.|order_and_thread|when_source_is|overtaking|without_flush|work_after_termination"
+)
+
+
+@functools.cache
+def verdicts(base):
+    command = [sys.executable, "-m", "planted.hunt", base]
+    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=280)
+    assert done.returncode == 0, done.stderr
+    return {(name, id): verdict for name, id, *verdict in map(json.loads, done.stdout.splitlines())}
+
+
+@pytest.fixture
+def hunt(devices_under_test):
+    def hunt(base):
+        if base not in devices_under_test:
+            pytest.skip(f"{base} is not among the devices of this platform")
+        return verdicts(base)
+
+    return hunt
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_fault_turns_its_checks_red(hunt, name):
+    found = hunt(FAULTS[name].base)
+    for check in FAULTS[name].checks:
+        assert found["Wrapper", check.id] == ["pass", ""], check.id
+        assert found[name, check.id][0] == "fail", check.id
+
+
+def test_every_form_of_every_check_that_can_fail_has_a_fault():
+    covered = {check.id for fault in FAULTS.values() for check in fault.checks}
+    ids = {check.id for check in CHECKS if check.level == "driver"}
+    assert ids - covered == set(filter(ONLY_INFO.search, ids))
+
+
+@pytest.mark.parametrize("form", ["in_order", "out_of_order", "mixed"])
+def test_a_failing_graph_is_shrunk(hunt, form):
+    message = hunt("opencl:intel")["IgnoresEventsOfOtherQueues", f"driver.graph.matches_model[{form}]"][1]
+    assert 2 <= len(re.findall(r"^  #\d+ queue", message, re.MULTILINE)) <= 6, message

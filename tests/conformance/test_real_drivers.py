@@ -1,0 +1,74 @@
+"""The driver-level checks on real drivers."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from xbackend_conformance._check import all_checks
+
+TABLE = (
+    "driver.callback.registered_after_complete",
+    "driver.callback.fires_on_termination",
+    "driver.callback.termination_status",
+    "driver.user_event.terminated_status_is_negative",
+    "driver.user_event.already_failed_dependency",
+)
+# Each was confirmed from plain C.
+VERDICTS = {
+    "opencl:intel": ["pass", "pass", "pass", "fail", "pass"],
+    "opencl:pocl": ["pass", "fail", "inconclusive", "pass", "hang"],
+    "sycl:intel": ["unsupported"] * 5,
+}
+
+
+def test_only_the_known_faults_are_found(suite, results, selector):
+    done = suite("conformance", selector, "--level", "driver", "--json", "report.json")
+    assert done.code == 0, done.text
+    assert "stale" not in done.text
+    found = results()
+    assert [
+        id for id, result in found.items() if result["outcome"] == "inconclusive" and not result["expected"]
+    ] == []
+    if selector in VERDICTS:
+        assert [found[id]["outcome"] for id in TABLE] == VERDICTS[selector]
+    if selector.startswith("sycl"):
+        lacking = [
+            id for id in found if id.startswith(("driver.callback.", "driver.user_event.", "driver.map."))
+        ]
+        assert {found[id]["outcome"] for id in lacking} == {"unsupported"}
+        assert found["driver.wait_list.holds_back[copy]"]["outcome"] == "pass"
+
+
+def test_driver_tests_that_library_alone_and_strict_ignores_its_known_faults(suite, devices_under_test):
+    if "sycl:intel" not in devices_under_test:
+        pytest.skip("Intel's runtime is not for this platform")
+    library = Path(sys.prefix, "lib", "libintelocl.so")
+    done = suite(
+        "conformance", "opencl", "sycl", "--driver", library, "-k", TABLE[3], "--strict", "--json", "r"
+    )
+    assert done.code == 1
+    runs = json.loads(Path("r").read_text())["runs"]
+    assert [run["device"]["selector"] for run in runs] == ["opencl:intel", "sycl:intel"]
+
+
+def test_a_file_that_is_no_driver_is_an_error(suite):
+    Path("fake.so").write_text("text")
+    done = suite("conformance", "opencl", "--driver", "fake.so")
+    assert done.code == 2
+    assert "fake.so" in done.error
+
+
+def test_a_library_check_gets_a_context(suite, results, selector):
+    id = next(id for id in all_checks() if id.startswith("library.user_event."))
+    assert suite("conformance", selector, "-k", id, "--json", "report.json").code == 0
+    assert results()[id]["outcome"] == "pass"
+
+
+def test_each_check_has_one_sentence_and_a_clause():
+    checks = all_checks().values()
+    assert all(check.rule.endswith(".") and ". " not in check.rule and check.clause for check in checks)
+    behaviours = {check.id.partition("[")[0] for check in checks}
+    assert len(behaviours) >= 100
+    assert sum(id.startswith("driver.") for id in behaviours) >= 50

@@ -1,0 +1,186 @@
+"""The runner and its command line, on a toy plugin that misbehaves to order."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from xbackend_conformance._verdicts import eventually
+
+BEFORE, VICTIM, AFTER = (
+    f"driver.user_event.{name}" for name in ("completes", "set_only_once", "rejects_other_status")
+)
+THREE = ["conformance", "toy", "-k", BEFORE, "-k", VICTIM, "-k", AFTER, "--json", "report.json"]
+
+
+def test_a_sound_plugin_passes_and_the_runner_lists_no_device_itself(suite, tmp_path):
+    done = suite(*THREE, "--seed", 7, TOY_LOG=tmp_path / "log")
+    assert (done.code, done.error) == (0, "")
+    assert "3 pass" in done.text
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["format"], report["seed"], report["interrupted"]) == (1, 7, False)
+    assert (
+        report["runs"][0]["device"].items() >= {"backend": "toy", "selector": "toy:0", "name": "Toy"}.items()
+    )
+    assert report["runs"][0]["results"][0].keys() >= {
+        "id",
+        "level",
+        "outcome",
+        "expected",
+        "message",
+        "seconds",
+    }
+    listers = (tmp_path / "log").read_text().split()
+    assert len(listers) == 2  # one to list, and one for all three checks
+    assert str(os.getpid()) not in listers
+
+
+@pytest.mark.parametrize(
+    ("mode", "outcome", "told"),
+    [
+        ("wrong", "fail", "the call succeeded"),
+        ("crash", "crash", "SIGSEGV"),
+        ("exit", "crash", "exited with code 0"),
+        ("spin", "hang", "still running after 2 s"),
+    ],
+)
+def test_trouble_costs_one_check(suite, results, mode, outcome, told):
+    done = suite(*THREE, "--timeout", 2, TOY=mode)
+    assert done.code == 1
+    assert [result["outcome"] for result in results().values()] == ["pass", outcome, "pass"]
+    assert told in results()[VICTIM]["message"]
+    assert [id for id, result in results().items() if "last words" in result["output"]] == [VICTIM]
+    for part in (told, "expected", "clSetUserEventStatus", "last words", f"-k {VICTIM}"):
+        assert part in done.text
+    if mode in ("crash", "spin"):
+        assert "in misbehave" in results()[VICTIM]["output"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_deadlock_is_found_before_the_deadline(suite, results):
+    suite("conformance", "toy", "-k", VICTIM, "--json", "report.json", "--timeout", 10, TOY="sleep")
+    assert results()[VICTIM]["outcome"] == "hang"
+    assert "every thread slept" in results()[VICTIM]["message"]
+
+
+def test_the_rerun_command_repeats_one_check_on_the_same_driver(suite, results, tmp_path):
+    library = tmp_path / "my $(driver) 'x'.so"
+    library.touch()
+    suite(*THREE, "--driver", library.name, "--seed", 3, TOY="wrong")
+    command = shlex.split(results()[VICTIM]["rerun"])
+    assert suite(*command[1:], "--json", "again.json", TOY="wrong").code == 1
+    again = json.loads((tmp_path / "again.json").read_text())
+    assert (again["seed"], again["runs"][0]["device"]["driver_version"]) == (3, str(library))
+    assert list(results("again.json")) == [VICTIM]
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+    return state[:1] not in ("", "Z")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_keeps_the_partial_report_and_leaves_no_process(suite, results, tmp_path, number):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with subprocess.Popen(
+        [sys.executable, "-m", "xbackend_conformance", *THREE, "--html", "report.html", "--timeout", "200"],
+        env=os.environ | {"TOY": "announce", "TOY_PIPE": str(pipe)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as runner:
+        pids = pipe.read_text().split()
+        assert all(map(alive, pids))
+        runner.send_signal(number)
+        text = runner.communicate(timeout=60)[0]
+    assert runner.returncode == 130
+    assert "Interrupted" in text
+    assert "Traceback" not in text
+    assert list(results()) == [BEFORE]
+    assert "interrupted" in (tmp_path / "report.html").read_text()
+    assert eventually(lambda: not any(map(alive, pids)))
+
+
+def test_expectations_and_strict(suite, results, tmp_path):
+    Path("known.toml").write_text(
+        f'format = 1\n[[expect]]\nid = "{VICTIM}"\noutcome = "fail"\nreason = "Bug 7"'
+    )
+    arguments = ["conformance", "toy", "-k", VICTIM, "--expect", "known.toml", "--json", "report.json"]
+    done = suite(*arguments, "--strict", TOY="wrong")
+    assert (done.code, results()[VICTIM]["expected"]) == (0, True)
+    assert "known fault" in done.text
+    assert "Bug 7" in done.text
+    assert suite(*arguments, TOY="crash").code == 1
+    done = suite(*arguments)
+    assert done.code == 0
+    assert "stale expectation: known.toml, line 2" in done.text
+    assert suite(*arguments, "--strict").code == 1
+
+
+def test_xbackend_chooses_the_devices_and_a_fallback_is_tried(suite, results):
+    done = suite("conformance", "-k", BEFORE, "--json", "report.json", XBACKEND="absent,TOY:cpu")
+    assert (done.code, list(results())) == (0, [BEFORE])
+
+
+def test_a_run_in_which_nothing_was_decided_is_an_error(suite):
+    done = suite("conformance", "toy", "-k", "driver.callback.exactly_once")
+    assert done.code == 2
+    assert "3 unsupported" in done.text
+
+
+def test_a_driver_that_crashes_while_listing_is_named(suite):
+    done = suite("conformance", "toy", TOY="unlistable")
+    assert done.code == 2
+    assert "SIGABRT" in done.error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        ("toy:gpu", "no device matches"),
+        ("absent", "there is no backend 'absent'"),
+        ("toy::", "empty part"),
+        ("toy --driver ./absent.so", "does not exist"),
+        ("toy --driver .", "is a folder"),
+        ("toy -k absent", "no check matches 'absent'"),
+        ("toy --level library -k driver.copy", "no library check matches"),
+        ("toy --level kernel", "invalid choice"),
+        ("toy --timeout 0", "positive"),
+        ("toy --timeout nan", "positive"),
+        ("toy --seed -1", "whole number"),
+        ("toy --expect absent.toml", "can't read the expectations file absent.toml"),
+        ("toy --json absent/report.json", "there is no folder absent"),
+        ("toy --html .", "can't write --html"),
+        ("toy --json same --junit ./same", "would overwrite --json"),
+    ],
+)
+def test_bad_usage_is_named_before_any_check_runs(suite, tmp_path, arguments, told):
+    done = suite("conformance", *arguments.split())
+    assert (done.code, done.text, list(tmp_path.iterdir())) == (2, "", [])
+    assert told in done.error
+
+
+def test_a_missing_device_leaves_an_old_report_alone(suite):
+    Path("report.json").write_text("old")
+    assert suite("conformance", "absent", "--json", "report.json").code == 2
+    assert Path("report.json").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "count"),
+    [
+        ("driver.fill.exact_range", 5),
+        ("driver.fill.exact_range[1]", 1),
+        ("exact_range[1", 2),
+        ("driver.f*[16]", 1),
+        ("driver.threads.build", 1),
+    ],
+)
+def test_patterns(suite, pattern, count):
+    assert len(suite("conformance", "--list", "-k", pattern).text.splitlines()) == count
