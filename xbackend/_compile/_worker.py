@@ -29,12 +29,12 @@ def send(pipe: IO[bytes], message: object) -> None:
     pipe.flush()
 
 
-def serve(replies: IO[bytes], plugin: tuple[str, str], identity: tuple[str, str, str]) -> None:
+def serve(replies: IO[bytes], plugin: tuple[str, str], position: int, identity: tuple[str, str, str]) -> None:
     """Run until the parent closes the pipe. Any other trouble ends the process, and the parent builds."""
     backend: Backend = getattr(importlib.import_module(plugin[0]), plugin[1])()
-    info = next(
-        each for each in backend.devices() if (each.name, each.platform, each.driver_version) == identity
-    )
+    info = backend.devices()[position]
+    if (info.name, info.platform, info.driver_version) != identity:  # the environment has changed
+        return
     session = backend.open(info)
     send(replies, b"")
     while True:

@@ -16,9 +16,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from .._devices import Device
+from .._devices import Device, listed, resolve
 from .._errors import ArgumentError, BuildError, Error
-from ..plugin import load_backend
 from ._pool import Pool
 from ._worker import Payload, send
 
@@ -105,9 +104,11 @@ class Workers:
             return process
 
     def _work(self, process: _Process) -> None:
-        device, plugin = self._device, type(load_backend(self._device.backend))
-        identity = device.name, device.platform, device.driver_version
-        if _exchange(process, (sys.path, (plugin.__module__, plugin.__qualname__), identity)) is None:
+        backend, info = resolve(self._device)
+        position = [each is info for each in listed(self._device.backend)].index(True)
+        plugin = type(backend).__module__, type(backend).__qualname__
+        identity = info.name, info.platform, info.driver_version
+        if _exchange(process, (sys.path, plugin, position, identity)) is None:
             self._limit = 0  # the next would fare no better
             return
         while process.poll() is None and (job := self._backlog.take(_IDLE)):
@@ -132,7 +133,7 @@ def _exchange(process: _Process, request: object) -> Any:
     try:
         send(process.stdin, request)
         return pickle.load(process.stdout)
-    except (OSError, EOFError, pickle.UnpicklingError):
+    except Exception:  # unpickling stray output can raise nearly anything
         process.kill()
         process.wait()
         return None
