@@ -71,7 +71,7 @@ def read_expectations(path: Path) -> list[Expectation]:
 
     try:
         data = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         place = re.search(r"\(at line (\d+)", str(error))
         line = int(place[1]) if place else len(text.rstrip().split("\n"))
         raise malformed(line, f"not valid TOML: {str(error).partition(' (at ')[0]}") from None

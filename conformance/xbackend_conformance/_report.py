@@ -115,8 +115,10 @@ def read_report(path: Path) -> Report:
         data = json.loads(read_text(path, "report"))
     except json.JSONDecodeError as error:
         raise ArgumentError(f"{path}, line {error.lineno}: not a JSON report ({error.msg})") from None
-    except RecursionError:
-        raise ArgumentError(f"{path} is not a report: it is nested too deeply") from None
+    except (RecursionError, ValueError):
+        raise ArgumentError(
+            f"{path} is not a report: it is nested too deeply, or has a huge number"
+        ) from None
     if not isinstance(data, dict) or type(data.get("format")) is not int:
         raise ArgumentError(f'{path} is not a report of `xbackend conformance`: it has no "format" number')
     if data["format"] != FORMAT:

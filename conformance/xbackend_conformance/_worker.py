@@ -51,7 +51,7 @@ def _serve(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 def _end() -> None:
     """End this process and those that it started, with no destructor that could block."""
-    os.killpg(0, signal.SIGKILL)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main(request_fd: int, reply_fd: int) -> None:
