@@ -17,6 +17,7 @@ SELECTORS = os.environ.get("XBACKEND_TEST_DEVICES", DEFAULT).split()
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "backend(name): the test is about this backend's devices only")
     cache = tempfile.TemporaryDirectory(prefix="xbackend-tests-")
     config.add_cleanup(cache.cleanup)
     os.environ["XBACKEND_CACHE_DIR"] = cache.name
@@ -31,9 +32,10 @@ def pytest_terminal_summary(terminalreporter):
         )
 
 
-@pytest.fixture(params=SELECTORS)
-def selector(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    if "selector" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("backend")
+        metafunc.parametrize("selector", [s for s in SELECTORS if only is None or s.startswith(only.args)])
 
 
 @pytest.fixture

@@ -1,0 +1,170 @@
+"""Faults planted around a real plugin, and devices that lack things."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import xbackend as xb
+from xbackend.plugin import ForwardingSession
+from xbackend_conformance._check import all_checks
+
+
+class Aborting(ForwardingSession):
+    """Reports the nth command from now as aborted, but only once `hold` is over."""
+
+    def __init__(self, inner):
+        super().__init__(inner)
+        self.countdown, self.victim, self.hold = None, None, False
+
+    def note(self, event):
+        if self.countdown is not None:
+            self.victim, self.countdown = (event, None) if self.countdown == 0 else (None, self.countdown - 1)
+        return event
+
+    def status(self, event):
+        status = self.inner.status(event)
+        return 1 if self.hold else -5 if event is self.victim and status == 0 else status
+
+    def read(self, *args):
+        return self.note(self.inner.read(*args))
+
+    def kernel(self, program, name):
+        kernel = self.inner.kernel(program, name)
+        launch = kernel.launch
+        kernel.launch = lambda *args: self.note(launch(*args))
+        return kernel
+
+
+@pytest.fixture
+def aborting(altered):
+    ctx = altered(Aborting)
+    ctx._engine._can_fail = True  # SYCL's commands can't fail, but the core's logic is the same
+    kernel = ctx.elementwise("const uint *x, uint *y", "y[i] = x[i] + 1;").with_access(y="w")
+    buffers = [ctx.zeros(8, "u4") for _ in range(5)]
+    for buffer in buffers:
+        kernel(buffers[0], buffer).wait()
+    return ctx, ctx._engine.session, kernel, buffers
+
+
+def assert_aborted(event):
+    with pytest.raises(xb.EventFailed) as caught:
+        event.wait(30)
+    assert caught.value.__cause__.code == -5
+
+
+def test_an_abort_reaches_readers_already_in_the_driver(aborting):
+    ctx, session, kernel, (a, b, c, d, e) = aborting
+    session.countdown, session.hold = 0, True
+    kernel(a, b)
+    same_queue, other_queue, unrelated = kernel(b, c), kernel(c, d, queue=ctx.create_queue()), kernel(a, e)
+    session.hold = False
+    assert_aborted(other_queue)
+    assert_aborted(same_queue)
+    unrelated.wait()
+    assert_aborted(kernel(b, e))
+    kernel(a, b)
+    assert b.get().tolist() == [2] * 8
+
+
+def test_an_abort_inside_a_graph_fails_the_graph(aborting):
+    ctx, session, kernel, (a, b, c, *_) = aborting
+    with ctx.queue.record() as graph:
+        kernel(a, b), kernel(b, c)
+    session.countdown = 0
+    assert_aborted(graph.launch())
+
+
+def test_an_aborted_download_spoils_its_array(aborting):
+    ctx, session, _, (a, b, *_) = aborting
+    ctx.queue.copy(host := np.zeros(8, "u4"), a).wait()
+    session.countdown = 0
+    ctx.queue.copy(host, a)
+    ctx.queue.finish()
+    assert_aborted(ctx.queue.copy(b, host))
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_a_refusal_reaches_the_event(altered, held):
+    refusal = xb.DriverError("refused", -30)
+
+    class Refusing(ForwardingSession):
+        def copy(self, *args):
+            raise refusal
+
+    ctx = altered(Refusing)
+    gate, a, b = ctx.user_event(), ctx.zeros(8, "u4"), ctx.zeros(8, "u4")
+    events = [
+        ctx.queue.copy(a, b, wait_for=[gate] * held),
+        a.get_async()[1],
+        ctx.queue.fill(ctx.empty(99_999, "u1,u2"), (1, 2)),  # refused after its first step
+    ]
+    after = ctx.queue.fill(b, 3)
+    gate.complete()
+    for event in events:
+        assert event.future().exception(30).__cause__ is refusal
+    after.wait()
+
+
+def test_one_call_at_a_time_without_thread_safety(altered):
+    inside, overlaps = threading.Lock(), []
+
+    class Unsafe(ForwardingSession):
+        def allocate(self, nbytes):
+            if not inside.acquire(False):
+                overlaps.append(nbytes)
+                return self.inner.allocate(nbytes)
+            arrivals.wait(0.01)  # leaves time for another thread to come in
+            inside.release()
+            return self.inner.allocate(nbytes)
+
+    arrivals, contexts = threading.Event(), [altered(Unsafe, without=["threads"]) for _ in range(4)]
+    threads = [threading.Thread(target=ctx.zeros, args=(8, "u4")) for ctx in contexts]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert overlaps == []
+    assert [ctx.pool.stats().misses for ctx in contexts] == [1] * 4
+
+
+AREAS = ("library.copy.", "library.map.", "library.order.", "library.failure.", "library.wait.profile")
+CHECKS = [check for id, check in all_checks().items() if id.startswith(AREAS)]
+
+
+def test_the_rules_hold_on_a_discrete_device(altered):
+    """Described so, the device gets its transfers staged through pinned chunks, and its maps copied."""
+    for check in CHECKS:
+        with altered(without=["unified_memory", "shared_memory", "out_of_order"]) as ctx:
+            check.body(ctx, *check.arguments)
+
+
+def test_a_staged_transfer_that_fails_midway(altered):
+    class Flaky(ForwardingSession):
+        def write(self, queue, memory, offset, *rest):
+            if offset:
+                raise xb.DriverError("lost", -5)
+            return self.inner.write(queue, memory, offset, *rest)
+
+    ctx = altered(Flaky, without=["unified_memory"])
+    x = ctx.empty(20 << 20, "u1")
+    assert_aborted(ctx.queue.copy(x, np.ones(x.size, "u1")))
+    assert_aborted(x.get_async()[1])
+
+
+def test_a_graph_with_staged_transfers(altered):
+    ctx = altered(without=["unified_memory"])
+    source, middle, result = (np.zeros(50_000, "u4") for _ in range(3))
+    a, b = ctx.zeros(source.size, "u4"), ctx.zeros(source.size, "u4")
+    with ctx.queue.record() as graph:
+        for target, origin in ((a, source), (middle, a), (b, middle), (result, b)):
+            ctx.queue.copy(target, origin)
+    for value in (1, 2):
+        source[:] = value
+        graph.launch().wait()
+        assert (result == value).all()
+    (gate := ctx.user_event()).fail()
+    source[:] = 3
+    with pytest.raises(xb.EventFailed):
+        graph.launch(wait_for=[gate]).wait()
+    assert (result == 2).all()
