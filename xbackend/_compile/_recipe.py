@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -72,7 +73,20 @@ class Recipe(NamedTuple):
 
 def spell(defines: Mapping[Any, object]) -> Defines:
     """Each macro's name and text."""
-    return tuple(sorted([(_macro_name(name), _macro_text(name, value)) for name, value in defines.items()]))
+    pairs = [
+        (_remembered if isinstance(value, _REMEMBERED) else _macro)(name, value)
+        for name, value in defines.items()
+    ]
+    return tuple(sorted(pairs))
+
+
+def _macro(name: str, value: object) -> tuple[str, str]:
+    return _macro_name(name), _macro_text(name, value)
+
+
+# `specialize` may be in a hot loop. Floats are left out, as 0.0 equals -0.0.
+_REMEMBERED = (np.dtype, type, int, str)
+_remembered: Callable[[str, object], tuple[str, str]] = functools.lru_cache(4096, typed=True)(_macro)
 
 
 def _macro_name(name: object) -> str:
