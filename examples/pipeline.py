@@ -10,7 +10,7 @@ import numpy as np
 
 import xbackend as xb
 
-CHUNKS, SLOTS, STEPS = 32, 4, 64
+CHUNKS, SLOTS, STEPS = 16, 4, 64
 SOURCE = """
 kernel void scramble(global const uint *x, global uint *y, uint steps) {
     uint value = x[get_global_id(0)];

@@ -39,6 +39,11 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
+def devices_under_test():
+    return SELECTORS
+
+
+@pytest.fixture
 def ctx(selector):
     with xb.open(selector) as context:
         yield context

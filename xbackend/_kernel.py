@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,6 +16,7 @@ from ._event import Event, commands_of
 from ._live import Live
 from ._signature import KernelCode, Param
 from ._values import describe
+from ._view_copies import copy_views
 from .plugin import Handle, Size
 
 if TYPE_CHECKING:
@@ -198,15 +198,17 @@ class Kernel(Live):
         group: Size | None,
         recording: bool,
     ) -> list[Step]:
-        """The launch. A view that the driver can't address is shifted by the kernel, or else copied."""
+        """The launch, with whatever its views need."""
         alignment = self._engine.info.view_alignment
         before: list[Step] = []
         after: list[Step] = []
         shifted = False
-        if any(buffer._offset % alignment for buffer in buffers.values()):
+        # Where views are objects of the driver, the kernel adds the offsets instead. Using such an object
+        # while another command uses its parent is undefined, and drivers do get it wrong.
+        if alignment > 1 and any(buffer._offset for buffer in buffers.values()):
             shifted = self._code.load_shifted() is not None
             if not shifted:
-                buffers = self._copy_views(operation, buffers, before, after)
+                before, buffers, after = copy_views(operation, self._params, buffers, alignment)
         binding = self._binding(shifted, fresh=recording)
         with self._engine.lock:
             self._engine.check_accesses(operation.accesses)
@@ -220,42 +222,14 @@ class Kernel(Live):
             return [*before, (binding.fixed_step if recording else binding.step)(values, grid, group), *after]
 
     def _handle(self, buffer: Buffer) -> Handle:
-        return buffer._storage.block.view(self._engine, buffer._offset, buffer._nbytes)
-
-    def _copy_views(
-        self, operation: Operation, buffers: dict[int, Buffer], before: list[Step], after: list[Step]
-    ) -> dict[int, Buffer]:
-        transfers, alignment = self._context._transfers, self._engine.info.view_alignment
-        spans = {i: buffer._accesses("r")[0][:3] for i, buffer in buffers.items()}
-        written = {span for i, span in spans.items() if self._params[i].access != "r"}
-        for a, b in itertools.product(written, spans.values()):
-            if (
-                a != b
-                and a[0] is b[0]
-                and a[1] < b[2]
-                and b[1] < a[2]
-                and (a[1] % alignment or b[1] % alignment)
-            ):
-                raise Unsupported(
-                    f"kernel {self.name!r} is SPIR-V, so on this device views that overlap a written one "
-                    f"must start at multiples of {alignment} bytes"
-                )
-        copies: dict[object, Buffer] = {}
-        for i, buffer in buffers.items():
-            if buffer._offset % alignment and spans[i] not in copies:
-                copy = copies[spans[i]] = self._context.empty(buffer._nbytes, "u1")
-                operation.accesses = [*operation.accesses, *copy._accesses("w")]
-                before.append(transfers.copy_step(copy, buffer))
-                if spans[i] in written:
-                    after.append(transfers.copy_step(buffer, copy))
-        operation.keep = operation.keep, copies
-        return {i: copies.get(spans[i], buffer) for i, buffer in buffers.items()}
+        memory = buffer._storage.block.handle
+        return self._engine.session.view(memory, buffer._offset, buffer._nbytes) if buffer._offset else memory
 
     def _bind_segments(self, buffers: Iterable[Buffer]) -> None:
         """Let the next launch on these buffers be direct."""
         alignment = self._engine.info.view_alignment
         for buffer in buffers:
-            if buffer._segment.owner is None and not buffer._offset % alignment:
+            if buffer._segment.owner is None and (alignment == 1 or not buffer._offset):
                 with self._engine.lock:
                     segment = buffer._storage.ranges.exactly(buffer._offset, buffer._offset + buffer._nbytes)
                     if segment is not None and buffer._storage.lease is not None and not self._engine.closed:

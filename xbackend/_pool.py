@@ -14,8 +14,6 @@ from ._errors import ArgumentError, OutOfMemory
 from ._live import Live
 from .plugin import Bytes, Handle
 
-_CACHED_VIEWS = 256
-
 
 class PoolStats(NamedTuple):
     """A snapshot of a pool. Bytes are those of whole blocks."""
@@ -31,7 +29,7 @@ class PoolStats(NamedTuple):
 class Block:
     """One allocation of the driver."""
 
-    __slots__ = ("array", "escaped", "handle", "interface", "key", "views")
+    __slots__ = ("array", "escaped", "handle", "interface", "key")
 
     def __init__(self, handle: Handle, key: tuple[str, int], array: Bytes | None = None) -> None:
         self.handle = handle
@@ -39,20 +37,8 @@ class Block:
         """Its kind ("device", "shared" or "pinned") and size."""
         self.array = array
         self.interface = None if array is None else array.__array_interface__
-        self.views: dict[tuple[int, int], Handle] = {}
         self.escaped = False
         """The binding's object was handed out, so it is the binding that frees it."""
-
-    def view(self, engine: Engine, offset: int, nbytes: int) -> Handle:
-        """A kernel argument that starts at `offset`."""
-        if offset == 0:
-            return self.handle
-        handle = self.views.get((offset, nbytes))
-        if handle is None:
-            if len(self.views) >= _CACHED_VIEWS:
-                self.views = {}
-            handle = self.views[offset, nbytes] = engine.session.view(self.handle, offset, nbytes)
-        return handle
 
 
 class Lease:
@@ -228,8 +214,7 @@ class Pool(Live):
             self._bytes -= block.key[1]
         if not block.escaped:
             block.array = None
-            for handle in (*block.views.values(), block.handle):
-                self._engine.session.free(handle)
+            self._engine.session.free(block.handle)
         return block.key[1]
 
     def _poll(self) -> None:

@@ -15,7 +15,8 @@ from ._errors import OutOfMemory
 from ._pool import Pool
 from .plugin import Bytes, Capability, Handle
 
-CHUNK = 2 << 20
+_ONE_CHUNK = 2 << 20
+_LARGEST_PIECE = 8 << 20  # each piece costs several turns of the GIL
 _BUDGET = 64 << 20  # of chunks that pending commands may hold
 
 
@@ -27,7 +28,7 @@ class Staging:
 
     def plan(self, operation: Operation, memory: Handle, offset: int, data: Bytes, up: bool) -> None:
         """Make `operation` carry out the transfer."""
-        if data.size <= CHUNK:
+        if data.size <= _ONE_CHUNK:
             try:
                 chunk = self._chunks._lease("pinned", data.size).array()[: data.size]
             except OutOfMemory:
@@ -69,7 +70,7 @@ class _Channel:
     def __init__(self, engine: Engine, pinned: Pool) -> None:
         self.profiling = Capability.PROFILING in engine.capabilities
         self.queue = engine.session.create_queue(profiling=self.profiling)
-        self.chunks = np.split(pinned._lease("pinned", 2 * CHUNK).array()[: 2 * CHUNK], 2)
+        self.chunks = np.split(pinned._lease("pinned", 2 * _LARGEST_PIECE).array()[: 2 * _LARGEST_PIECE], 2)
 
 
 class _Transfer:
@@ -80,7 +81,8 @@ class _Transfer:
     ) -> None:
         self._staging, self._session = staging, staging._engine.session
         self._memory, self._offset, self._data, self._up, self._done = memory, offset, data, up, done
-        self._starts = deque(range(0, data.size, CHUNK))
+        self._piece = min(max(data.size // (2 * staging._engine.workers.limit), _ONE_CHUNK), _LARGEST_PIECE)
+        self._starts = deque(range(0, data.size, self._piece))
         self._lock = threading.Lock()
         self._running = min(staging._engine.workers.limit, len(self._starts))
         self._error: BaseException | None = None
@@ -126,7 +128,7 @@ class _Transfer:
         for turn, start in enumerate(self._pieces()):
             if len(flying) == 2:
                 self._land(flying)
-            piece = self._data[start : start + CHUNK]
+            piece = self._data[start : start + self._piece]
             chunk = channel.chunks[turn % 2][: piece.size]
             if self._up:
                 chunk[:] = piece
@@ -141,7 +143,8 @@ class _Transfer:
 
     def _land(self, flying: deque[tuple[Handle, Bytes, Bytes]]) -> None:
         event, piece, chunk = flying[0]
-        self._session.wait([event])
+        if self._session.status(event):  # asking keeps the GIL; waiting would have to win it back
+            self._session.wait([event])
         flying.popleft()
         if not self._up:
             piece[:] = chunk

@@ -153,9 +153,10 @@ class OpenCLSession(Session):
     def map(
         self, queue: Handle, memory: Handle, offset: int, nbytes: int, mode: str, wait_for: Sequence[Handle]
     ) -> tuple[Bytes, Handle]:
-        return cl.enqueue_map_buffer(
+        mapped: Any = cl.enqueue_map_buffer(
             queue, memory, _MAP_FLAGS[mode], offset, (nbytes,), _BYTE, "C", None, wait_for, False
         )
+        return mapped[0], mapped[1]
 
     @translated
     def unmap(self, queue: Handle, memory: Handle, array: Bytes, wait_for: Sequence[Handle]) -> Handle:

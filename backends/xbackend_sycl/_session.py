@@ -142,7 +142,8 @@ class SyclSession(Session):
             _capi.wait_event(event)
 
     def status(self, event: Handle) -> int:
-        return _STATUS[event_status(event)]
+        kind: int = event_status(event)
+        return _STATUS[kind]
 
     def profile(self, event: Handle) -> Mapping[str, int]:
         times = {name: query(event) for name, query in _capi.profile.items()}

@@ -140,7 +140,8 @@ class Scheduler:
         for other in order:
             if other.state != ENDED and other is not command:
                 pending.append(other)
-        command.sources = live = {}
+        live: dict[Command, None] = {}
+        command.sources = live
         for other in sources:
             if (other.state != ENDED or other.error is not None) and other is not command:
                 live[other] = None

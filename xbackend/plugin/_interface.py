@@ -173,7 +173,7 @@ class Session(ABC):
         """Return part of an allocation, for `Kernel.set_memory`."""
 
     def free(self, memory: Handle) -> None:  # noqa: B027
-        """Release an idle allocation or view now, though references to its handle remain. May block."""
+        """Release an idle allocation now, though references to its handle remain. May block."""
 
     # Commands
 

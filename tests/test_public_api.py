@@ -1,0 +1,67 @@
+"""Programs keep working: `public_api.txt` may gain lines, and must never lose or change one."""
+
+import enum
+import inspect
+import re
+from pathlib import Path
+
+import xbackend as xb
+from xbackend import plugin
+from xbackend.plugin import icd
+
+ROOT = Path(__file__).parents[1]
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [param.replace(annotation=param.empty) for param in found.parameters.values()]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
+
+
+def members(cls):
+    if issubclass(cls, enum.Enum):
+        yield from (f".{member.name} = {member.value!r}" for member in cls)
+    elif issubclass(cls, tuple):
+        yield from (f".{field} [{i}]" for i, field in enumerate(cls._fields))
+    else:
+        for name, member in vars(cls).items():
+            if not name.startswith("_") or name in ("__call__", "__getitem__", "__await__", "__enter__"):
+                abstract = " abstract" * (name in getattr(cls, "__abstractmethods__", ()))
+                yield f".{name}{signature(member) if inspect.isfunction(member) else ''}{abstract}"
+        yield from (f" is a {base.__name__}" for base in cls.__bases__ if issubclass(base, Exception))
+
+
+def surface():
+    for module in (xb, plugin, icd):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield path + (signature(value) if inspect.isfunction(value) else "")
+            if (
+                inspect.isclass(value)
+                and value.__module__.startswith("xbackend")
+                and name != "ForwardingSession"
+            ):
+                yield from (path + member for member in members(value))
+
+
+def test_the_surface_is_pinned():
+    assert sorted(surface()) == (ROOT / "tests/public_api.txt").read_text().splitlines()
+
+
+def test_the_reference_covers_it():
+    words = set(
+        re.findall(r"\w+", (ROOT / "docs/api.md").read_text() + (ROOT / "docs/kernels.md").read_text())
+    )
+    names = {re.match(r"[\w.]+", line)[0].split(".")[-1] for line in surface() if ".plugin." not in line}
+    assert {name for name in names if not name.startswith("_")} <= words
+    assert all(
+        f"`{capability}`" in (ROOT / "docs/plugins.md").read_text() for capability in plugin.Capability
+    )
+
+
+def test_the_core_names_no_binding_or_driver():
+    imports = re.compile(r"^\s*(?:import|from) (?:pyopencl|dpctl|xbackend_opencl|xbackend_sycl)", re.M)
+    names = re.compile(r"""["'](?:opencl|sycl|intel|pocl|nvidia)["':]""")
+    for path in [*ROOT.glob("xbackend/**/*.py"), *ROOT.glob("conformance/**/*.py")]:
+        assert not imports.search(text := path.read_text()), path
+        assert not names.search(text), path
