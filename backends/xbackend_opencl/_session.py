@@ -210,15 +210,20 @@ class OpenCLSession(Session):
     def kernel(self, program: Handle, name: str) -> Kernel:
         return OpenCLKernel(program, name, self.device)
 
+    def _stop_holding_the_gil(self) -> None:
+        """Slower, but a driver that blocks on a user event or a callback then stops no other thread."""
+        vars(self).update(status=_capi.status, flush=_capi.flush)
+
     @translated
     def user_event(self) -> Handle:
+        self._stop_holding_the_gil()
         return cl.UserEvent(self.context)
 
     def set_user_event(self, event: Handle, status: int) -> None:
         _capi.set_user_event(event, status)
 
     def set_callback(self, event: Handle, status: int, callback: Callable[[Handle, int], None]) -> None:
-        vars(self).update(status=_capi.status, flush=_capi.flush)  # slower, but safe beside callbacks
+        self._stop_holding_the_gil()
         _capi.set_callback(event, status, callback)
 
     @translated

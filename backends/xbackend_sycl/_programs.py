@@ -50,7 +50,8 @@ def from_spirv(context: Any, device: Any, module: bytes, options: Sequence[str])
 
 
 def kernel(program: object, name: str) -> Kernel:
-    ref = _get_kernel(program, name.encode())
+    # PoCL renames a kernel that is called like a built-in function.
+    ref = _get_kernel(program, name.encode()) or _get_kernel(program, f"_cl_{name}".encode())
     if not ref:
         raise DriverError(f"the built program has no kernel {name!r}")
     return SyclKernel(ref, program)
