@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -46,6 +47,8 @@ def pointer_accepts(param: Param, dtype: np.dtype[Any]) -> bool:
     expected = param.dtype
     if expected is None or (dtype == expected and expected.kind != "V"):
         return True
+    if param.signless and dtype == _unsigned(expected):
+        return True
     if expected.kind == "V":
         return dtype.kind in "Vc" and dtype.itemsize == expected.itemsize
     if dtype.kind == "c":
@@ -62,7 +65,7 @@ def value_bytes(param: Param, value: Any) -> bytes:
     dtype = param.dtype
     assert dtype is not None
     if param.lanes == 1 and dtype.kind != "V":
-        return scalar_bytes(value, dtype)
+        return _lane_bytes(param, dtype, value)
     if isinstance(value, (np.void, np.ndarray)) and value.dtype.kind == "V" and value.size == 1:
         if value.dtype.hasobject or not pointer_accepts(param, value.dtype):
             raise ValueError(
@@ -78,7 +81,16 @@ def value_bytes(param: Param, value: Any) -> bytes:
     )
     if not is_sequence or len(value) != param.lanes:
         raise ValueError(f"a vector takes a sequence of {param.lanes} numbers")
-    return b"".join(scalar_bytes(lane, dtype) for lane in value).ljust(_size(param), b"\0")
+    return b"".join(_lane_bytes(param, dtype, lane) for lane in value).ljust(_size(param), b"\0")
+
+
+def _lane_bytes(param: Param, dtype: np.dtype[Any], value: object) -> bytes:
+    is_positive = param.signless and isinstance(value, numbers.Integral) and int(value) > 0
+    return scalar_bytes(value, _unsigned(dtype) if is_positive else dtype)
+
+
+def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(f"u{dtype.itemsize}")
 
 
 def _struct_bytes(value: object, size: int) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from ._arguments import is_pointer
@@ -32,17 +33,24 @@ class Binding(Direct):
         self.current[:] = [UNSET] * len(self.current)
 
     def step(self, values: Sequence[Handle], grid: Size, group: Size | None) -> Step:
-        def launch(queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-            self._set(values)
-            return self.kernel.launch(queue, grid, group, wait_for)
-
-        return launch
+        return functools.partial(Binding._launch, self, values, grid, group)
 
     def fixed_step(self, values: Sequence[Handle], grid: Size, group: Size | None) -> Step:
         """For a binding that serves this step alone, so that its arguments are set only once."""
         self._set(values)
         launch = self.kernel.launch
         return lambda queue, wait_for, keep=self: launch(queue, grid, group, wait_for)  # type: ignore[misc]
+
+    def _launch(
+        self,
+        values: Sequence[Handle],
+        grid: Size,
+        group: Size | None,
+        queue: Handle,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        self._set(values)
+        return self.kernel.launch(queue, grid, group, wait_for)
 
     def _set(self, values: Sequence[Handle]) -> None:
         current = self.current

@@ -216,14 +216,6 @@ class Buffer(Live):
 
         return export_buffer(self, timeout, queue)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name.endswith("_interface__"):
-            from ._interop import array_protocol
-
-            if (value := array_protocol(self, name)) is not None:
-                return value
-        raise AttributeError(f"'Buffer' object has no attribute {name!r}")
-
     def _check(self) -> None:
         self._context._engine.check()
         if self._storage.lease is None:

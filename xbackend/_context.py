@@ -106,12 +106,11 @@ class Context(Live):
         """The interop module's record of what crossed the boundary."""
         lifetime.register(self, engine, resources.close)
         _trace.attach(engine)
-        if queue is None:
-            self._queue = self.create_queue()
-        else:
-            from ._interop import adopt_queue
+        from . import _interop
 
-            self._queue = adopt_queue(self, queue)
+        self._queue = self.create_queue() if queue is None else _interop.adopt_queue(self, queue)
+        for name in info.array_protocols:
+            _interop.offer_array_protocol(name)
 
     @property
     def device(self) -> Device:
@@ -215,7 +214,7 @@ class Context(Live):
             raise OutOfMemory(f"{nbytes} bytes is over the device's limit of {self._device.max_alloc}")
         if not nbytes or Capability.UNIFIED_MEMORY in self._engine.capabilities:
             return np.empty(dimensions, element)
-        return np.ndarray(dimensions, element, self._resources.pinned._lease("pinned", nbytes).array())
+        return np.ndarray(dimensions, element, self._resources.pinned._lease("pinned", nbytes).memory())
 
     # Programs
 

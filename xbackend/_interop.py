@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 import weakref
@@ -124,16 +125,23 @@ def export_buffer(buffer: Buffer, timeout: float | None, queue: Queue | None) ->
         return engine.session.export("memory", buffer._storage.block.handle, buffer._offset, buffer.nbytes)
 
 
-def array_protocol(buffer: Buffer, name: str) -> object:
+def offer_array_protocol(name: str) -> None:
+    """Give buffers an attribute. `__getattr__` would do too, but it slows down every other attribute."""
+    setattr(Buffer, name, property(functools.partial(_array_protocol, name)))
+
+
+def _array_protocol(name: str, buffer: Buffer) -> object:
     """Consumers of these protocols take the data as ready, so it waits for the buffer's commands."""
-    engine, block = buffer._context._engine, buffer._storage.block
-    if not buffer.nbytes:
-        return None
-    value = engine.session.memory_attribute(name, block.handle, buffer._offset, buffer.shape, buffer.dtype)
-    if value is not None:
-        _settle(buffer, None)
-        with engine.lock:
-            _expose(buffer)
+    engine, memory = buffer._context._engine, buffer._storage.block.handle
+    offered = name in engine.info.array_protocols and buffer.nbytes
+    value = offered and engine.session.memory_attribute(
+        name, memory, buffer._offset, buffer.shape, buffer.dtype
+    )
+    if not value:
+        raise AttributeError(f"{buffer!r} has no {name}")
+    _settle(buffer, None)
+    with engine.lock:
+        _expose(buffer)
     return value
 
 

@@ -9,14 +9,13 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Sequence
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._buffer import Buffer
-from ._engine.command import ENDED, HELD, NOTHING, SENT, Command, Operation, Stream
-from ._engine.engine import call_site
+from ._engine.command import ENDED, HELD, NOTHING, Command, Direct, Operation, Stream
 from ._errors import StateError
 from ._event import Event, event_for
 from ._live import Live
@@ -26,8 +25,17 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+_MAP = Direct("a map")
+
+
 class Mapping(Live):
     """What `Queue.map` returns. Entering it, with `with` or `async with`, enqueues the map."""
+
+    _closing: Command = NOTHING
+    _overwritten: Sequence[Command] = ()
+    """The writers of what a "w" map covers."""
+    _mapped: Bytes | None = None
+    """The driver's array, between its map and unmap."""
 
     def __init__(
         self, stream: Stream, buffer: Buffer, mode: str, timeout: float | None, wait_for: list[Command]
@@ -35,10 +43,9 @@ class Mapping(Live):
         self._engine = buffer._context._engine
         self._stream, self._buffer, self._mode = stream, buffer, mode
         self._timeout, self._wait_for = timeout, wait_for
-        self._entered = False
 
     def __enter__(self) -> NDArray[Any]:
-        array = self._open()
+        array = self._open(sys._getframe(1))
         try:
             event_for(self._engine, self._opening).wait(self._timeout)
         except BaseException:
@@ -47,7 +54,7 @@ class Mapping(Live):
         return array
 
     async def __aenter__(self) -> NDArray[Any]:
-        array = self._open()
+        array = self._open(sys._getframe(1))
         event: Event = event_for(self._engine, self._opening)
         try:
             await (event if self._timeout is None else event._within(self._timeout))
@@ -68,73 +75,71 @@ class Mapping(Live):
     ) -> None:
         self.__exit__(kind, error, traceback)
 
-    def _open(self) -> NDArray[Any]:
-        engine, buffer, stream = self._engine, self._buffer, self._stream
-        if self._entered:
+    def _open(self, caller: FrameType) -> NDArray[Any]:
+        engine, buffer = self._engine, self._buffer
+        if self._closing is not NOTHING:
             raise StateError("a map can be entered once; call queue.map again")
-        self._entered = True
-        access = Operation("a map", (), buffer._accesses(self._mode), buffer)
-        array, before, self._after = self._plan(access)
+        buffer._check()
+        lease = buffer._storage.lease
+        self._copy: NDArray[Any] | None = None
+        if lease is not None and lease.block.address and buffer._nbytes:
+            # The array keeps the block itself, so it is valid memory for as long as it lives.
+            array = np.ndarray(buffer._shape, buffer._dtype, lease.memory(), buffer._offset)
+        else:
+            array = self._copy = buffer._context.empty_pinned(buffer._shape, buffer._dtype)
+        self._native = self._copy is None and Capability.MAP in engine.capabilities
         self._closing = closing = Command()
-        closing.state, closing.label, closing.origin = HELD, "a map", f"whose block is open at {call_site()}"
+        closing.state, closing.label = HELD, "a map"
+        closing.origin = f"whose block is open at {caller.f_code.co_filename}:{caller.f_lineno}"
         closing.owner = threading.get_ident(), _current_task()
         with engine.lock:
-            engine.check_accesses(access.accesses)
-            self._overwritten: list[Command] = []
-            if self._mode == "w" and access.accesses:
-                ranges, start, stop, _ = access.accesses[0]
-                self._overwritten = ranges.conflicts(start, stop, "r")
-            order, sources = {stream.fence: None}, dict.fromkeys(self._wait_for)
-            engine.track(closing, access, order, sources)
-            closing.lane = engine.lane_of(stream)
-            self._opening = self._opener(before, order, sources)
+            self._opening = self._open_directly() or self._open_in_order()
             closing.order = [self._opening]
             engine.open_maps.add(closing)
         return array
 
-    def _opener(self, before: Operation, order: dict[Command, None], sources: dict[Command, None]) -> Command:
-        if not before.steps and before.work is None:
-            # There is nothing to do but wait, usually for no command or for the writer alone.
-            matter = [other for other in order | sources if other.state != ENDED or other.error is not None]
-            if not matter:
-                return NOTHING
-            if len(matter) == 1 and matter[0] in sources and matter[0].state == SENT:
-                return matter[0]
-        opening = Command()
-        opening.state = HELD
-        self._engine.admit(opening, before, order, sources)
+    def _open_directly(self) -> Command | None:
+        """For shared memory, if all that the map must wait for is in its queue already."""
+        engine, segment, lane = self._engine, self._buffer._segment, self._stream.direct
+        if self._copy is not None or self._wait_for or not segment.claim(lane, engine):
+            return None
+        if self._native:
+            try:
+                event = self._map(lane.native, ())
+            except Exception:
+                return None  # the general path tries again, and records the failure
+            sources = () if self._mode == "w" else (segment.writer,)
+            opening = engine.sent_directly(Command(), lane, event, (_MAP, self._buffer, *sources))
+        elif engine.can_fail:
+            return None
+        else:
+            opening = lane.pending[-1] if lane.pending else NOTHING
+        self._closing.lane, segment.lane = lane, None
+        if self._mode == "r":
+            segment.add_reader(self._closing)
+        else:
+            self._overwritten, segment.writer = (segment.writer,), self._closing
         return opening
 
-    def _plan(self, idle: Operation) -> tuple[NDArray[Any], Operation, Operation]:
-        """The array, and the operations before and after the block. `idle` is one that does nothing."""
-        buffer, mode, session = self._buffer, self._mode, self._engine.session
-        context, lease = buffer._context, buffer._storage.lease
-        before = after = self._undo = idle
-        if lease is None or lease.block.array is None or not buffer._nbytes:
-            array = context.empty_pinned(buffer._shape, buffer._dtype)
-            if mode != "w":
-                before = context._transfers.download(array, buffer, tracked=False)
-            if mode != "r":
-                after = context._transfers.upload(buffer, array, tracked=False)
-            return array, before, after
-
-        memory, offset, nbytes = lease.block.handle, buffer._offset, buffer._nbytes
-        if Capability.MAP in self._engine.capabilities:
-            mapped: list[Bytes] = []
-
-            def map_it(queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-                native_array, event = session.map(queue, memory, offset, nbytes, mode, wait_for)
-                mapped.append(native_array)
-                return event
-
-            def unmap_it(queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-                return session.unmap(queue, memory, mapped.pop(), wait_for)
-
-            before = Operation("a map", [map_it], keep=buffer)
-            after = self._undo = Operation("a map", [unmap_it], keep=buffer)
+    def _open_in_order(self) -> Command:
+        engine, buffer, closing = self._engine, self._buffer, self._closing
+        before = access = Operation("a map", (), buffer._accesses(self._mode), buffer)
+        if self._native:
+            before = Operation("a map", [self._map], keep=buffer)
             before.brief = True
-        # The array refers to the block itself, so it is valid memory for as long as it lives.
-        return np.ndarray(buffer._shape, buffer._dtype, lease.array(), offset), before, after
+        elif self._copy is not None and self._mode != "w":
+            before = buffer._context._transfers.download(self._copy, buffer, tracked=False)
+        if self._mode == "w":
+            self._overwritten = [
+                c for ranges, a, b, _ in access.accesses for c in ranges.conflicts(a, b, "r")
+            ]
+        order, sources = {self._stream.fence: None}, dict.fromkeys(self._wait_for)
+        engine.track(closing, access, order, sources)
+        closing.lane = engine.lane_of(self._stream)
+        opening = Command()
+        opening.state = HELD
+        engine.admit(opening, before, order, sources)
+        return opening
 
     def _close(self, error: BaseException | None, *, entered: bool) -> None:
         engine, opening, closing = self._engine, self._opening, self._closing
@@ -143,19 +148,51 @@ class Mapping(Live):
             closing.origin, closing.owner = "", None
             if closing.state != HELD:  # the context was closed
                 pass
-            elif entered and (error is None or self._mode == "r"):
-                engine.admit(closing, self._after, (), ())
-            else:
+            elif not entered or (error is not None and self._mode != "r"):
                 # Nothing is written back. The range fails or, if the block never ran, stays as it was.
                 undo = Command()
                 undo.state = HELD
-                engine.admit(undo, self._undo, [opening], [opening])
+                engine.admit(undo, self._after(write_back=False), [opening], [opening])
                 closing.order = [undo]
                 if error is None:
                     engine.admit(closing, Operation("a map"), [undo], [opening, *self._overwritten])
                 else:
                     engine.fail(closing, error)
-        del self._after, self._undo, self._buffer
+            elif not self._close_directly():
+                engine.admit(closing, self._after(write_back=self._mode != "r"), (), ())
+
+    def _close_directly(self) -> bool:
+        closing, lane = self._closing, self._stream.direct
+        if self._copy is not None or closing.dependents or closing.record or lane is not closing.lane:
+            return False
+        closing.order = ()
+        if not self._native:
+            closing.state = ENDED
+            return True
+        try:
+            event = self._unmap(lane.native, ())
+        except Exception:
+            return False
+        self._engine.sent_directly(closing, lane, event, (_MAP, self._buffer))
+        return True
+
+    def _after(self, *, write_back: bool) -> Operation:
+        if self._copy is not None and write_back:
+            return self._buffer._context._transfers.upload(self._buffer, self._copy, tracked=False)
+        return Operation("a map", [self._unmap] * self._native, keep=self._buffer)
+
+    def _map(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        buffer, memory = self._buffer, self._buffer._storage.block.handle
+        self._mapped, event = self._engine.session.map(
+            queue, memory, buffer._offset, buffer._nbytes, self._mode, wait_for
+        )
+        return event
+
+    def _unmap(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        assert self._mapped is not None
+        event = self._engine.session.unmap(queue, self._buffer._storage.block.handle, self._mapped, wait_for)
+        self._mapped = None
+        return event
 
 
 def _current_task() -> object:

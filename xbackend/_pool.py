@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import gc
 import threading
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ._engine.engine import Engine
 from ._errors import ArgumentError, OutOfMemory
@@ -29,14 +28,14 @@ class PoolStats(NamedTuple):
 class Block:
     """One allocation of the driver."""
 
-    __slots__ = ("array", "escaped", "handle", "interface", "key")
+    __slots__ = ("address", "array", "escaped", "handle", "key")
 
     def __init__(self, handle: Handle, key: tuple[str, int], array: Bytes | None = None) -> None:
         self.handle = handle
         self.key = key
         """Its kind ("device", "shared" or "pinned") and size."""
         self.array = array
-        self.interface = None if array is None else array.__array_interface__
+        self.address = 0 if array is None else array.ctypes.data
         self.escaped = False
         """The binding's object was handed out, so it is the binding that frees it."""
 
@@ -53,17 +52,16 @@ class Lease:
         if self.pool is not None:
             self.pool._give_back(self.block)
 
-    def array(self) -> Bytes:
-        """All of a block that the host can address. The array keeps the lease."""
-        return np.asarray(LeasedBytes(self))
+    def memory(self) -> Any:
+        """All of a block that the host can address, as a buffer for an array. It keeps the lease."""
+        memory = _leased_bytes(self.block.key[1]).from_address(self.block.address)
+        memory.lease = self
+        return memory
 
 
-class LeasedBytes:
-    """The `base` of an array in a block."""
-
-    def __init__(self, lease: Lease) -> None:
-        self.lease = lease
-        self.__array_interface__ = lease.block.interface
+@functools.lru_cache(maxsize=256)
+def _leased_bytes(size: int) -> Any:
+    return type("LeasedBytes", (ctypes.c_uint8 * size,), {})
 
 
 def size_class(nbytes: int) -> int:

@@ -30,7 +30,7 @@ class Staging:
         """Make `operation` carry out the transfer."""
         if data.size <= _ONE_CHUNK:
             try:
-                chunk = self._chunks._lease("pinned", data.size).array()[: data.size]
+                chunk = _pinned_bytes(self._chunks, data.size)
             except OutOfMemory:
                 pass
             else:
@@ -64,13 +64,17 @@ class Staging:
             operation.finish, operation.uses_host_early = deliver, False
 
 
+def _pinned_bytes(pool: Pool, nbytes: int) -> Bytes:
+    return np.ndarray(nbytes, np.uint8, pool._lease("pinned", nbytes).memory())
+
+
 class _Channel:
     """A queue and two chunks: one thread fills or empties one chunk while the device moves the other."""
 
     def __init__(self, engine: Engine, pinned: Pool) -> None:
         self.profiling = Capability.PROFILING in engine.capabilities
         self.queue = engine.session.create_queue(profiling=self.profiling)
-        self.chunks = np.split(pinned._lease("pinned", 2 * _LARGEST_PIECE).array()[: 2 * _LARGEST_PIECE], 2)
+        self.chunks = np.split(_pinned_bytes(pinned, 2 * _LARGEST_PIECE), 2)
 
 
 class _Transfer:

@@ -17,7 +17,7 @@ from ._engine.command import ENDED, NO_LANE, Access, Command, Direct, Done, Oper
 from ._engine.engine import Engine
 from ._errors import ArgumentError
 from ._event import Event, event_for
-from ._pool import LeasedBytes, Pool
+from ._pool import Lease, Pool
 from ._staging import Staging
 from ._values import as_dtype, describe, scalar_bytes
 from .plugin import Bytes, Capability, Handle
@@ -33,6 +33,7 @@ _UNSTAGED = 16 << 10  # drivers copy this much into the command itself
 class Transfers:
     def __init__(self, engine: Engine, pinned: Pool) -> None:
         self._engine, self._session = engine, engine.session
+        self._write, self._read, self._copy = engine.session.write, engine.session.read, engine.session.copy
         unified = Capability.UNIFIED_MEMORY in engine.capabilities
         self._staging = None if unified else Staging(engine, pinned)
 
@@ -87,24 +88,21 @@ class Transfers:
             host = engine.host.exactly(start, start + data.size)
             if host is None or not (host.lane is lane or host.claim(lane, engine)):
                 return None
-            command, session = Command(), self._session
             try:
-                call = session.write if up else session.read
-                command.native = call(lane.native, buffer._storage.block.handle, buffer._offset, data, ())
+                call = self._write if up else self._read
+                native = call(lane.native, buffer._storage.block.handle, buffer._offset, data, ())
             except Exception:
                 return None  # the general path tries again, and records the failure
             read, written = (host, segment) if up else (segment, host)
-            command.lane, command.keep = lane, (_UPLOAD if up else _DOWNLOAD, data, buffer, read.writer)
-            read.reader = written.writer = command
-            if not pending:
-                engine.start(lane)
-            pending.append(command)
+            read.reader = written.writer = command = engine.sent_directly(
+                Command(), lane, native, (_UPLOAD if up else _DOWNLOAD, data, buffer, read.writer)
+            )
             if queued:
                 stream.fence = command
         return event_for(engine, command)
 
     def upload(self, buffer: Buffer, array: NDArray[Any], *, tracked: bool = True) -> Operation:
-        """`tracked=False` is for an array that no other command can refer to."""
+        """`tracked=False` is for a map, which records the buffer's access itself, and owns the array."""
         return self._transfer(buffer, array, True, tracked)
 
     def download(self, array: NDArray[Any], buffer: Buffer, *, tracked: bool = True) -> Operation:
@@ -113,7 +111,7 @@ class Transfers:
     def _transfer(self, buffer: Buffer, array: NDArray[Any], up: bool, tracked: bool) -> Operation:
         nbytes = buffer._nbytes
         label = f"an upload of {nbytes} bytes" if up else f"a download of {nbytes} bytes"
-        accesses = buffer._accesses("w" if up else "r")
+        accesses = buffer._accesses("w" if up else "r") if tracked else []
         if not nbytes:
             return self.nothing(label)
         data = _bytes(array)
@@ -134,16 +132,13 @@ class Transfers:
         return operation
 
     def _step(self, memory: Handle, offset: int, data: Bytes, up: bool) -> Step:
-        call = self._session.write if up else self._session.read
-        return lambda queue, wait_for: call(queue, memory, offset, data, wait_for)
+        return functools.partial(_call, self._write if up else self._read, (memory, offset, data))
 
     def copy_step(self, target: Buffer, source: Buffer) -> Step:
-        copy, nbytes = self._session.copy, source._nbytes
-        to, start = (
-            (target._storage.block.handle, target._offset),
-            (source._storage.block.handle, source._offset),
+        to, origin = target._storage.block.handle, source._storage.block.handle
+        return functools.partial(
+            _call, self._copy, (to, target._offset, origin, source._offset, source._nbytes)
         )
-        return lambda queue, wait_for: copy(queue, *to, *start, nbytes, wait_for)
 
     def device_copy(self, target: Buffer, source: Buffer) -> Operation:
         label = f"a copy of {source._nbytes} bytes"
@@ -238,6 +233,13 @@ class Transfers:
         return self._engine.host, *np.lib.array_utils.byte_bounds(array), mode
 
 
+def _call(
+    method: Callable[..., Handle], arguments: tuple[Any, ...], queue: Handle, wait_for: Sequence[Handle]
+) -> Handle:
+    """A partial of this makes far less work for the garbage collector than a closure would."""
+    return method(queue, *arguments, wait_for)
+
+
 def _bytes(array: NDArray[Any]) -> Bytes:
     return array.ravel().view(_BYTE)
 
@@ -256,7 +258,7 @@ def _root(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _is_pinned(array: NDArray[Any]) -> bool:
-    return isinstance(_root(array).base, LeasedBytes)
+    return isinstance(getattr(_root(array).base, "lease", None), Lease)
 
 
 def _note_failed_download(data: Bytes, command: Command) -> None:

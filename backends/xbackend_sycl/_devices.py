@@ -11,6 +11,8 @@ import dpctl
 
 from xbackend.plugin import Capability, DeviceInfo
 
+from ._interop import PROTOCOL
+
 
 def list_devices() -> list[DeviceInfo]:
     found = []
@@ -51,5 +53,6 @@ def describe(device: Any) -> DeviceInfo:
         max_local_shape=tuple(reversed(device.max_work_item_sizes3d)),
         capabilities=frozenset(capability for capability, has in present.items() if has),
         nickname=nickname,
+        array_protocols=(PROTOCOL,),
         problem="" if has_usm else "its driver has no unified shared memory (USM); use it through OpenCL",
     )

@@ -78,8 +78,9 @@ class ShuffleSession(plugin.ForwardingSession):
         self.thread.start()
 
     def serve(self):
-        # Gather commands for a moment, to have some to choose from.
-        while self.flushed.wait() and not self.closed.wait(0.002):
+        while not self.closed.is_set():
+            self.flushed.wait()
+            self.closed.wait(0.002)  # gather commands for a moment, to have some to choose from
             self.flushed.clear()
             self.send_batch()
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
+from xbackend import _arguments
 
 SOURCE = """
 typedef struct { float re, im; } pair;
@@ -143,3 +144,15 @@ def test_with_access(ctx):
     for access in ({"tile": "r"}, {"nonesuch": "r"}, {"out": "x"}):
         with pytest.raises(xb.ArgumentError, match=next(iter(access))):
             kernel.with_access(**access)
+
+
+def test_an_integer_of_unknown_sign_takes_both():
+    param = xb.Param("n", "private", np.dtype("i2"), "r", "short", signless=True)
+    assert [_arguments.value_bytes(param, n) for n in (-1, 65535)] == [b"\xff\xff"] * 2
+    with pytest.raises(ValueError, match="range"):
+        _arguments.value_bytes(param, 65536)
+    assert [_arguments.pointer_accepts(param, np.dtype(code)) for code in ("i2", "u2", "u4")] == [
+        True,
+        True,
+        False,
+    ]

@@ -39,7 +39,7 @@ class Aborting(ForwardingSession):
 @pytest.fixture
 def aborting(altered):
     ctx = altered(Aborting)
-    ctx._engine._can_fail = True  # SYCL's commands can't fail, but the core's logic is the same
+    ctx._engine.can_fail = True  # SYCL's commands can't fail, but the core's logic is the same
     kernel = ctx.elementwise("const uint *x, uint *y", "y[i] = x[i] + 1;").with_access(y="w")
     buffers = [ctx.zeros(8, "u4") for _ in range(5)]
     for buffer in buffers:

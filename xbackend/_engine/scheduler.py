@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
@@ -19,6 +20,7 @@ from .command import ENDED, GHOST, HELD, HOST, NO_LANE, SENT, Command, Lane, Ope
 from .threads import Threads
 from .watcher import Watcher
 
+_LINGER = 0.05
 _SIDE_LANES = 4
 _WIDEST_WAIT_LIST = 64
 
@@ -29,7 +31,8 @@ class Scheduler:
         self.capabilities = capabilities
         self.lock: Any = threading.RLock()
         self.streams: weakref.WeakSet[Stream] = weakref.WeakSet()
-        self.busy: dict[Lane, None] = {}
+        self.busy: dict[Lane, float] = {}
+        """The lanes that the watcher polls, and when each was last seen with work."""
         self.wanted: set[Command] = set()
         """Sent commands whose end something is waiting to hear of."""
         self.working: set[Command] = set()
@@ -40,7 +43,7 @@ class Scheduler:
         """Frees idle memory."""
         self.lenders = Threads("lender", 2)
         self.status = session.status
-        self._can_fail = Capability.FAILED_STATUS in capabilities
+        self.can_fail = Capability.FAILED_STATUS in capabilities
         self.changed: deque[Command] = deque()
         """Commands whose dependents have yet to hear of their new state."""
         self._side_lanes: list[Lane] = []
@@ -57,7 +60,7 @@ class Scheduler:
     def watch(self, lane: Lane) -> None:
         """Locked."""
         lane.watched = True
-        self.busy[lane] = None
+        self.busy[lane] = time.monotonic()
         self.watcher.wake()
 
     def start(self, lane: Lane) -> None:
@@ -69,11 +72,22 @@ class Scheduler:
         except DriverError:
             return  # the command's status tells
 
-    def forget_idle_lanes(self) -> None:
-        """Locked."""
-        for lane in [lane for lane in self.busy if not lane.pending]:
-            lane.watched = False
-            del self.busy[lane]
+    def sent_directly(self, command: Command, lane: Lane, native: Handle, keep: tuple[Any, ...]) -> Command:
+        """Locked. Note a direct command. Launchers have these lines written out."""
+        command.native, command.lane, command.keep, command.state = native, lane, keep, SENT
+        if not lane.pending:
+            self.start(lane)
+        lane.pending.append(command)
+        return command
+
+    def forget_idle_lanes(self, now: float) -> None:
+        """Locked. Not at once: waking the watcher for each short command would cost more than the command."""
+        for lane, busy_at in list(self.busy.items()):
+            if lane.pending:
+                self.busy[lane] = now
+            elif now - busy_at > _LINGER:
+                lane.watched = False
+                del self.busy[lane]
 
     def stop_direct_launches(self) -> None:
         """Locked. Each stream's next command takes the general path, which decides afresh."""
@@ -338,7 +352,7 @@ class Scheduler:
         pending, status, wanted = lane.pending, self.status, self.wanted
         try:
             # Where commands can't fail, one answer serves for all of them.
-            known = not self._can_fail and (complete or (len(pending) > 1 and not status(last.native)))
+            known = not self.can_fail and (complete or (len(pending) > 1 and not status(last.native)))
             while pending:
                 first = pending[0]
                 if first.keep is None or (wanted and first in wanted):
@@ -354,7 +368,7 @@ class Scheduler:
             pass
 
     def _retire(self, command: Command, lane: Lane, code: int) -> None:
-        if self._can_fail and command.earlier_natives:
+        if self.can_fail and command.earlier_natives:
             try:
                 code = min(code, *map(self.status, command.earlier_natives))
             except DriverError as refusal:

@@ -85,8 +85,8 @@ class Watcher:
         with scheduler.lock:
             wanted = len(scheduler.wanted)
             scheduler.poll()
-            scheduler.forget_idle_lanes()
             now = monotonic()
+            scheduler.forget_idle_lanes(now)
             if len(scheduler.wanted) != wanted:
                 self._since = now
             pause = pause_after(now - self._since) if scheduler.wanted else _LONGEST

@@ -75,6 +75,8 @@ class DeviceInfo(NamedTuple):
     """A word of the platform's name or version, for a readable selector."""
     problem: str = ""
     """Why the device can't be used, though it is listed."""
+    array_protocols: tuple[str, ...] = ()
+    """Attributes, such as `__cuda_array_interface__`, that buffers get from `Session.memory_attribute`."""
 
 
 class Finding(NamedTuple):
@@ -306,7 +308,7 @@ class Session(ABC):
     def memory_attribute(
         self, name: str, memory: Handle, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> object:
-        """Return the value of an array protocol attribute (`__*_interface__`); None if not offered."""
+        """Return the value of one of the device's `array_protocols`; None if it is not offered."""
         return None
 
     def close(self) -> None:  # noqa: B027
