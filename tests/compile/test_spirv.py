@@ -52,6 +52,15 @@ def test_kernels_run_from_one_build(spirv, data):
 def test_a_module_without_c_types_leaves_the_sign_open(spirv):
     params = spirv.program_from_spirv(BARE)["count"].params
     assert [(p.dtype, p.signless) for p in params] == [("i4", True), ("i4", True), ("u1", False)]
+    count, unsigned, signed = (
+        spirv.program_from_spirv(BARE)["count"],
+        spirv.empty(2, "u4"),
+        spirv.empty(2, "i4"),
+    )
+    for _ in range(2):
+        count(signed, -5, 200, global_size=2)
+        count(unsigned, 2**31, 200, global_size=2)
+    assert (signed.get().tolist(), unsigned.get().tolist()) == ([-5, 195], [2**31, 2**31 + 200])
 
 
 def test_damaged_modules_never_reach_the_driver(spirv):
