@@ -13,6 +13,9 @@ from ._data import ACCESSES, COMMANDS
 from ._queue import spell
 from ._rig import Rig
 
+NATIVE_EVENTS = [Capability.USER_EVENTS]
+"""A plugin that declares user events also has `Session.event_origin`, or raises `Unsupported` from it."""
+
 
 @check(
     "driver.event.complete_after_wait",
@@ -165,7 +168,12 @@ def tells_its_command(rig: Rig, kind: str) -> None:
     expect(told == wanted, f"the command type of a {wanted}", f"it is that of a {told}")
 
 
-@check("driver.event.tells_its_queue_and_context", "An event tells its queue and its context.", EVENT_INFO)
+@check(
+    "driver.event.tells_its_queue_and_context",
+    "An event tells its queue and its context.",
+    EVENT_INFO,
+    needs=NATIVE_EVENTS,
+)
 def tells_its_queue_and_context(rig: Rig) -> None:
     for queue in (rig.queue(), rig.queue()):
         origin = rig.keep(rig.session.event_origin(queue.marker().handle))
@@ -179,7 +187,7 @@ def tells_its_queue_and_context(rig: Rig) -> None:
     "driver.user_event.tells_its_origin",
     "A user event tells its type and its context, and has no queue.",
     EVENT_INFO,
-    needs=[Capability.USER_EVENTS],
+    needs=NATIVE_EVENTS,
 )
 def user_event_tells_its_origin(rig: Rig) -> None:
     origin = rig.keep(rig.session.event_origin(rig.user_event().handle))
