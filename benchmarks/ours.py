@@ -6,7 +6,7 @@ from workload import BLOCK, MEDIUM, RAMP, SMALL, SOURCE, Side, equal
 class Ours(Side):
     def __init__(self, ctx):
         self.ctx, program = ctx, ctx.program(SOURCE)
-        self.add, self.square = program["add"], program["square"]
+        self.add, self.via, self.square = program["add"], program["via"], program["square"]
         super().__init__()
         self.visible = [ctx.zeros(MEDIUM, "u4", host_visible=True) for _ in range(2)]
         with ctx.queue.record() as self.graph:
@@ -82,11 +82,10 @@ class Ours(Side):
 
     def allocate(self, count):
         def work():
-            ctx, add, x = self.ctx, self.add, self.small[0]
-            for k in range(0, count, 2):
+            ctx, via, x = self.ctx, self.via, self.small[0]
+            for k in range(count):
                 block = ctx.empty(BLOCK, "u4")
-                add(x, block, k, global_size=SMALL)
-                event = add(block, x, k + 1, global_size=SMALL)
+                event = via(x, block, k, global_size=SMALL)
                 block.free()
             event.wait()
 

@@ -23,7 +23,8 @@ class Raw(Side):
         self.context, self.queue = context, cl.CommandQueue(context)
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             program = cl.Program(context, SOURCE).build()
-        self.add, self.square = program.add, program.square
+        self.add, self.via, self.square = program.add, program.via, program.square
+        self.via.set_scalar_arg_dtypes([None, None, np.uint32])
         self.add.set_scalar_arg_dtypes([None, None, np.uint32])
         self.square.set_scalar_arg_dtypes([None, None])
         super().__init__()
@@ -105,11 +106,10 @@ class Raw(Side):
 
     def allocate(self, count):
         def work():
-            queue, add, x, size = self.queue, self.add, self.small[0], (SMALL,)
-            for k in range(0, count, 2):
+            queue, via, x, size = self.queue, self.via, self.small[0], (SMALL,)
+            for k in range(count):
                 block = cl.Buffer(self.context, READ_WRITE, 4 * BLOCK)
-                add(queue, size, None, x, block, k)
-                event = add(queue, size, None, block, x, k + 1)
+                event = via(queue, size, None, x, block, k)
                 block.release()
             event.wait()
 

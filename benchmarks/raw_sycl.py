@@ -14,7 +14,7 @@ class Raw(Side):
     def __init__(self, context):
         self.queue = dpctl.SyclQueue(context, context.get_devices()[0], property="in_order")
         self.program = dpctl.program.create_program_from_source(self.queue, SOURCE)
-        self.add, self.square = map(self.program.get_sycl_kernel, ("add", "square"))
+        self.add, self.via, self.square = map(self.program.get_sycl_kernel, ("add", "via", "square"))
         super().__init__()
         shared = [usm.MemoryUSMShared(4 * MEDIUM, queue=self.queue) for _ in range(2)]
         self.visible = [(memory, np.frombuffer(memory, "u4")) for memory in shared]
@@ -85,11 +85,10 @@ class Raw(Side):
 
     def allocate(self, count):
         def work():
-            submit, add, x, size = self.queue.submit_async, self.add, self.small[0], [SMALL]
-            for k in range(0, count, 2):
+            submit, via, x, size = self.queue.submit_async, self.via, self.small[0], [SMALL]
+            for k in range(count):
                 block = usm.MemoryUSMDevice(4 * BLOCK, queue=self.queue)
-                submit(add, [x, block, c_uint32(k)], size)
-                submit(add, [block, x, c_uint32(k + 1)], size).wait()  # USM in use must not be freed
+                submit(via, [x, block, c_uint32(k)], size).wait()  # USM in use must not be freed
                 del block
 
         return work, self.chain(count)

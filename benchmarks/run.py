@@ -35,7 +35,7 @@ CASES = [
     ("round_trip", 300, 300, "upload 128 KiB, kernel, download, await"),
     ("mapped_loop", 200, 200, "map-write, kernel, map-read, awaited"),
     ("replay", 30, 30, "replay 100 launches"),
-    ("allocate", 400, 200, "allocate 16 MiB, write, read and free it"),
+    ("allocate", 1000, 1000, "allocate 16 MiB, launch on it, free it"),
     ("upload", "pinned", 1, "256 MiB up, pinned"),
     ("download", "pinned", 1, "256 MiB down, pinned"),
     ("upload", "ordinary", 1, "256 MiB up, ordinary array"),

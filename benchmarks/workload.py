@@ -8,6 +8,10 @@ SOURCE = """
 kernel void add(global const uint *x, global uint *y, uint k) {
     y[get_global_id(0)] = x[get_global_id(0)] + k;
 }
+kernel void via(global uint *x, global volatile uint *block, uint k) {
+    block[get_global_id(0)] = x[get_global_id(0)] + k;
+    x[get_global_id(0)] = block[get_global_id(0)];
+}
 kernel void square(global const uint *x, global uint *y) {
     y[get_global_id(0)] = x[get_global_id(0)] * x[get_global_id(0)];
 }
@@ -29,7 +33,7 @@ class Side:
         self.stamp = 0
 
     def chain(self, launches, repeats=1):
-        """A check that `add` ran from one small buffer to the other with k = 0, 1, ..., an even number."""
+        """A check that k = 0, 1, ... were added to the first small buffer, in an even number of launches."""
         total = int(self.read(self.small[0], SMALL)[0]) + repeats * sum(range(launches))
         return lambda: equal(self.read(self.small[0], SMALL), total % 2**32)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import xbackend as xb
 
-CHUNKS, SLOTS, STEPS = 16, 4, 64
+CHUNKS, SLOTS = 16, 4
 SOURCE = """
 kernel void scramble(global const uint *x, global uint *y, uint steps) {
     uint value = x[get_global_id(0)];
@@ -23,6 +23,7 @@ kernel void scramble(global const uint *x, global uint *y, uint steps) {
 class Pipeline:
     def __init__(self, ctx, mib):
         size = mib * 2**20 // 4 // CHUNKS
+        self.steps = 2048 if ctx.device.kind == "gpu" else 4  # so that the three stages are comparable
         self.scramble = ctx.program(SOURCE)["scramble"].with_access(y="w")
         self.source, self.result = (ctx.empty_pinned((CHUNKS, size), "u4") for _ in range(2))
         self.source[:] = np.arange(self.source.size, dtype="u4").reshape(CHUNKS, size)
@@ -32,13 +33,13 @@ class Pipeline:
         for chunk in range(CHUNKS):
             x, y = self.slots[chunk % SLOTS]
             upload.copy(x, self.source[chunk])
-            self.scramble(x, y, STEPS, global_size=x.size, queue=compute)
+            self.scramble(x, y, self.steps, global_size=x.size, queue=compute)
             last = download.copy(self.result[chunk], y)
         last.wait()
 
     def check(self):
         scale, shift = 1, 0
-        for _ in range(STEPS):
+        for _ in range(self.steps):
             scale, shift = scale * 1664525 % 2**32, (shift * 1664525 + 1013904223) % 2**32
         np.testing.assert_array_equal(self.result, self.source * np.uint32(scale) + np.uint32(shift))
         self.result[:] = 0

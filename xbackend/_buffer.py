@@ -196,15 +196,15 @@ class Buffer(Live):
             lease, storage.lease = storage.lease, None
             if lease is None or engine.closed or storage.start == storage.stop:
                 return
-            ranges, start, stop = storage.ranges, storage.start, storage.stop
-            ranges.freed = lease.pool is not None
-            pending = [command for command in ranges.conflicts(start, stop, "w") if command.state != ENDED]
-            ranges.forget_segments(start, stop)
-            if all(command.keep for command in pending):  # direct commands can keep it themselves
-                for command in pending:
-                    command.keep += (lease,)
+            if lease.pool is None:  # other wrappers may share its ranges
+                pending = storage.ranges.forget(storage.start, storage.stop)
             else:
-                engine.join("free", pending, keep=lease)
+                pending = storage.ranges.free()
+            for command in pending:
+                if command.keep is None:
+                    engine.join("free", pending, keep=lease)
+                    break
+                command.keep += (lease,)  # a direct command can keep it itself
 
     def native(self, timeout: float | None = None, *, queue: Queue | None = None) -> Any:
         """The binding's object for this memory, once the commands on it have ended.

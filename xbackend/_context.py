@@ -174,7 +174,7 @@ class Context(Live):
         buffer = Buffer(self, Storage(lease, ranges, 0, nbytes), 0, dimensions, element)
         if nbytes:
             buffer._segment = segment = ranges.whole()
-            segment.handle = lease.block.handle
+            segment.handle, segment.lane = lease.block.handle, self._queue._stream.lane
         return buffer
 
     def zeros(

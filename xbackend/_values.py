@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import operator
 from typing import Any
@@ -21,6 +22,9 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     return result
 
 
+_named_dtype = functools.lru_cache(maxsize=64)(as_dtype)
+
+
 def as_integers(value: Any, what: str, least: int = 0) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
     if type(value) is int and value >= least:
@@ -37,7 +41,7 @@ def as_integers(value: Any, what: str, least: int = 0) -> tuple[int, ...]:
 
 def as_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     """As in numpy, the axes of a dtype such as `("f4", 4)` join the shape."""
-    dtype = as_dtype(dtype)
+    dtype = _named_dtype(dtype) if type(dtype) is str else as_dtype(dtype)
     return as_integers(shape, "a shape") + dtype.shape, dtype.base
 
 

@@ -153,12 +153,23 @@ class Ranges:
         for segment in self._segments:
             segment.exposed, segment.lane = True, None
 
-    def forget_segments(self, start: int, stop: int) -> None:
-        """Make the buffers over these bytes take the general path at their next launch."""
+    def free(self) -> list[Command]:
+        """Refuse new accesses, and return the commands that are pending."""
+        self.freed, pending = True, []
+        for segment in self._segments:
+            segment.retire()
+            for command in (segment.writer, segment.reader, *segment.readers):
+                if command.state != ENDED:
+                    pending.append(command)
+        return pending
+
+    def forget(self, start: int, stop: int) -> list[Command]:
+        """Make the buffers over these bytes look again, and return the commands that are pending."""
         for index in range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)):
             old = self._segments[index]
             self._segments[index] = old.copy()
             old.retire()
+        return [command for command in self.conflicts(start, stop, "w") if command.state != ENDED]
 
     def _poisons(self, failed: Command) -> bool:
         # The host can refill an array without telling us, and its address may be another array's by now.
