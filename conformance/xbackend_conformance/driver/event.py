@@ -157,7 +157,11 @@ def released_in_flight(rig: Rig) -> None:
 
 
 @check(
-    "driver.event.tells_its_command", "An event tells the type of its command.", EVENT_INFO, forms=COMMANDS
+    "driver.event.tells_its_command",
+    "An event tells the type of its command.",
+    EVENT_INFO,
+    forms=COMMANDS,
+    needs=NATIVE_EVENTS,
 )
 def tells_its_command(rig: Rig, kind: str) -> None:
     data = rig.data(kind)
