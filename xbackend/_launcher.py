@@ -17,7 +17,7 @@ import numpy as np
 
 from ._arguments import SIZE_LIMIT, Local, is_pointer, value_bytes
 from ._binding import UNSET, Binding
-from ._engine.command import NO_LANE, Command
+from ._engine.command import NO_LANE, SENT, Launch
 from ._event import Event
 from ._signature import Param
 
@@ -32,38 +32,44 @@ def __call__(self, {defaults}/, *extra, global_size=None, local_size=None, queue
     try:
         stream = default_stream if queue is None else queue._stream if queue._engine is engine else None
         if type(global_size) is int and local_size is None and 0 < global_size < {limit}:
-            grid, group = (global_size,), None
+            grid = (global_size,)
+            group = None
         else:
             grid, group = sizes(self, global_size, local_size, {first_output})
-        direct = not extra and (wait_for is EMPTY or wait_for == []) and stream is not None{checks}
+        if extra or not (wait_for is EMPTY or wait_for == []) or stream.direct is NO_LANE{checks}:
+            raise LookupError
         {conversions}
     except Exception:
-        direct = False
-    if direct:
-        with engine.lock:
+        pass
+    else:
+        try:
+            acquire()  # half the cost of `with`
             lane = stream.direct
             if lane is not NO_LANE{claims}:
-                try:
-                    {settings}
-                    native = launch(lane.native, grid, group, ())
-                except BaseException as error:
-                    binding.forget()
-                    if not isinstance(error, Exception):
-                        raise
-                else:
-                    command = Command()
-                    command.native = native
-                    command.lane = lane
-                    command.keep = (binding, {buffers}{sources})
-                    pending = lane.pending
-                    if not pending:
-                        engine.start(lane)
-                    pending.append(command)
-                    stream.fence = {records}command
-                    event = Event()
-                    event._command = command
-                    event._engine = engine
-                    return event
+                {settings}
+                command = Launch()
+                command.native = launch(lane.native, grid, group, EMPTY)
+                command.state = {sent}
+                command.lane = lane
+                command.keep = (binding, {buffers}{sources})
+                pending = lane.pending
+                if not len(pending) & 31:
+                    engine.tend(lane)
+                stream.fence = {records}command
+                pending.append(command)
+                event = Event()
+                event._command = command
+                event._engine = engine
+                return event
+        except BaseException as error:
+            binding.forget()
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            try:
+                release()
+            except RuntimeError:  # Ctrl-C came while it waited for the lock
+                pass
     args = [arg for arg in ({names}) if arg is not UNSET]
     return self._launch((*args, *extra), global_size, local_size, queue, wait_for)
 """
@@ -73,7 +79,9 @@ def generate(kernel: Kernel, binding: Binding) -> Callable[..., Event]:
     """The function holds no reference to `kernel`."""
     engine = kernel._engine
     scope: dict[str, Any] = {
-        "Command": Command,
+        "Launch": Launch,
+        "acquire": engine.lock.acquire,
+        "release": engine.lock.release,
         "EMPTY": (),
         "Event": Event,
         "Local": Local,
@@ -96,7 +104,8 @@ def generate(kernel: Kernel, binding: Binding) -> Callable[..., Event]:
                 struct.Struct("=" + code).pack if code else functools.partial(value_bytes, param)
             )
     plain_sizes = kernel._code.required_local_size is None
-    exec(_compile(_source(kernel.params, plain_sizes, kernel._output)), scope)
+    offsets = engine.info.view_alignment == 1  # else no view with an offset gets a segment
+    exec(_compile(_source(kernel.params, plain_sizes, offsets, kernel._output)), scope)
     return scope.pop("__call__")  # type: ignore[no-any-return]
 
 
@@ -110,12 +119,14 @@ def _format(param: Param) -> str:
     return _FORMATS.get(param.dtype.str[1:], "") if param.dtype is not None and param.lanes == 1 else ""
 
 
-def _source(params: tuple[Param, ...], plain_sizes: bool, output: int | None) -> str:
+def _source(params: tuple[Param, ...], plain_sizes: bool, offsets: bool, output: int | None) -> str:
     """Only positions and numbers go into the text, never a name from the kernel's source."""
     checks, conversions, claims, settings, buffers, sources, records = (list[str]() for _ in range(7))
     for i, param in enumerate(params):
         if is_pointer(param):
-            checks.append(f" and a{i}._dtype is accepted[{i}] and not a{i}._offset % {param.alignment}")
+            checks.append(f" or a{i}._dtype is not accepted[{i}]")
+            if offsets:
+                checks.append(f" or a{i}._offset % {param.alignment}")
             conversions.append(f"s{i} = a{i}._segment")
             claims.append(f" and (s{i}.lane is lane or s{i}.claim(lane, engine))")
             settings.append(f"if (v := s{i}.handle) is not current[{i}]: set{i}({i}, v); current[{i}] = v")
@@ -125,21 +136,22 @@ def _source(params: tuple[Param, ...], plain_sizes: bool, output: int | None) ->
         elif param.space == "local":
             # The general path has checked the sizes that the kernel holds.
             claims.append(f" and a{i}._nbytes == current[{i}]")
-            checks.append(f" and type(a{i}) is Local")
+            checks.append(f" or type(a{i}) is not Local")
         else:
             if _format(param) in ("e", "f", "d"):
-                checks.append(f" and type(a{i}) in REAL")
+                checks.append(f" or type(a{i}) not in REAL")
             conversions.append(f"v{i} = pack{i}(a{i})")
             settings.append(f"if v{i} != current[{i}]: set{i}({i}, v{i}); current[{i}] = v{i}")
     return _TEMPLATE.format(
         defaults="".join(f"a{i}=UNSET, " for i in range(len(params))),
         names="".join(f"a{i}, " for i in range(len(params))),
+        sent=SENT,
         limit=SIZE_LIMIT if plain_sizes else 0,
         first_output="None" if output is None else f"a{output}",
         checks="".join(checks),
         conversions="; ".join(conversions),
         claims="".join(claims),
-        settings=f"\n{' ' * 20}".join(settings),
+        settings=f"\n{' ' * 16}".join(settings),
         buffers="".join(buffers),
         sources="".join(sources),
         records="".join(records),

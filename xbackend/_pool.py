@@ -99,7 +99,7 @@ class Pool(Live):
             self.trim()
 
     def stats(self) -> PoolStats:
-        self._poll()
+        self._engine.look()
         with self._lock:
             idle = [(key[1], len(blocks)) for key, blocks in list(self._idle.items())]
             idle_bytes = sum(size * count for size, count in idle)
@@ -108,7 +108,7 @@ class Pool(Live):
 
     def trim(self) -> int:
         """Give the idle blocks back to the driver, and return their size. The driver may make it wait."""
-        self._poll()
+        self._engine.look()
         return sum(map(self._free, self._take_idle(0)))
 
     def _lease(self, kind: str, nbytes: int) -> Lease:
@@ -120,7 +120,7 @@ class Pool(Live):
         key = kind, min(size_class(nbytes), engine.info.max_alloc) if self._enabled else nbytes
         block = self._reuse(key)
         if block is None:
-            self._poll()
+            self._engine.look()
             block = self._reuse(key) or self._allocate(key, nbytes)
         return Lease(block, self)
 
@@ -214,10 +214,6 @@ class Pool(Live):
             block.array = None
             self._engine.session.free(block.handle)
         return block.key[1]
-
-    def _poll(self) -> None:
-        with self._engine.lock:
-            self._engine.poll()
 
     def _reclaim(self) -> None:
         """Like `trim`, but safe in the middle of sending a command."""

@@ -120,6 +120,12 @@ class Command:
         return self.label or (keep[0].label if keep else "a command")
 
 
+class Launch(Command):
+    """A direct launch. The fields that it always sets are slots, which are quicker to make and to read."""
+
+    __slots__ = ("keep", "lane", "native", "state")
+
+
 NOTHING: Final = Command()
 NOTHING.state = ENDED
 
@@ -127,7 +133,7 @@ NOTHING.state = ENDED
 class Lane:
     """A native queue, and the commands in it that have not been retired."""
 
-    __slots__ = ("in_order", "lent", "name", "native", "pending", "profiling", "shared", "watched")
+    __slots__ = ("in_order", "name", "native", "pending", "profiling", "shared", "watched")
 
     def __init__(self, native: Handle, name: str, *, in_order: bool = True, profiling: bool = False) -> None:
         self.native = native
@@ -136,7 +142,6 @@ class Lane:
         self.profiling = profiling
         self.pending: deque[Command] = deque()
         self.watched = False
-        self.lent = False
         self.shared = False  # with code that calls the binding directly
 
 

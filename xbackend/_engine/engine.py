@@ -221,7 +221,7 @@ class Engine(Scheduler):
 
     def stop_threads(self) -> None:
         self.watcher.stop()
-        self.lenders.stop()
+        self.lenders.threads.stop()
         self.workers.stop()
         self.future_callbacks.stop(_CALLBACK_PATIENCE)
         self.callbacks.stop(_CALLBACK_PATIENCE)
@@ -229,6 +229,7 @@ class Engine(Scheduler):
     def abandon_after_fork(self) -> None:
         self.closed = self.forked = True
         self.lock = _Refusal()
+        self.stop_direct_launches()
 
 
 def call_site() -> str:

@@ -17,7 +17,7 @@ from typing import Any
 from .._errors import DriverError, OutOfMemory
 from ..plugin import Capability, Handle, Session
 from .command import ENDED, GHOST, HELD, HOST, NO_LANE, SENT, Command, Lane, Operation, Stream, Times
-from .threads import Threads
+from .lending import Lenders
 from .watcher import Watcher
 
 _LINGER = 0.05
@@ -41,7 +41,7 @@ class Scheduler:
         self.tracer: Any = None
         self.reclaim: Callable[[], object] = bool
         """Frees idle memory."""
-        self.lenders = Threads("lender", 2)
+        self.lenders = Lenders(session, self.look)
         self.status = session.status
         self.can_fail = Capability.FAILED_STATUS in capabilities
         self.changed: deque[Command] = deque()
@@ -63,20 +63,26 @@ class Scheduler:
         self.busy[lane] = time.monotonic()
         self.watcher.wake()
 
-    def start(self, lane: Lane) -> None:
-        """Locked. An idle lane has been given a direct command. The watcher flushes those that follow."""
+    def tend(self, lane: Lane) -> None:
+        """Locked. Called for a direct command that finds its lane idle, and for one in 32 after it.
+
+        The first must start at once. Later, retiring here is cheaper than a switch to the watcher.
+        """
         if not lane.watched:
             self.watch(lane)
         try:
             self.session.flush(lane.native)
         except DriverError:
             return  # the command's status tells
+        if lane.pending:
+            self.watcher.relieved = True
+            self._retire_direct(lane, lane.pending[-1], False)
 
     def sent_directly(self, command: Command, lane: Lane, native: Handle, keep: tuple[Any, ...]) -> Command:
         """Locked. Note a direct command. Launchers have these lines written out."""
         command.native, command.lane, command.keep, command.state = native, lane, keep, SENT
-        if not lane.pending:
-            self.start(lane)
+        if not len(lane.pending) & 31:
+            self.tend(lane)
         lane.pending.append(command)
         return command
 
@@ -100,22 +106,13 @@ class Scheduler:
             self.stop_direct_launches()
 
     def lend(self, lane: Lane) -> None:
-        """Locked. Park a thread in the driver, if the driver would put it to work."""
-        if Capability.WAIT_HELPS not in self.capabilities or lane.lent or lane.shared or not lane.pending:
-            return
+        """Someone is waiting for this lane."""
+        if Capability.WAIT_HELPS in self.capabilities:
+            self.lenders.lend(lane)
 
-        def help_out() -> None:
-            try:
-                if lane.pending:
-                    self.session.finish(lane.native)
-            except DriverError:
-                pass  # the commands' statuses tell
-            with self.lock:
-                lane.lent = False
-                self.poll()
-
-        lane.lent = True
-        self.lenders.submit(help_out)
+    def look(self) -> None:
+        with self.lock:
+            self.poll()
 
     def flush(self, lane: Lane) -> None:
         """Locked."""
@@ -353,16 +350,16 @@ class Scheduler:
         try:
             # Where commands can't fail, one answer serves for all of them.
             known = not self.can_fail and (complete or (len(pending) > 1 and not status(last.native)))
-            while pending:
+            answered = last if complete else None
+            while True:
                 first = pending[0]
                 if first.keep is None or (wanted and first in wanted):
                     return
-                if not (known or (complete and first is last)) and status(first.native):
+                if not known and first is not answered and status(first.native):
                     return
                 first.native = first.keep = None
                 first.state = ENDED
-                pending.popleft()
-                if first is last:
+                if pending.popleft() is last:
                     return
         except DriverError:
             pass
@@ -377,7 +374,7 @@ class Scheduler:
         if code < 0:
             error = DriverError(f"the driver aborted {command.describe()} with status {code}", code)
         if self.driver_failed:
-            sources = command.sources or [kept for kept in command.keep or () if type(kept) is Command]
+            sources = command.sources or [kept for kept in command.keep or () if isinstance(kept, Command)]
             error = next((source.error for source in sources if source.error is not None), error)
         if error is not None:
             # From here on a command in the driver may have a failed source, which direct commands ignore.

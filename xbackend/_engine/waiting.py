@@ -67,15 +67,12 @@ def wait(engine: Engine, command: Command, timeout: float | None, began: float =
     if engine.open_maps:
         stuck.refuse_deadlock(engine, [command], None)
     deadline = (began or start) + limit
-    lent = False
     while now < deadline and now - start < _NAPS and _depends_on_device(engine, command):
         if now - start < _SPIN:
             _yield_core()
         else:
-            if not lent and command.lane is not None and not engine.changed:
-                with engine.lock:
-                    engine.lend(command.lane)
-                lent = True
+            if command.lane is not None:
+                engine.lend(command.lane)
             time.sleep(pause_after(now - start))
         if check(engine, command):
             return

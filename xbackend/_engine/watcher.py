@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .scheduler import Scheduler
 
 _SHORTEST, _LONGEST = 30e-6, 4e-3
+_RELIEVED = 20e-3
 _LEND_AFTER = 300e-6
 
 
@@ -31,6 +32,8 @@ class Watcher:
         self._scheduler = scheduler
         self._inbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._since = 0.0
+        self.relieved = False
+        """A thread that launches in a loop has done the polling since the last tick."""
         self._dozing = self._parked = self._running = True
         self._thread = threading.Thread(target=self._run, name="xbackend-watcher", daemon=True)
         self._thread.start()
@@ -89,7 +92,9 @@ class Watcher:
             scheduler.forget_idle_lanes(now)
             if len(scheduler.wanted) != wanted:
                 self._since = now
-            pause = pause_after(now - self._since) if scheduler.wanted else _LONGEST
+            pause, self.relieved = _RELIEVED if self.relieved else _LONGEST, False
+            if scheduler.wanted:
+                pause = pause_after(now - self._since)
             if scheduler.wanted and now - self._since > _LEND_AFTER:
                 for lane in scheduler.busy:
                     scheduler.lend(lane)

@@ -1,0 +1,43 @@
+"""Parks threads in a driver that puts waiting threads to work."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+
+from .._errors import DriverError
+from ..plugin import Session
+from .command import Lane
+from .threads import Threads
+
+_lock = threading.Lock()
+_lent: set[Lane] = set()  # of every context, since they share the driver's threads
+
+
+class Lenders:
+    def __init__(self, session: Session, afterwards: Callable[[], object]) -> None:
+        self._session, self._afterwards = session, afterwards
+        self.threads = Threads("lender", 2)
+
+    def lend(self, lane: Lane) -> None:
+        # A shared lane may hold a command behind a user event that we can't end at exit.
+        if lane.shared or not lane.pending:
+            return
+        with _lock:
+            # Intel's runtime can deadlock when two threads wait for out-of-order queues.
+            if lane in _lent or (_lent and not all(other.in_order for other in (lane, *_lent))):
+                return
+            _lent.add(lane)
+        self.threads.submit(functools.partial(self._help, lane))
+
+    def _help(self, lane: Lane) -> None:
+        try:
+            with contextlib.suppress(DriverError):  # the commands' statuses tell
+                if lane.pending:
+                    self._session.finish(lane.native)
+        finally:
+            with _lock:
+                _lent.remove(lane)
+        self._afterwards()
