@@ -127,11 +127,12 @@ def scaling(ctx, scale):
     ratios, count = [], int(10_000 * scale)
     for case in (held, readers, callbacks):
         case(100)
-        before, large, after = (
-            statistics.mean(seconds(case, size) for _ in range(runs))
-            for size, runs in ((count, 2), (10 * count, 1), (count, 2))
-        )
-        ratios.append(large / (small := (before + after) / 2))
+        rounds = [
+            (statistics.mean(seconds(case, count) for _ in range(2)), seconds(case, 10 * count))
+            for _ in range(2)
+        ]
+        small, large = map(statistics.mean, zip(*rounds, strict=True))
+        ratios.append(large / small)
         print(f"{case.__name__}: {count} in {small:.2f} s, {10 * count} in {large:.2f} s: {ratios[-1]:.1f}x")
     return max(ratios) <= 12
 

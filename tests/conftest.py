@@ -38,7 +38,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("selector", [s for s in SELECTORS if only is None or s.startswith(only.args)])
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def devices_under_test():
     return SELECTORS
 

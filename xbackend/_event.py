@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ._engine import stuck, waiting
-from ._engine.command import GHOST, HELD, HOST, SENT, Command
+from ._engine.command import GHOST, HELD, HOST, Command
 from ._engine.engine import Engine, call_site
 from ._engine.threads import report
 from ._errors import ArgumentError, BuildError, ClosedError, EventFailed, StateError, Unsupported
@@ -53,14 +53,12 @@ class Event(Live):
         command = self._command
         if self.done():
             return Status.COMPLETE if command.error is None else Status.FAILED
-        native, state = command.native, command.state
+        state, native = command.state, command.native
         if state == HELD:
             return Status.QUEUED
-        if state == SENT and native is not None:
+        if native is not None:
             return Status.SUBMITTED if self._engine.native_status(native) > RUNNING else Status.RUNNING
-        if state == HOST and command.origin:
-            return Status.SUBMITTED
-        return Status.RUNNING if state == HOST else self.status
+        return Status.SUBMITTED if command.origin else Status.RUNNING
 
     def done(self) -> bool:
         """Whether the command has completed or failed."""

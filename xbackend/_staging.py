@@ -16,7 +16,7 @@ from ._pool import Pool
 from .plugin import Bytes, Capability, Handle
 
 _ONE_CHUNK = 2 << 20
-_LARGEST_PIECE = 8 << 20  # each piece costs several turns of the GIL
+_LARGEST_PIECE = 4 << 20  # each piece costs several turns of the GIL
 _BUDGET = 64 << 20  # of chunks that pending commands may hold
 
 

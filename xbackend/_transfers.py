@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._buffer import Buffer
-from ._engine.command import ENDED, NO_LANE, Access, Command, Direct, Done, Operation, Step, Stream
+from ._engine.command import GHOST, NO_LANE, Access, Command, Direct, Done, Operation, Step, Stream
 from ._engine.engine import Engine
 from ._errors import ArgumentError
 from ._event import Event, event_for
@@ -178,7 +178,7 @@ class Transfers:
             return False
         with self._engine.lock:
             ranges, start, stop, mode = self._host_access(array, "r")
-            return any(c.state != ENDED or c.error is not None for c in ranges.conflicts(start, stop, mode))
+            return any(c.state < GHOST or ranges.poisons(c) for c in ranges.conflicts(start, stop, mode))
 
     def snapshot(self, array: NDArray[Any]) -> NDArray[Any]:
         """A contiguous copy, taken now or, if commands are writing the array, after them."""

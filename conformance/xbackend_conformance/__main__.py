@@ -3,8 +3,8 @@
 import sys
 
 from xbackend import Error
+from xbackend._text import printable
 
-from ._text import printable
 from .cli import main
 
 try:

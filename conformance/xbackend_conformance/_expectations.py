@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from xbackend import ArgumentError
 
+from ._files import read_text
 from ._patterns import matches, matches_id
 from ._report import OUTCOMES, DeviceRecord, Report, Result, format_mismatch
-from ._text import read_text
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("known_faults.toml")

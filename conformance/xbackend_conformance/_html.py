@@ -7,9 +7,10 @@ import itertools
 import string
 from pathlib import Path
 
+from xbackend._text import printable
+
 from ._matrix import Cell, Row, heading, rows
 from ._report import Report, Result, Run
-from ._text import printable
 
 
 def to_html(report: Report) -> str:

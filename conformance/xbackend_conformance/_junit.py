@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
+from xbackend._text import one_line, printable
+
 from ._report import Report, Result
-from ._text import one_line, printable
 
 _COUNTED = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 

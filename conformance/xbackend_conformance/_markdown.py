@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from xbackend._text import one_line
+
 from ._matrix import Cell, heading, rows
 from ._report import RED, Report
-from ._text import one_line
 
 BEGIN, END = "<!-- matrix -->", "<!-- end of matrix -->"
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from xbackend._text import one_line
+
 from ._report import RED, DeviceRecord, Report, Result, behaviour
-from ._text import one_line
 
 _WORST_FIRST = ("crash", "hang", "fail", "known", "inconclusive", "info", "pass", "unsupported")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from xbackend import ArgumentError
 
+from ._files import read_text
 from ._html import to_html
 from ._junit import to_junit
 from ._markdown import to_markdown
 from ._report import Report, to_json
-from ._text import read_text
 
 FORMATS = {
     "json": "every result, for `compare` and for programs",

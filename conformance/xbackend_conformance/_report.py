@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xbackend import ArgumentError
+from xbackend._text import one_line
 
-from ._text import one_line, read_text
+from ._files import read_text
 
 FORMAT = 1
 RED = ("fail", "hang", "crash")

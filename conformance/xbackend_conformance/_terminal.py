@@ -10,10 +10,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from xbackend._text import one_line, printable
+
 from ._check import Check
 from ._compare import Change, Comparison
 from ._report import RED, Report, Result, Run, behaviour
-from ._text import one_line, printable
 
 _STYLES = {
     "pass": "green",

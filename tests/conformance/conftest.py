@@ -58,9 +58,3 @@ def write_report(tmp_path):
         return name
 
     return write
-
-
-@pytest.fixture(scope="session")
-def devices_under_test(request):
-    """The selectors that the tests' root conftest.py chose for this platform."""
-    return request.config.pluginmanager.get_plugin(str(Path(__file__).parents[1] / "conftest.py")).SELECTORS

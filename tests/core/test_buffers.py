@@ -99,3 +99,11 @@ def test_many_reads_behind_slow_writers_share_a_few_queues(ctx, add):
     xb.wait_all(event for _, event in reads)
     assert [set(array[::999]) for array, _ in reads] == [{k} for k in range(12)]
     assert len(ctx._engine._side_lanes) <= 5
+
+
+def test_an_array_that_recovered_from_a_failed_download_is_captured_at_the_call(ctx, monkeypatch):
+    (gate := ctx.user_event()).fail()
+    array, _ = ctx.to_device(TABLE).get_async(wait_for=[gate])
+    array += 1
+    monkeypatch.setattr(ctx._transfers, "host_copy", None)  # it would copy after the call has returned
+    np.testing.assert_array_equal(ctx.to_device(array).get(), array)

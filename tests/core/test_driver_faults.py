@@ -168,3 +168,17 @@ def test_a_graph_with_staged_transfers(altered):
     with pytest.raises(xb.EventFailed):
         graph.launch(wait_for=[gate]).wait()
     assert (result == 2).all()
+
+
+def test_ctrl_c_during_a_release_fails_one_command_and_strands_none(altered):
+    class Interrupted(ForwardingSession):
+        def copy(self, *args):
+            raise KeyboardInterrupt
+
+    ctx = altered(Interrupted)
+    gate, a, b = ctx.user_event(), ctx.zeros(8, "u4"), ctx.zeros(8, "u4")
+    hit, later = ctx.queue.copy(a, b, wait_for=[gate]), ctx.queue.fill(b, 3)
+    with pytest.raises(KeyboardInterrupt):
+        gate.complete()
+    later.wait(30)
+    assert hit.status is xb.Status.FAILED

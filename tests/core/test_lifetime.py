@@ -92,3 +92,17 @@ def test_ctrl_c_at_any_moment_leaves_the_context_usable(python, selector):
     """
     done = python(script, XBACKEND=selector)
     assert (done.returncode, done.stdout) == (0, "[1 1 1 1]\n"), done.stderr
+
+
+def test_a_forked_child_can_exit_normally(python, selector):
+    script = """
+        import os, sys, numpy as np, xbackend as xb
+        with xb.open() as ctx:
+            kernel, x = ctx.elementwise("uint *x", "x[i] += 1;"), ctx.zeros(1 << 22, "u4")
+            reads = [(kernel(x), x.get_async()) for _ in range(4)]
+            if (child := os.fork()) == 0:
+                sys.exit(5)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), x.get()[0])
+    """
+    done = python(script, 60, XBACKEND=selector)
+    assert done.stdout == "5 4\n", done.stderr

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import os
 import sys
 import weakref
@@ -51,12 +52,16 @@ def _close_all() -> None:
 
 def _after_fork() -> None:
     at_exit.clear()
+    if not _open:
+        return
     for engine in engines():
-        import ctypes
-
         # Never destroyed: a handle's destructor may wait for driver threads that the child doesn't have.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((engine, _open.pop(engine))))
         engine.abandon_after_fork()
+    # So may a driver's own exit handler. Once Python has finished, leave with its status before they run.
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from typing import Final
 
 from ..plugin import Handle
@@ -17,7 +18,7 @@ class Segment:
     def __init__(self, owner: object, writer: Command = NOTHING, exposed: bool = False) -> None:
         self.writer = writer
         self.exposed = exposed
-        self.readers: list[Command] = []
+        self.readers: Sequence[Command] = ()
         self.reader = NOTHING
         """The last reader among direct launches."""
         self.prune_at = 16
@@ -42,7 +43,9 @@ class Segment:
 
     def add_reader(self, command: Command) -> None:
         readers = self.readers
-        if readers:
+        if not isinstance(readers, list):
+            readers = self.readers = []
+        elif readers:
             last, stream = readers[-1], command.stream
             if last.state == ENDED or (
                 stream is not None and last.stream is stream and not stream.out_of_order
@@ -55,7 +58,7 @@ class Segment:
 
     def copy(self) -> Segment:
         twin = Segment(self.owner, self.writer, self.exposed)
-        twin.reader, twin.readers = self.reader, self.readers.copy()
+        twin.reader, twin.readers = self.reader, list(self.readers) or ()
         return twin
 
     def retire(self) -> None:
@@ -135,7 +138,7 @@ class Ranges:
         for segment in segments[first:last]:
             writer = segment.writer
             order[writer] = segment.lane = None
-            if mode != "w" and (writer.error is None or self._poisons(writer)):
+            if mode != "w" and (writer.error is None or self.poisons(writer)):
                 sources[writer] = None
             if mode == "r":
                 segment.add_reader(command)
@@ -143,7 +146,7 @@ class Ranges:
             order[segment.reader] = None
             if segment.readers:
                 order.update(dict.fromkeys(segment.readers))
-                segment.readers = []
+                segment.readers = ()
             segment.writer, segment.reader = command, NOTHING
         if last - first > 1 and mode != "r":
             self._merge(first, last, command)
@@ -171,15 +174,18 @@ class Ranges:
             old.retire()
         return [command for command in self.conflicts(start, stop, "w") if command.state != ENDED]
 
-    def _poisons(self, failed: Command) -> bool:
+    def poisons(self, writer: Command) -> bool:
+        """Whether what a writer should have written must not be read."""
+        if writer.error is None:
+            return False
         # The host can refill an array without telling us, and its address may be another array's by now.
-        return not self.is_host or (failed.left_stale is not None and failed.left_stale())
+        return not self.is_host or (writer.left_stale is not None and writer.left_stale())
 
     def _idle(self, segment: Segment) -> bool:
         writer = segment.writer
         if writer.state != ENDED or segment.reader.state != ENDED:
             return False
-        if writer.error is not None and self._poisons(writer):
+        if self.poisons(writer):
             return False
         return all(reader.state == ENDED for reader in reversed(segment.readers))
 

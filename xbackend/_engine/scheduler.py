@@ -147,15 +147,16 @@ class Scheduler:
     ) -> None:
         """Locked. Run a held command as soon as its dependencies allow."""
         command.operation, command.label = operation, operation.label
-        command.order = pending = []
+        pending = []
         for other in order:
             if other.state != ENDED and other is not command:
                 pending.append(other)
         live: dict[Command, None] = {}
-        command.sources = live
         for other in sources:
             if (other.state != ENDED or other.error is not None) and other is not command:
                 live[other] = None
+        # Every container that a held command keeps is work for the garbage collector.
+        command.order, command.sources = pending or (), live or ()
         if not operation.steps:
             command.patient = True
         self._consider(command)
@@ -227,12 +228,21 @@ class Scheduler:
                     del dependents[waiting]
                     waiting.blockers.remove(command)
                     if not waiting.blockers:
-                        self._consider(waiting)
+                        self._release(waiting)
             if not dependents:
                 command.dependents = None
             elif command.state == SENT:
                 self._want(command)
             changed.popleft()
+
+    def _release(self, command: Command) -> None:
+        try:
+            self._consider(command)
+        except BaseException as error:  # Ctrl-C. It may be half sent, and the watcher releases the rest
+            if command.state == HELD:
+                self._fail(command, error)
+            self.watcher.hurry()
+            raise
 
     def _send(self, command: Command, operation: Operation, waits: list[Command]) -> None:
         natives: list[Handle] = []
@@ -264,7 +274,7 @@ class Scheduler:
             command.step_error = error.with_traceback(None)
         assert lane is not None
         command.native = natives.pop()
-        command.earlier_natives, command.retire_after, command.order = natives, earlier, ()
+        command.earlier_natives, command.retire_after, command.order = natives or (), earlier or None, ()
         self.sent(command, lane)
         self.flush(lane)
 

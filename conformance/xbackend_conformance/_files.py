@@ -1,4 +1,4 @@
-"""Keeps text from drivers and users harmless, and reads the files that users write."""
+"""Reads the files that users write."""
 
 from __future__ import annotations
 
@@ -9,17 +9,6 @@ from pathlib import Path
 from xbackend import ArgumentError
 
 _MAX_FILE_BYTES = 64 << 20
-# What a terminal would act on, what would reorder a line, and what XML can't hold.
-_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, other than tabs and newlines."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
 
 
 def read_text(path: Path, what: str) -> str:
