@@ -61,11 +61,12 @@ def doctor() -> int:
     working = 0
     for name in backend_names():
         print(printable(name))
-        _show(_attempt(_diagnose, name))
+        _show(searched := _attempt(_diagnose, name))
         try:
             usable, unusable = _in_child(_list_all, name)
         except Error as error:
-            _show([Finding(str(error), True)])
+            if not any(finding.remedy and finding.remedy in str(error) for finding in searched):
+                _show([Finding(str(error), True)])
             continue
         _show(unusable)
         if not usable:
