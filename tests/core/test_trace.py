@@ -23,7 +23,8 @@ def test_tracks_bars_and_arrows(ctx, add, tmp_path):
         add(x, y, 1)
         gate.complete()
         ctx.elementwise("uint *y", f"y[i] *= 2; // {tmp_path.name}")(y)
-    add(y, y, 1)
+    with pytest.raises(xb.Unsupported):  # the queue is no longer timed
+        (event := add(y, y, 1)).wait(), event.profile
     assert y.get().tolist() == [5] * 8
     bars, arrows = read(tmp_path / "run.json")
     assert [bar["track"] for bar in bars if bar["name"] == "kernel 'add'"] == ["queue 0"]

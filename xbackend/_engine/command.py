@@ -152,7 +152,7 @@ class Stream:
     """The order of one user queue."""
 
     def __init__(self, lane: Lane, *, out_of_order: bool) -> None:
-        self.lane = lane
+        self.lane = self.untraced_lane = lane
         self.out_of_order = out_of_order
         self.fence = NOTHING
         """What the next command must follow: the last command, or out of order the last barrier."""

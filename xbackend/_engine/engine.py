@@ -133,9 +133,8 @@ class Engine(Scheduler):
     def lane_of(self, stream: Stream) -> Lane:
         """Locked. A trace needs device times, so it moves the stream to a lane that has them."""
         lane = stream.lane
-        traceable = self.tracer is not None and Capability.PROFILING in self.capabilities
-        if traceable and not lane.profiling and not lane.shared:
-            stream.lane = self.new_lane(lane.name, out_of_order=stream.out_of_order)
+        if self.times_wanted and not lane.profiling and not lane.shared:
+            stream.lane = self.new_lane(lane.name, out_of_order=stream.out_of_order, profiling=True)
         return stream.lane
 
     def allow_direct_launches(self, stream: Stream) -> None:

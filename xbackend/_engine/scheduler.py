@@ -39,6 +39,7 @@ class Scheduler:
         """Commands that run on host threads."""
         self.driver_failed = False
         self.tracer: Any = None
+        self.times_wanted = False
         self.reclaim: Callable[[], object] = bool
         """Frees idle memory."""
         self.lenders = Lenders(session, self.look)
@@ -53,7 +54,6 @@ class Scheduler:
 
     def new_lane(self, name: str, *, out_of_order: bool = False, profiling: bool = False) -> Lane:
         out_of_order &= Capability.OUT_OF_ORDER in self.capabilities
-        profiling |= self.tracer is not None and Capability.PROFILING in self.capabilities
         native = self.session.create_queue(out_of_order=out_of_order, profiling=profiling)
         return Lane(native, name, in_order=not out_of_order, profiling=profiling)
 
@@ -103,6 +103,10 @@ class Scheduler:
     def set_tracer(self, tracer: object) -> None:
         with self.lock:
             self.tracer, self._side_lanes = tracer, []
+            self.times_wanted = tracer is not None and Capability.PROFILING in self.capabilities
+            for stream in self.streams:
+                if not stream.lane.shared:
+                    stream.lane = stream.untraced_lane
             self.stop_direct_launches()
 
     def lend(self, lane: Lane) -> None:
@@ -137,7 +141,7 @@ class Scheduler:
             return None
         # The lane after the last takes only commands that can start at once.
         if len(lanes) <= _SIDE_LANES:
-            lanes.append(self.new_lane(f"transfers {len(lanes)}"))
+            lanes.append(self.new_lane(f"transfers {len(lanes)}", profiling=self.times_wanted))
         return lanes[-1]
 
     # From held to sent
