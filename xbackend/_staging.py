@@ -136,7 +136,9 @@ class _Transfer:
             chunk = channel.chunks[turn % 2][: piece.size]
             if self._up:
                 chunk[:] = piece
-            last = send(self._offset + start, chunk, ())
+            # As every other enqueue. A driver that allocates a buffer at first use may do so with no lock.
+            with self._staging._engine.lock:
+                last = send(self._offset + start, chunk, ())
             first = last if first is None else first
             flying.append((last, piece, chunk))
             session.flush(channel.queue)

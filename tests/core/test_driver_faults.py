@@ -152,6 +152,25 @@ def test_a_staged_transfer_that_fails_midway(altered):
     assert_aborted(x.get_async()[1])
 
 
+def test_the_pieces_of_a_staged_transfer_are_enqueued_one_at_a_time(altered):
+    locked = []
+
+    class Watching(ForwardingSession):
+        def write(self, *args):
+            locked.append(ctx._engine.lock._is_owned())
+            return self.inner.write(*args)
+
+        def read(self, *args):
+            locked.append(ctx._engine.lock._is_owned())
+            return self.inner.read(*args)
+
+    ctx = altered(Watching, without=["unified_memory"])
+    data = np.arange(5 << 20, dtype="u4")
+    assert np.array_equal(ctx.to_device(data).get(), data)
+    assert len(locked) > 2
+    assert all(locked)
+
+
 def test_a_graph_with_staged_transfers(altered):
     ctx = altered(without=["unified_memory"])
     source, middle, result = (np.zeros(50_000, "u4") for _ in range(3))
