@@ -63,6 +63,7 @@ class Graph(Live):
         if not self._operations:
             return queue._submit(queue._context._transfers.nothing("an empty graph"), commands)
         if self._whole.steps:
+            self._engine.relieve(queue._stream.lane)
             return queue._submit(self._whole, commands)
         return event_for(self._engine, self._launch_one_by_one(self._whole, commands, queue._stream))
 
@@ -106,6 +107,7 @@ def _merge(operations: list[Operation]) -> Operation:
                 function(command)
 
         whole.finish = finish
+        whole.only_launches = all(operation.only_launches for operation in operations)
     return whole
 
 

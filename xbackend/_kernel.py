@@ -117,6 +117,7 @@ class Kernel(Live):
             operation.steps = [engine.session.marker]
             return queue._submit(operation, commands)
         operation.steps = self._steps(operation, values, buffers, grid, group, queue._recording() is not None)
+        operation.only_launches = len(operation.steps) == 1
         event = queue._submit(operation, commands)
         self._bind_segments(buffers.values())
         return event

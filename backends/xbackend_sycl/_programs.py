@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from ctypes import c_char_p, c_size_t, c_void_p
 from typing import Any, NoReturn
@@ -16,6 +17,11 @@ from ._kernel import SyclKernel
 
 class _Bundle(c_void_p):
     _delete = declare("KernelBundle_Delete", None, c_void_p)
+
+    @functools.cached_property
+    def kernels(self) -> dict[str, _KernelRef]:
+        """Arguments go with each launch, so one reference serves every `Kernel`, and stays in the caches."""
+        return {}
 
     def __del__(self) -> None:
         if self:
@@ -49,12 +55,14 @@ def from_spirv(context: Any, device: Any, module: bytes, options: Sequence[str])
     return _from_spirv(*refs, module, len(module), " ".join(options).encode()) or _fail("")
 
 
-def kernel(program: object, name: str) -> Kernel:
-    # PoCL renames a kernel that is called like a built-in function.
-    ref = _get_kernel(program, name.encode()) or _get_kernel(program, f"_cl_{name}".encode())
-    if not ref:
-        raise DriverError(f"the built program has no kernel {name!r}")
-    return SyclKernel(ref, program)
+def kernel(program: _Bundle, name: str) -> Kernel:
+    if name not in program.kernels:
+        # PoCL renames a kernel that is called like a built-in function.
+        ref = _get_kernel(program, name.encode()) or _get_kernel(program, f"_cl_{name}".encode())
+        if not ref:
+            raise DriverError(f"the built program has no kernel {name!r}")
+        program.kernels.setdefault(name, ref)
+    return SyclKernel(program.kernels[name], program)
 
 
 def _fail(log: str) -> NoReturn:

@@ -1,8 +1,10 @@
 import threading
+import weakref
 
 import pytest
 
 import xbackend as xb
+from xbackend.plugin import ForwardingSession
 
 
 def test_a_graph_reads_only_what_it_did_not_write_first(ctx, add):
@@ -54,3 +56,40 @@ def test_misuse(ctx, add):
     x.free()
     with pytest.raises(xb.ClosedError):
         graph.launch()
+
+
+def test_launches_that_cannot_fail_keep_only_the_events_that_time_them(altered):
+    events, alive, timed = [], [], []
+
+    class Counted:
+        def __init__(self, inner, number):
+            self.inner, self.number = inner, number
+
+    class Counting(ForwardingSession):
+        def kernel(self, program, name):
+            kernel = self.inner.kernel(program, name)
+            launch = kernel.launch
+
+            def counted(*args):
+                alive.append(sum(event() is not None for event in events))
+                events.append(weakref.ref(event := Counted(launch(*args), len(events))))
+                return event
+
+            kernel.launch = counted
+            return kernel
+
+        def status(self, event):
+            return self.inner.status(getattr(event, "inner", event))
+
+        def profile(self, event):
+            timed.append(event.number)
+            return self.inner.profile(event.inner)
+
+    ctx = altered(Counting, without=["failed_status"])
+    step, x = ctx.elementwise("uint *x", "x[i] += 1;"), ctx.zeros(8, "u4")
+    ctx.queue.finish()
+    with (queue := ctx.create_queue(profiling=True)).record() as graph:
+        for _ in range(20):
+            step(x, queue=queue)
+    graph.launch().wait()
+    assert (max(alive), sorted(timed), x.get()[0]) == (2, [0, 19], 20)

@@ -78,6 +78,13 @@ class Scheduler:
             self.watcher.relieved = True
             self._retire_direct(lane, lane.pending[-1], False)
 
+    def relieve(self, lane: Lane) -> None:
+        """Do the watcher's work in a thread that launches graphs, before their many events pile up."""
+        with self.lock:
+            if lane.pending and lane.in_order:
+                self.watcher.relieved = True
+                self.settle(lane.pending[-1])
+
     def sent_directly(self, command: Command, lane: Lane, native: Handle, keep: tuple[Any, ...]) -> Command:
         """Locked. Note a direct command. Launchers have these lines written out."""
         command.native, command.lane, command.keep, command.state = native, lane, keep, SENT
@@ -263,6 +270,8 @@ class Scheduler:
                     wait_list.append(other.native)
                     self.flush(other.lane or lane)
             queue, in_order = lane.native, lane.in_order
+            # Live events slow a driver down. If none can fail, only the first and the last say anything.
+            forget = operation.only_launches and not self.can_fail
             for step in operation.steps:
                 try:
                     natives.append(step(queue, wait_list))
@@ -271,6 +280,8 @@ class Scheduler:
                     natives.append(step(queue, wait_list))
                 if wait_list or not in_order:
                     wait_list = [] if in_order else natives[-1:]
+                if forget and len(natives) > 2:
+                    del natives[1]
         except Exception as error:
             if not natives:
                 self._fail(command, error.with_traceback(None))
