@@ -9,7 +9,6 @@ import argparse
 import gc
 import os
 import signal
-import statistics
 import subprocess
 import sys
 import threading
@@ -118,22 +117,31 @@ def scaling(ctx, scale):
         again(None)
         done.wait()
 
+    marks = []  # of the garbage collector's starts and stops
+
     def seconds(case, count):
+        """In all, and outside the garbage collector."""
         gc.collect()
+        marks.clear()
         began = time.perf_counter()
         case(count)
-        return time.perf_counter() - began
+        total = time.perf_counter() - began
+        return np.array([total, total - np.diff(marks)[::2].sum()])
 
+    gc.callbacks.append(lambda phase, info: marks.append(time.perf_counter()))
     ratios, count = [], int(10_000 * scale)
     for case in (held, readers, callbacks):
         case(100)
-        rounds = [
-            (statistics.mean(seconds(case, count) for _ in range(2)), seconds(case, 10 * count))
-            for _ in range(2)
-        ]
-        small, large = map(statistics.mean, zip(*rounds, strict=True))
-        ratios.append(large / small)
-        print(f"{case.__name__}: {count} in {small:.2f} s, {10 * count} in {large:.2f} s: {ratios[-1]:.1f}x")
+        rounds = []
+        for _ in range(3):  # small runs on both sides of the large one, so that drift cancels out
+            times = [seconds(case, n) for n in (*[count] * 3, 10 * count, *[count] * 3)]
+            rounds.append(times.pop(3) / np.mean(times, axis=0))
+        ratio, own = np.median(rounds, axis=0)
+        ratios.append(ratio)
+        print(
+            f"{case.__name__}: {10 * count} take {ratio:.1f}x as long as {count}; {own:.1f}x without the GC"
+        )
+    gc.callbacks.pop()
     return max(ratios) <= 12
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from ._arguments import is_pointer
@@ -33,24 +32,13 @@ class Binding(Direct):
         self.current[:] = [UNSET] * len(self.current)
 
     def step(self, values: Sequence[Handle], grid: Size, group: Size | None) -> Step:
-        return functools.partial(Binding._launch, self, values, grid, group)
+        return _Step(self, tuple(values), grid, group)
 
     def fixed_step(self, values: Sequence[Handle], grid: Size, group: Size | None) -> Step:
         """For a binding that serves this step alone, so that its arguments are set only once."""
         self._set(values)
         launch = self.kernel.launch
         return lambda queue, wait_for, keep=self: launch(queue, grid, group, wait_for)  # type: ignore[misc]
-
-    def _launch(
-        self,
-        values: Sequence[Handle],
-        grid: Size,
-        group: Size | None,
-        queue: Handle,
-        wait_for: Sequence[Handle],
-    ) -> Handle:
-        self._set(values)
-        return self.kernel.launch(queue, grid, group, wait_for)
 
     def _set(self, values: Sequence[Handle]) -> None:
         current = self.current
@@ -59,3 +47,16 @@ class Binding(Direct):
                 current[index] = UNSET
                 self.setters[index](index, value)
                 current[index] = value
+
+
+class _Step:
+    """One object for the garbage collector to visit, where a partial or a closure would be several."""
+
+    __slots__ = ("binding", "grid", "group", "values")
+
+    def __init__(self, binding: Binding, values: Sequence[Handle], grid: Size, group: Size | None) -> None:
+        self.binding, self.values, self.grid, self.group = binding, values, grid, group
+
+    def __call__(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        self.binding._set(self.values)
+        return self.binding.kernel.launch(queue, self.grid, self.group, wait_for)

@@ -98,6 +98,7 @@ class Graph(Live):
 
 def _merge(operations: list[Operation]) -> Operation:
     whole = Operation(f"a graph of {len(operations)} commands", (), _net_accesses(operations), operations)
+    whole.replayed = True
     if all(operation.plain for operation in operations):
         whole.steps = [step for operation in operations for step in operation.steps]
         finishes: list[Callable[[Command], None]] = [op.finish for op in operations if op.finish is not None]

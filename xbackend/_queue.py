@@ -156,4 +156,7 @@ class Queue(Live):
     def _submit(self, operation: Operation, wait_for: list[Command], kind: str = "command") -> Event:
         if (graph := self._recording()) is not None:
             return graph._capture(operation, wait_for)
-        return event_for(self._engine, self._engine.enqueue(operation, wait_for, self._stream, kind))
+        command = self._engine.enqueue(operation, wait_for, self._stream, kind)
+        if not operation.replayed:
+            operation.accesses = ()  # the garbage collector visits all that a held command keeps
+        return event_for(self._engine, command)

@@ -132,13 +132,11 @@ class Transfers:
         return operation
 
     def _step(self, memory: Handle, offset: int, data: Bytes, up: bool) -> Step:
-        return functools.partial(_call, self._write if up else self._read, (memory, offset, data))
+        return _Call((self._write if up else self._read, memory, offset, data))
 
     def copy_step(self, target: Buffer, source: Buffer) -> Step:
         to, origin = target._storage.block.handle, source._storage.block.handle
-        return functools.partial(
-            _call, self._copy, (to, target._offset, origin, source._offset, source._nbytes)
-        )
+        return _Call((self._copy, to, target._offset, origin, source._offset, source._nbytes))
 
     def device_copy(self, target: Buffer, source: Buffer) -> Operation:
         label = f"a copy of {source._nbytes} bytes"
@@ -233,11 +231,13 @@ class Transfers:
         return self._engine.host, *np.lib.array_utils.byte_bounds(array), mode
 
 
-def _call(
-    method: Callable[..., Handle], arguments: tuple[Any, ...], queue: Handle, wait_for: Sequence[Handle]
-) -> Handle:
-    """A partial of this makes far less work for the garbage collector than a closure would."""
-    return method(queue, *arguments, wait_for)
+class _Call(tuple[Any, ...]):
+    """A step, as a method and its arguments. It is one object for the garbage collector to visit."""
+
+    __slots__ = ()
+
+    def __call__(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        return self[0](queue, *self[1:], wait_for)
 
 
 def _bytes(array: NDArray[Any]) -> Bytes:

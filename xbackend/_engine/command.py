@@ -44,6 +44,8 @@ class Operation:
     """The first step touches a host array during the call, not when the device reaches it."""
     plain = True
     """The driver does all of it, in order, so it can be merged with other operations."""
+    replayed = False
+    """It will be enqueued again."""
     only_launches = False
     """No step's event has to be kept alive."""
     brief = False
