@@ -7,8 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from planted.faults import CHECKS, FAULTS
+
+from xbackend_conformance.driver._graphs import generate, shrink
+from xbackend_conformance.driver.graph import STEPS
 
 ONLY_INFO = re.compile(
     r"measure\.|order_and_thread|when_source_is|overtaking|without_flush|work_after_termination"
@@ -50,4 +54,13 @@ def test_every_form_of_every_check_that_can_fail_has_a_fault():
 @pytest.mark.parametrize("form", ["in_order", "out_of_order", "mixed"])
 def test_a_failing_graph_is_shrunk(hunt, form):
     message = hunt("opencl:intel")["IgnoresEventsOfOtherQueues", f"driver.graph.matches_model[{form}]"][1]
-    assert 2 <= len(re.findall(r"^  #\d+ queue", message, re.MULTILINE)) <= 6, message
+    # The fault is a race, so how far the graph shrinks varies from run to run.
+    assert 2 <= len(re.findall(r"^  #\d+ queue", message, re.MULTILINE)) <= STEPS // 2, message
+
+
+@pytest.mark.parametrize("needed", [[0], [3, 39], [5, 6, 21]])
+def test_shrinking_leaves_only_what_a_steady_fault_needs(needed):
+    steps = generate(np.random.default_rng(1), STEPS)
+    keys = {steps[number].key for number in needed}
+    left = shrink(steps, lambda candidate: keys <= {step.key for step in candidate})
+    assert left == [steps[number]._replace(link="list", gate=None) for number in needed]
