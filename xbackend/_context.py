@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from ._program import BuildStats, Program
 
 _SNAPSHOT_LIMIT = 1 << 20
+_PAGE = 4096
 _NO_MEMORY = Lease(Block(None, ("device", 0)), None)
 
 
@@ -213,7 +214,12 @@ class Context(Live):
         if nbytes > self._device.max_alloc:
             raise OutOfMemory(f"{nbytes} bytes is over the device's limit of {self._device.max_alloc}")
         if not nbytes or Capability.UNIFIED_MEMORY in self._engine.capabilities:
-            return np.empty(dimensions, element)
+            if nbytes < 16 * _PAGE:
+                return np.empty(dimensions, element)
+            # Transfers are a memcpy here, which some processors run 4 times slower when the target's offset
+            # in its page is just past the source's. Buffers start near a page's start, so start midway.
+            padded = np.empty(nbytes + _PAGE, np.uint8)
+            return np.ndarray(dimensions, element, padded, (_PAGE // 2 - padded.ctypes.data) % _PAGE)
         return np.ndarray(dimensions, element, self._resources.pinned._lease("pinned", nbytes).memory())
 
     # Programs

@@ -101,3 +101,11 @@ def test_pinned_arrays_outlive_the_context(altered):
     gc.collect()
     array[:] = 2
     assert array.sum() == 6144
+
+
+def test_large_pinned_arrays_on_a_cpu_start_far_from_a_page_boundary(ctx):
+    array = ctx.empty_pinned((3, MIB), "u2")
+    if ctx.device.kind == "cpu":
+        assert array.ctypes.data % 4096 == 2048
+    array[:] = np.arange(MIB) % 65521
+    assert array.flags.c_contiguous and np.array_equal(ctx.to_device(array).get(), array)
