@@ -7,6 +7,7 @@ starts once the device is open, so it counts loading libclang and the driver's c
 """
 
 import argparse
+import compileall
 import json
 import os
 import random
@@ -198,6 +199,8 @@ def main() -> None:
         return
     if unknown := set(arguments.cases.split(",")) - CASES.keys():
         parser.error(f"unknown cases: {', '.join(unknown)}")
+    # As installing does. Else, under PYTHONDONTWRITEBYTECODE, every sample would time Python's compiler too.
+    compileall.compile_dir(xb.__path__[0], quiet=2)
     for device in devices:
         print(
             f"{device.selector}: {device.name}, driver {device.driver_version}, {os.cpu_count()} host cores"
