@@ -54,8 +54,9 @@ def test_every_form_of_every_check_that_can_fail_has_a_fault():
 @pytest.mark.parametrize("form", ["in_order", "out_of_order", "mixed"])
 def test_a_failing_graph_is_shrunk(hunt, form):
     message = hunt("opencl:intel")["IgnoresEventsOfOtherQueues", f"driver.graph.matches_model[{form}]"][1]
-    # The fault is a race, so how far the graph shrinks varies from run to run.
-    assert 2 <= len(re.findall(r"^  #\d+ queue", message, re.MULTILINE)) <= STEPS // 2, message
+    # With only out-of-order queues the fault is a race, so how far the graph shrinks varies.
+    most = STEPS // 2 if form == "out_of_order" else 6
+    assert 2 <= len(re.findall(r"^  #\d+ queue", message, re.MULTILINE)) <= most, message
 
 
 @pytest.mark.parametrize("needed", [[0], [3, 39], [5, 6, 21]])
