@@ -6,6 +6,7 @@ Usage: python benchmarks/stress.py {soak,scaling,exits,interrupts} ... [--scale 
 """
 
 import argparse
+import functools
 import gc
 import os
 import signal
@@ -85,14 +86,18 @@ def soak(ctx, scale):
 
 
 def scaling(ctx, scale):
-    mix, x, y = mixer(ctx), ctx.zeros(N, "u4"), ctx.zeros(N, "u4")
+    mix, x, small = mixer(ctx), ctx.zeros(N, "u4"), int(10_000 * scale)
+    chained = {  # what `count` launches with k = 0, 1, ... leave in a buffer of zeros
+        count: functools.reduce(functools.partial(mixed, [0]), range(count), [0])
+        for count in (100, small, 10 * small)
+    }
 
     def held(count):
-        gate = ctx.user_event()
+        gate, y = ctx.user_event(), ctx.zeros(N, "u4")
         for k in range(count):
             mix(x, y, k, wait_for=[gate])
         gate.complete()
-        y.get()
+        assert (y.get() == chained[count]).all()
 
     def readers(count):
         gate, queue = ctx.user_event(), ctx.create_queue(out_of_order=True)
@@ -106,7 +111,7 @@ def scaling(ctx, scale):
         assert (out.get() == 5).all()
 
     def callbacks(count):
-        left, done = iter(range(count)), threading.Event()
+        left, done, y = iter(range(count)), threading.Event(), ctx.zeros(N, "u4")
 
         def again(event):
             if (k := next(left, None)) is None:
@@ -116,6 +121,7 @@ def scaling(ctx, scale):
 
         again(None)
         done.wait()
+        assert (y.get() == chained[count]).all()
 
     marks = []  # of the garbage collector's starts and stops
 
@@ -129,17 +135,17 @@ def scaling(ctx, scale):
         return np.array([total, total - np.diff(marks)[::2].sum()])
 
     gc.callbacks.append(lambda phase, info: marks.append(time.perf_counter()))
-    ratios, count = [], int(10_000 * scale)
+    ratios = []
     for case in (held, readers, callbacks):
         case(100)
         rounds = []
         for _ in range(3):  # small runs on both sides of the large one, so that drift cancels out
-            times = [seconds(case, n) for n in (*[count] * 3, 10 * count, *[count] * 3)]
+            times = [seconds(case, n) for n in (*[small] * 3, 10 * small, *[small] * 3)]
             rounds.append(times.pop(3) / np.mean(times, axis=0))
         ratio, own = np.median(rounds, axis=0)
         ratios.append(ratio)
         print(
-            f"{case.__name__}: {10 * count} take {ratio:.1f}x as long as {count}; {own:.1f}x without the GC"
+            f"{case.__name__}: {10 * small} take {ratio:.1f}x as long as {small}; {own:.1f}x without the GC"
         )
     gc.callbacks.pop()
     return max(ratios) <= 12
