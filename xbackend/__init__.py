@@ -1,11 +1,17 @@
 """One kernel, event and buffer interface over every installed backend. Importing it loads no driver."""
 
-from ._arguments import Local
-from ._buffer import Buffer
-from ._context import Context, open
-from ._ctype import ctype
-from ._devices import BackendStatus, Device, backends, devices, local_device
-from ._errors import (
+from ._api.buffer import Buffer
+from ._api.context import Context, open
+from ._api.event import Event, Profile, Status, UserEvent, wait_all
+from ._api.graph import Graph
+from ._api.interop import wrap
+from ._api.kernel import Kernel
+from ._api.program import Program
+from ._api.queue import Queue
+from ._api.trace import trace
+from ._base.build_stats import BuildStats
+from ._base.ctype import ctype
+from ._base.errors import (
     ArgumentError,
     BackendUnavailable,
     BuildError,
@@ -18,15 +24,10 @@ from ._errors import (
     StateError,
     Unsupported,
 )
-from ._event import Event, Profile, Status, UserEvent, wait_all
-from ._graph import Graph
-from ._interop import wrap
-from ._kernel import Kernel
-from ._pool import Pool, PoolStats
-from ._program import BuildStats, Program
-from ._queue import Queue
-from ._signature import Param
-from ._trace import trace
+from ._base.signature import Param
+from ._devices.listing import BackendStatus, Device, backends, devices, local_device
+from ._memory.pool import Pool, PoolStats
+from ._ops.arguments import Local
 
 __version__ = "0.1.0"
 

@@ -3,7 +3,7 @@
 import sys
 
 from xbackend import Error
-from xbackend._text import printable
+from xbackend.testing import printable
 
 from .cli import main
 

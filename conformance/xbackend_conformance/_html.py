@@ -7,7 +7,7 @@ import itertools
 import string
 from pathlib import Path
 
-from xbackend._text import printable
+from xbackend.testing import printable
 
 from ._matrix import Cell, Row, heading, rows
 from ._report import Report, Result, Run

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from xbackend._text import one_line, printable
+from xbackend.testing import one_line, printable
 
 from ._report import Report, Result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from xbackend._text import one_line
+from xbackend.testing import one_line
 
 from ._matrix import Cell, heading, rows
 from ._report import RED, Report

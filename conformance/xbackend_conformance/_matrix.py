@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from xbackend._text import one_line
+from xbackend.testing import one_line
 
 from ._report import RED, DeviceRecord, Report, Result, behaviour
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xbackend import ArgumentError
-from xbackend._text import one_line
+from xbackend.testing import one_line
 
 from ._files import read_text
 

@@ -7,7 +7,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from xbackend import DeviceNotFound, Error, _selector
+from xbackend import DeviceNotFound, Error
+from xbackend._devices import selector as _selector
 from xbackend.plugin import backend_names, load_backend
 
 from ._process import Worker, WorkerLost

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from xbackend._text import one_line, printable
+from xbackend.testing import one_line, printable
 
 from ._check import Check
 from ._compare import Change, Comparison

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import xbackend as xb
-from xbackend._devices import resolve
 from xbackend.plugin import Capability
+from xbackend.testing import resolve_device
 
 from ._check import all_checks
 from ._execute import CLEAN_OUTCOMES, Executor
@@ -34,7 +34,7 @@ def _serve(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         return
     capabilities = frozenset(map(Capability, first["device"]["capabilities"]))
     device = xb.Device(**{**first["device"], "capabilities": capabilities})
-    executor, checks = Executor(device, *resolve(device), first["seed"]), all_checks()
+    executor, checks = Executor(device, *resolve_device(device), first["seed"]), all_checks()
     set_patience(first["patience"])
     yield {}
     for request in requests:

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from xbackend import _devices
-from xbackend._context import Context
+from xbackend._api.context import Context
+from xbackend._devices import listing as _devices
 
 SOURCE = """
 kernel void add(global const uint *x, global uint *y, uint k) {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
-from xbackend import _arguments
+from xbackend._ops import arguments as _arguments
 
 SOURCE = """
 typedef struct { float re, im; } pair;

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xbackend as xb
-from xbackend._pool import size_class
+from xbackend._memory.pool import size_class
 from xbackend.plugin import ForwardingSession
 
 MIB = 1 << 20

@@ -3,7 +3,8 @@ import pickle
 import pytest
 
 import xbackend as xb
-from xbackend import _devices, _selector
+from xbackend._devices import listing as _devices
+from xbackend._devices import selector as _selector
 from xbackend.plugin import DeviceInfo
 
 

@@ -4,7 +4,3 @@ A `Recipe` (text, defines, folders, options) is read into an `Outline`: one text
 the signatures, and where each function lies. A `Module` cuts from it the text that some kernels need, and the
 `Builder` has that compiled: from the disk cache, on a thread, or in a worker process.
 """
-
-from ._compiler import Compiler
-
-__all__ = ["Compiler"]

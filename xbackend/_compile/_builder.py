@@ -10,19 +10,17 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 from .. import __version__
-from .._errors import BuildError, ClosedError, Error
-from .._program import BuildStats
-from ..plugin import Capability, Handle
+from .._base.build_stats import BuildStats
+from .._base.errors import BuildError, ClosedError, Error
+from .._devices.listing import Device
+from ..plugin import Capability, Handle, Session
 from ._pool import Pool, Task
 from ._worker import Compile, Payload, build
 from ._workers import Workers, cores
 from .cache import Cache, digest
-
-if TYPE_CHECKING:
-    from .._context import Context
 
 _FORMAT = "1"  # of the cache's entries
 _BATCH = 64  # kernels in one build, so that workers can share a large program
@@ -50,10 +48,16 @@ def closed() -> ClosedError:
 
 
 class Builder:
-    def __init__(self, context: Context) -> None:
-        engine, device = context._engine, context.device
-        self.session, self.span, self.selector = engine.session, engine.span, device.selector
-        self._context = context  # a build that is queued or running keeps it open
+    def __init__(
+        self,
+        device: Device,
+        session: Session,
+        span: Callable[[str], contextlib.AbstractContextManager[object]],
+        owner: object,
+    ) -> None:
+        """`span` shows a block in the trace. A build that is queued or running keeps `owner` alive."""
+        self.session, self.span, self.selector = session, span, device.selector
+        self._owner = owner
         self.cache = Cache()
         self.stats = BuildStats()
         self.has_binaries = Capability.BINARIES in device.capabilities

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from clang import cindex
 
-from .._errors import BuildError
+from .._base.errors import BuildError
 
 Cursor: TypeAlias = Any
 Type: TypeAlias = Any

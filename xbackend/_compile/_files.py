@@ -6,7 +6,7 @@ import codecs
 import os
 import stat
 
-from .._errors import BuildError
+from .._base.errors import BuildError
 
 SIZE_LIMIT = 64 << 20
 

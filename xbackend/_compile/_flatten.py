@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from .._errors import BuildError
+from .._base.errors import BuildError
 from . import _files, _lexer
 from ._clang import Dialect, Offsets, Unit
 from ._headers import Headers

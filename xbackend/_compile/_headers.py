@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from .._errors import BuildError
+from .._base.errors import BuildError
 from . import _files, _lexer
 from .cache import digest
 

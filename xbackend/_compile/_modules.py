@@ -12,8 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from .._errors import ArgumentError, BuildError, Unsupported
-from .._program import UnknownKernel
+from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
 from ..plugin import Handle
 from . import _files, _recipe, _report
 from ._builder import Build, Builder, closed, when_all

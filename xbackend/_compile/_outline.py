@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._signature import Param
+from .._base.signature import Param
 from ..plugin import Size
 
 

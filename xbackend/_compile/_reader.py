@@ -7,7 +7,7 @@ import json
 import threading
 from collections.abc import Iterable
 
-from .._errors import BuildError
+from .._base.errors import BuildError
 from . import _headers, _probe
 from ._builder import Builder
 from ._outline import Outline

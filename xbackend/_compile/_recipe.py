@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._ctype import ctype
-from .._errors import ArgumentError
+from .._base.ctype import ctype
+from .._base.errors import ArgumentError
 from . import _files
 from ._lexer import COMMENT_OR_LITERAL, IDENTIFIER
 

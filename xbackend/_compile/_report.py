@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .._errors import BuildError
+from .._base.errors import BuildError
 
 _MARKER = re.compile(r'\s*#\s*line\s+(\d+)\s*(?:"((?:\\.|[^"\\])*)")?')
 _PLACE = re.compile(r"((?:(?:fatal )?error: |warning: )?)(.+?):(\d+):(\d+)")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from clang.cindex import CursorKind, TypeKind
 
-from .._signature import Param
+from .._base.signature import Param
 from ._clang import Cursor, Type, is_invalid, printed, without_atomic
 from ._outline import Signature, unsupported
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._ctype import ctype
-from .._errors import BuildError, Unsupported
-from .._signature import Param
+from .._base.ctype import ctype
+from .._base.errors import BuildError, Unsupported
+from .._base.signature import Param
 from ._outline import Signature, unsupported
 
 _MAGIC = 0x07230203

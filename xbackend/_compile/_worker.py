@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import IO, TypeAlias
 
-from .._errors import BuildError
+from .._base.errors import BuildError
 from ..plugin import Backend, Handle, Session
 
 Payload: TypeAlias = str | bytes

@@ -16,8 +16,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from .._devices import Device, listed, resolve
-from .._errors import ArgumentError, BuildError, Error
+from .._base.errors import ArgumentError, BuildError, Error
+from .._devices.listing import Device, listed, resolve
 from ._pool import Pool
 from ._worker import Payload, send
 

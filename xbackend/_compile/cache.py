@@ -11,7 +11,7 @@ import os
 import re
 import time
 
-from .._errors import ArgumentError
+from .._base.errors import ArgumentError
 
 _DEFAULT_LIMIT = 1 << 30
 _OWNED = re.compile(r"[0-9a-f]{64}\.(entry|[0-9a-f]{16}\.partial)")

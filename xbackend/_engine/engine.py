@@ -11,18 +11,18 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NoReturn, cast
 
-from .. import _fork
-from .._errors import ClosedError
+from .._base import fork
+from .._base.errors import ClosedError
+from .._base.threads import Threads
 from ..plugin import Capability, DeviceInfo, Session
 from .command import ENDED, HELD, HOST, NO_LANE, SENT, Access, Command, Lane, Operation, Stream
 from .ranges import Ranges
 from .scheduler import Scheduler
 from .serial import Serialized
-from .threads import Threads
 from .watcher import pause_after
 
 if TYPE_CHECKING:
-    from .._event import Event
+    from .._api.event import Event
 
 _CALLBACK_PATIENCE = 2.0
 _numbers = itertools.count(1)
@@ -32,7 +32,7 @@ class _Refusal:
     """Replaces the lock after a fork, when its holder may be gone."""
 
     def __enter__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise _fork.error()
+        raise fork.error()
 
     __exit__ = _is_owned = __enter__
 
@@ -59,7 +59,7 @@ class Engine(Scheduler):
 
     def check(self) -> None:
         if self.closed:
-            raise _fork.error() if self.forked else ClosedError("the context is closed")
+            raise fork.error() if self.forked else ClosedError("the context is closed")
 
     def enqueue(
         self,
@@ -174,7 +174,7 @@ class Engine(Scheduler):
 
     def task(self, label: str) -> tuple[Event, Callable[[BaseException | None], None]]:
         """An event for work on the host, and the function that ends it."""
-        from .._event import TaskEvent, event_for
+        from .._api.event import TaskEvent, event_for
 
         command = self.outside(label)
 

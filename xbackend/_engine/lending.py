@@ -7,10 +7,10 @@ import functools
 import threading
 from collections.abc import Callable
 
-from .._errors import DriverError
+from .._base.errors import DriverError
+from .._base.threads import Threads
 from ..plugin import Session
 from .command import Lane
-from .threads import Threads
 
 _lock = threading.Lock()
 _lent: set[Lane] = set()  # of every context, since they share the driver's threads

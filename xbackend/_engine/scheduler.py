@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from .._errors import DriverError, OutOfMemory
+from .._base.errors import DriverError, OutOfMemory
 from ..plugin import Capability, Handle, Session
 from .command import ENDED, GHOST, HELD, HOST, NO_LANE, SENT, Command, Lane, Operation, Stream, Times
 from .lending import Lenders

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from .._errors import StateError
+from .._base.errors import StateError
 from .command import ENDED, HOST, SENT, Command
 from .engine import Engine
 

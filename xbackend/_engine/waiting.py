@@ -15,7 +15,7 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any
 
-from .._errors import ArgumentError, DriverError
+from .._base.errors import ArgumentError, DriverError
 from . import stuck
 from .command import GHOST, HELD, HOST, SENT, Command
 from .engine import Engine

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from .threads import report
+from .._base.threads import report
 
 if TYPE_CHECKING:
     from .scheduler import Scheduler

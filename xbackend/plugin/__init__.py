@@ -4,7 +4,7 @@ A plugin translates these calls into its binding's, and makes no policy: the cor
 orders commands and keeps things alive.
 """
 
-from .._errors import DriverError
+from .._base.errors import DriverError
 from ._forwarding import ForwardingSession
 from ._interface import (
     COMPLETE,

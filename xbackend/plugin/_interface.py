@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._errors import Unsupported
+from .._base.errors import Unsupported
 
 INTERFACE_VERSION = 1
 
@@ -49,6 +49,14 @@ class Capability(enum.StrEnum):
     """Calls may come from several threads at once. Without it, the core makes one call at a time."""
     WAIT_HELPS = "wait_helps"
     """The driver leaves one core free for the thread in `wait`, and runs work-groups on that thread."""
+    EXACT_ALLOCATIONS = "exact_allocations"
+    """The driver reports accesses outside an allocation, so the core neither rounds sizes up nor reuses."""
+    GLOBAL_OFFSET = "global_offset"
+    """`Kernel.launch_at` works."""
+    RECT_COPIES = "rect_copies"
+    """`copy_rect`, `read_rect` and `write_rect` work."""
+    IMAGES = "images"
+    """The methods for images and samplers work."""
     FP64 = "fp64"
     FP16 = "fp16"
 
@@ -77,6 +85,10 @@ class DeviceInfo(NamedTuple):
     """Why the device can't be used, though it is listed."""
     array_protocols: tuple[str, ...] = ()
     """Attributes, such as `__cuda_array_interface__`, that buffers get from `Session.memory_attribute`."""
+    max_global_size: int = (1 << 63) - 1
+    """The most work-items in one launch."""
+    compute_units: int = 1
+    extensions: tuple[str, ...] = ()
 
 
 class Finding(NamedTuple):
@@ -102,6 +114,8 @@ class Foreign(NamedTuple):
     profiling: bool = False
     user_event: bool = False
     """For an event: the host sets it, so no command may wait for it in the driver."""
+    read_only: bool = False
+    """For memory: its owner forbids writing to it."""
 
 
 class EventOrigin(NamedTuple):

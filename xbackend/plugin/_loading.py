@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._errors import BackendUnavailable
+from .._base.errors import BackendUnavailable
 from ._interface import INTERFACE_VERSION, Backend
 
 GROUP = "xbackend.backends"

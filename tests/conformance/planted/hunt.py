@@ -11,8 +11,8 @@ import os
 import sys
 
 import xbackend as xb
-from xbackend._devices import resolve
 from xbackend.plugin import ForwardingSession
+from xbackend.testing import resolve_device
 from xbackend_conformance._execute import Executor
 from xbackend_conformance._verdicts import Verdict, set_patience
 from xbackend_conformance.driver._rig import Rig
@@ -37,7 +37,7 @@ class SwitchedBackend:
 
 def hunt(base):
     device = xb.devices(base)[0]
-    real, info = resolve(device)
+    real, info = resolve_device(device)
     backend = SwitchedBackend(real)
     executor = Executor(device, backend, info, seed=0)
     faults = [fault for fault in FAULTS.values() if fault.base == base]

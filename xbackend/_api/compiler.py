@@ -1,0 +1,84 @@
+"""A context's entry to compiling."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from .._base.build_stats import BuildStats
+from .._base.errors import ArgumentError, Error, Unsupported
+from .._compile import _elementwise
+from .._compile._builder import Builder
+from .._compile._modules import SourceModule, SpirvModule
+from .._compile._reader import Reader
+from .._compile._recipe import Recipe
+from .._devices.listing import devices
+from ..plugin import Capability, backend_names
+from .program import Program
+
+if TYPE_CHECKING:
+    from .context import Context
+    from .kernel import Kernel
+
+_LANGUAGES = {Capability.OPENCL_C: "OpenCL C", Capability.SPIRV: "SPIR-V"}
+
+
+class Compiler:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._builder = Builder(context.device, context._engine.session, context._engine.span, context)
+        self._reader = Reader(self._builder)
+        self._elementwise = functools.lru_cache(maxsize=1024)(self._make_elementwise)
+
+    @property
+    def stats(self) -> BuildStats:
+        return self._builder.stats
+
+    def program(
+        self, source: object, defines: object = None, include_dirs: object = (), options: object = ()
+    ) -> Program:
+        self._require(Capability.OPENCL_C)
+        recipe = Recipe.from_arguments(source, defines, include_dirs, options)
+        return Program(self._context, SourceModule(self._builder, self._reader, recipe))
+
+    def program_from_spirv(self, data: object) -> Program:
+        self._require(Capability.SPIRV)
+        return Program(self._context, SpirvModule(self._builder, data))
+
+    def elementwise(self, params: str, body: str, preamble: str = "") -> Kernel:
+        self._require(Capability.OPENCL_C)
+        for name, value in (("params", params), ("body", body), ("preamble", preamble)):
+            if not isinstance(value, str):
+                raise ArgumentError(f"elementwise takes {name} as OpenCL C text, not {type(value).__name__}")
+        return self._elementwise(params, body, preamble)
+
+    def close(self) -> None:
+        self._builder.close()
+
+    def _make_elementwise(self, params: str, body: str, preamble: str) -> Kernel:
+        from .kernel import Kernel
+
+        recipe = Recipe.from_arguments(_elementwise.source(params, body, preamble))
+        code = SourceModule(self._builder, self._reader, recipe).code(_elementwise.NAME)
+        return Kernel(self._context, code, sized_by_output=True)
+
+    def _require(self, language: Capability) -> None:
+        self._context._engine.check()
+        device = self._context.device
+        if language in device.capabilities:
+            return
+        taken = " and ".join(name for other, name in _LANGUAGES.items() if other in device.capabilities)
+        raise Unsupported(
+            f"{device.selector} does not take {_LANGUAGES[language]}; it takes {taken or 'no kernels'}. "
+            f"Devices that do: {', '.join(_selectors_with(language)) or 'none is installed'}"
+        )
+
+
+def _selectors_with(capability: Capability) -> list[str]:
+    found = []
+    for backend in backend_names():
+        try:
+            found += [device.selector for device in devices(backend) if capability in device.capabilities]
+        except Error:
+            continue
+    return found

@@ -1,0 +1,1 @@
+"""Errors, plain values and threads. It imports nothing else of the core."""

@@ -1,0 +1,1 @@
+"""Finds devices, and resolves selectors to them."""
