@@ -25,6 +25,7 @@ from ._interface import (
     Size,
 )
 from ._loading import backend_names, load_backend
+from ._provides import provides
 
 __all__ = [
     "COMPLETE",
@@ -47,4 +48,5 @@ __all__ = [
     "Size",
     "backend_names",
     "load_backend",
+    "provides",
 ]
