@@ -22,12 +22,17 @@ def list_devices() -> list[DeviceInfo]:
     return found
 
 
+def _spirv_only() -> bool:
+    """`XBACKEND_SYCL_SOURCE=spirv` makes any device take what one of Level Zero takes."""
+    return os.environ.get("XBACKEND_SYCL_SOURCE") == "spirv"
+
+
 def describe(device: Any) -> DeviceInfo:
     platform = device.sycl_platform
     kind = "cpu" if device.is_cpu else "gpu" if device.is_gpu else "accelerator"
     nickname = "pocl" if "pocl" in platform.version.lower() else re.split(r"\W", platform.name.lower())[0]
     present = {
-        Capability.OPENCL_C: device.backend == dpctl.backend_type.opencl,
+        Capability.OPENCL_C: device.backend == dpctl.backend_type.opencl and not _spirv_only(),
         Capability.SPIRV: device.backend in (dpctl.backend_type.opencl, dpctl.backend_type.level_zero),
         Capability.OUT_OF_ORDER: True,
         Capability.PROFILING: device.has_aspect_queue_profiling,
@@ -54,5 +59,7 @@ def describe(device: Any) -> DeviceInfo:
         capabilities=frozenset(capability for capability, has in present.items() if has),
         nickname=nickname,
         array_protocols=(PROTOCOL,),
+        max_global_size=(1 << 31) - 1,  # dpctl is compiled on the promise that ids fit an int
+        compute_units=device.max_compute_units,
         problem="" if has_usm else "its driver has no unified shared memory (USM); use it through OpenCL",
     )
