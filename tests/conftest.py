@@ -1,7 +1,14 @@
-"""Real devices for the tests. A missing one fails them."""
+"""Real devices for the tests.
 
+`XBACKEND_TEST_DEVICES` names them, and a missing one fails its tests. Without it they are Intel's runtime
+through both backends, which is required on x86-64 Linux, and PoCL if it works. What is not run for lack of a
+driver or a tool is listed in red at the end. With `XBACKEND_TEST_EVERYTHING=1`, as in CI, it fails.
+"""
+
+import collections
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,10 +17,13 @@ import textwrap
 import pytest
 
 import xbackend as xb
+from xbackend._tools import doctor
 
-HAS_SYCL = (sys.platform, platform.machine()) == ("linux", "x86_64")
-DEFAULT = "opencl:intel opencl:pocl sycl:intel" if HAS_SYCL else "opencl:pocl"
-SELECTORS = os.environ.get("XBACKEND_TEST_DEVICES", DEFAULT).split()
+HAS_INTEL = (sys.platform, platform.machine()) == ("linux", "x86_64")
+EVERYTHING = os.environ.get("XBACKEND_TEST_EVERYTHING") == "1"
+SELECTORS = []
+NOT_RUN = []
+LACKING = collections.Counter()
 
 
 def pytest_configure(config):
@@ -23,13 +33,34 @@ def pytest_configure(config):
     os.environ["XBACKEND_CACHE_DIR"] = cache.name
     os.environ.pop("XBACKEND", None)
     os.environ.pop("XBACKEND_TRACE", None)
+    SELECTORS.extend(os.environ.get("XBACKEND_TEST_DEVICES", "").split() or default_devices())
+    if not any(selector.startswith("sycl") for selector in SELECTORS):
+        NOT_RUN.append(("SYCL", "the devices were " + ", ".join(SELECTORS)))
+
+
+def default_devices():
+    pocl = ["opencl:pocl"]
+    if not EVERYTHING and (trial := doctor._attempt(doctor._try_device, pocl[0])[0]).problem:
+        NOT_RUN.append(("PoCL", f"install it to test a second driver\n{trial.text}"))
+        pocl = []
+    if HAS_INTEL:
+        return ["opencl:intel", *pocl, "sycl:intel"]
+    try:
+        return pocl or [xb.local_device("opencl").selector]
+    except xb.Error as error:
+        raise pytest.UsageError(f"the tests need a device: {error}") from None
+
+
+def pytest_report_header():
+    return "devices: " + ", ".join(SELECTORS)
 
 
 def pytest_terminal_summary(terminalreporter):
-    if not any(selector.startswith("sycl") for selector in SELECTORS):
-        terminalreporter.write_sep(
-            "!", "SYCL WAS NOT RUN: the devices were " + ", ".join(SELECTORS), red=True
-        )
+    for what, why in NOT_RUN:
+        terminalreporter.write_sep("!", f"{what} WAS NOT RUN", red=True)
+        terminalreporter.write_line(why)
+    for what, count in LACKING.items():
+        terminalreporter.write_sep("!", f"{count} TEST(S) NOT RUN for lack of {what}", red=True)
 
 
 def pytest_generate_tests(metafunc):
@@ -41,6 +72,25 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="session")
 def devices_under_test():
     return SELECTORS
+
+
+@pytest.fixture
+def lacking():
+    """`lacking("Oclgrind")` ends a test that can't run on this machine: a loud skip, or a failure in CI."""
+
+    def stop(what):
+        if EVERYTHING:
+            pytest.fail(f"this machine lacks {what}", pytrace=False)
+        LACKING[what] += 1
+        pytest.skip(f"this machine lacks {what}")
+
+    return stop
+
+
+@pytest.fixture
+def tool(lacking):
+    """`tool("cc")` is the path of a program that the test can't do without."""
+    return lambda name: shutil.which(name) or lacking(f"the program {name}")
 
 
 @pytest.fixture

@@ -15,9 +15,7 @@ jobs:
     strategy:
       matrix:
         python: ["3.11", "3.13"]
+    container: python:${{ matrix.python }}-bookworm # Debian 12, for PoCL 3.1
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: ${{ matrix.python }}
       - run: .ci/run

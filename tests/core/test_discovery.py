@@ -88,7 +88,7 @@ def test_doctor_names_the_cause_and_the_cure(python, tmp_path):
     assert done.returncode == 1
     assert "gone.icd names /nowhere/libgone.so: it can't be loaded" in done.stdout
     assert f"mv '{vendors}/gone.icd'" in done.stdout
-    assert "opencl:pocl works" in done.stdout
+    assert "opencl:intel works" in done.stdout
     assert "unset XBACKEND" in done.stdout
 
 
