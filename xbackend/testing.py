@@ -2,5 +2,6 @@
 
 from ._base.text import one_line, printable
 from ._devices.listing import resolve as resolve_device
+from ._devices.selector import parse as parse_selector
 
-__all__ = ["one_line", "printable", "resolve_device"]
+__all__ = ["one_line", "parse_selector", "printable", "resolve_device"]
