@@ -11,7 +11,7 @@ from xbackend.plugin import COMPLETE, QUEUED, RUNNING, SUBMITTED, Capability
 from .._check import check
 from .._verdicts import eventually, expect, expect_equal, inconclusive, info
 from ._clauses import CALLBACK, CALLBACK_MEMORY
-from ._data import COMMANDS
+from ._data import COMMANDS, Kind
 from ._forms import expect_refusal
 from ._queue import Event, spell
 from ._rig import Calls, Rig
@@ -21,7 +21,7 @@ EARLY_STAGES = {"submitted": SUBMITTED, "running": RUNNING}
 STAGES = {**EARLY_STAGES, "complete": COMPLETE}
 
 
-def watched_run(rig: Rig, kind: str, stage: int) -> tuple[Event, Calls]:
+def watched_run(rig: Rig, kind: Kind, stage: int) -> tuple[Event, Calls]:
     """Register a callback while a command is held back, then let the command run."""
     data, gate = rig.data(kind), rig.gate()
     event = data.run(kind, rig.queue(), [gate])
@@ -51,7 +51,7 @@ def status_if_called(calls: Calls) -> int:
     forms=COMMANDS,
     needs=NEEDS,
 )
-def fires_on_completion(rig: Rig, kind: str) -> None:
+def fires_on_completion(rig: Rig, kind: Kind) -> None:
     watched_run(rig, kind, COMPLETE)[1].first()
 
 

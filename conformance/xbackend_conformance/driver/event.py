@@ -9,7 +9,7 @@ from xbackend.plugin import COMPLETE, QUEUED, SUBMITTED, Capability
 from .._check import check
 from .._verdicts import eventually, expect
 from ._clauses import EVENT_INFO, FLUSH, RELEASE_EVENT, STATUS, WAIT
-from ._data import ACCESSES, COMMANDS
+from ._data import ACCESSES, COMMANDS, Kind
 from ._queue import spell
 from ._rig import Rig
 
@@ -163,12 +163,13 @@ def released_in_flight(rig: Rig) -> None:
     forms=COMMANDS,
     needs=NATIVE_EVENTS,
 )
-def tells_its_command(rig: Rig, kind: str) -> None:
+def tells_its_command(rig: Rig, kind: Kind) -> None:
     data = rig.data(kind)
     event = data.run(kind, rig.queue())
     rig.wait(event)
     data.verify()
-    told, wanted = rig.session.event_origin(event.handle).command, "launch" if kind == "kernel" else kind
+    wanted = {"kernel": "launch"}.get(kind, kind) if isinstance(kind, str) else data.commands[kind].told
+    told = rig.session.event_origin(event.handle).command
     expect(told == wanted, f"the command type of a {wanted}", f"it is that of a {told}")
 
 

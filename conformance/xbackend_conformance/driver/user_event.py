@@ -9,7 +9,7 @@ from xbackend.plugin import COMPLETE, RUNNING, SUBMITTED, Capability
 from .._check import check
 from .._verdicts import eventually, expect
 from ._clauses import CREATE_USER_EVENT, HOST_WAIT, PREREQUISITES, SET_USER_EVENT
-from ._data import COMMANDS
+from ._data import COMMANDS, Kind
 from ._forms import ORDERS, expect_refusal
 from ._queue import spell
 from ._rig import Rig
@@ -82,11 +82,11 @@ def rejects_command_event(rig: Rig) -> None:
     forms=COMMANDS,
     needs=NEEDS,
 )
-def holds_back(rig: Rig, kind: str) -> None:
+def holds_back(rig: Rig, kind: Kind) -> None:
     data, gate = rig.data(kind), rig.user_event()
     event = data.run(kind, rig.queue(), [gate])
     gate.expect_holds(event)
-    expect(data.untouched(), f"the {kind} not to have run", "it has changed memory")
+    expect(data.untouched(), f"the {event.name} not to have run", "it has changed memory")
     gate.open()
     rig.wait(event)
     data.verify()

@@ -8,7 +8,7 @@ from xbackend.plugin import COMPLETE, Capability
 
 from .._check import check
 from ._clauses import SAME_CONTEXT, WAIT_LIST
-from ._data import ACCESSES, COMMANDS, WRITERS
+from ._data import ACCESSES, COMMANDS, WRITERS, Kind
 from ._forms import ORDERS, expect_refusal
 from ._rig import Rig
 
@@ -19,7 +19,7 @@ from ._rig import Rig
     WAIT_LIST,
     forms=COMMANDS,
 )
-def holds_back(rig: Rig, kind: str) -> None:
+def holds_back(rig: Rig, kind: Kind) -> None:
     data, gate = rig.data(kind), rig.gate()
     first = data.kernel(rig.queue(), [gate])
     second = data.run(kind, rig.queue(), [first])
@@ -35,7 +35,7 @@ def holds_back(rig: Rig, kind: str) -> None:
     WAIT_LIST,
     forms=COMMANDS,
 )
-def accepts_any_command(rig: Rig, kind: str) -> None:
+def accepts_any_command(rig: Rig, kind: Kind) -> None:
     data, gate = rig.data(kind), rig.gate()
     first = data.run(kind, rig.queue(), [gate])
     second = data.run("read", rig.queue(), [first])
