@@ -29,13 +29,13 @@ A driver check takes a `driver._rig.Rig` in place of the context.
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from xbackend.plugin import Capability
+
+from ._gathering import gather
 
 LEVELS = ("driver", "library")
 
@@ -54,6 +54,13 @@ class Check(NamedTuple):
     taints: bool
     body: Callable[..., None]
     arguments: tuple[Any, ...]
+    module: str = ""
+    """The module that declared it."""
+    backends: frozenset[str] = frozenset()
+    """The plugins that bring it. With none it is the suite's own, and runs on every backend."""
+
+    def runs_on(self, backend: str) -> bool:
+        return not self.backends or backend in self.backends
 
     @property
     def level(self) -> str:
@@ -86,14 +93,23 @@ def check(
 
     def declare(body: Body) -> Body:
         for name, arguments in variants.items():
-            if not _ID.fullmatch(name):
-                raise ValueError(f"{name!r} is not of the form level.area.behaviour[form]")
-            if name in _declared:
-                raise ValueError(f"the check {name} is declared twice")
-            _declared[name] = Check(name, rule, clause, frozenset(needs), taints, body, arguments)
+            _add(Check(name, rule, clause, frozenset(needs), taints, body, arguments, body.__module__))
         return body
 
     return declare
+
+
+def add_form(body: Callable[..., None], name: str, value: object, module: str) -> None:
+    """Give a check of another module one more form."""
+    model = next(check for check in _declared.values() if check.body is body)
+    _add(model._replace(id=f"{model.id.partition('[')[0]}[{name}]", arguments=(value,), module=module))
+
+
+def _add(check: Check) -> None:
+    if not _ID.fullmatch(check.id):
+        raise ValueError(f"{check.id!r} is not of the form level.area.behaviour[form]")
+    if (known := _declared.setdefault(check.id, check)) is not check:
+        raise ValueError(f"the check {check.id} is declared twice, in {known.module} and {check.module}")
 
 
 def design_rule(number: int) -> str:
@@ -101,11 +117,14 @@ def design_rule(number: int) -> str:
     return f"xbackend, docs/rules.md, rule {number}"
 
 
-def all_checks() -> dict[str, Check]:
-    """Every check by its id: by level, by area, then as declared. This loads no driver."""
-    for level in LEVELS:
-        package = importlib.import_module(f"{__package__}.{level}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
-    ordered = sorted(_declared.values(), key=lambda check: (check.id.split(".")[:2], check.taints))
-    return {check.id: check for check in ordered}
+def all_checks(backends: Iterable[str] | None = None) -> dict[str, Check]:
+    """The suite's checks and those that these plugins bring (by default, all installed), by their ids.
+
+    They come by level, by area, then as declared, with a behaviour's forms together. This loads no driver.
+    """
+    checks = gather([f"{__package__}.{level}" for level in LEVELS], backends, _declared)
+    places: dict[str, int] = {}
+    for check in checks:
+        places.setdefault(check.id.partition("[")[0], len(places))
+    checks.sort(key=lambda check: (check.id.split(".")[:2], check.taints, places[check.id.partition("[")[0]]))
+    return {check.id: check for check in checks}

@@ -34,7 +34,7 @@ def _serve(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         return
     capabilities = frozenset(map(Capability, first["device"]["capabilities"]))
     device = xb.Device(**{**first["device"], "capabilities": capabilities})
-    executor, checks = Executor(device, *resolve_device(device), first["seed"]), all_checks()
+    executor, checks = Executor(device, *resolve_device(device), first["seed"]), all_checks([device.backend])
     set_patience(first["patience"])
     yield {}
     for request in requests:

@@ -149,6 +149,7 @@ def _run_device(
     report: Report,
     terminal: Terminal,
 ) -> None:
+    checks = [check for check in checks if check.runs_on(target.device["backend"])]
     described = {**target.device, "driver": target.driver}
     run = Run(
         DeviceRecord(**{field.name: described[field.name] for field in dataclasses.fields(DeviceRecord)})

@@ -22,7 +22,7 @@ from xbackend.plugin import COMPLETE, Bytes, Capability, Handle, Kernel
 
 from .._verdicts import eventually, expect, unsupported
 from ._bench import SLAB_BYTES, Bench
-from ._data import Data
+from ._data import Data, Kind
 from ._gates import DeviceGate, Gate, UserGate
 from ._queue import Buffer, Event, Queue, spell
 
@@ -102,7 +102,7 @@ class Rig:
         self._complete(self._service.read(buffer, 0, target))
         return target
 
-    def data(self, *kinds: str) -> Data:
+    def data(self, *kinds: Kind) -> Data:
         return Data(self, *kinds)
 
     # Queues, kernels and gates

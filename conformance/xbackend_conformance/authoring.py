@@ -1,0 +1,59 @@
+"""What a plugin needs to write checks of its own. `Backend.conformance_checks` names their modules.
+
+    @check("driver.marker.is_a_barrier", "A marker holds back later commands.", "Acme API: acmeMarker")
+    def is_a_barrier(rig: Rig) -> None:
+        data, queue, gate = rig.data(), rig.queue(out_of_order=True), rig.gate()
+        queue.marker([gate])
+        gate.expect_holds(later := data.kernel(queue))
+        gate.open()
+        rig.wait(later)
+        data.verify()
+
+`rig.session` is the plugin's own session, so a check may call what the plugin interface lacks, and cover the
+handle that it gets with `Event`. A subclass of `Command`, declared with `command`, becomes a further form of
+the checks that take every kind of command.
+"""
+
+from ._check import check
+from ._verdicts import (
+    eventually,
+    expect,
+    expect_equal,
+    expect_raises,
+    fail,
+    inconclusive,
+    info,
+    unsupported,
+)
+from .driver._commands import command
+from .driver._data import ACCESSES, COMMANDS, Command, Data
+from .driver._forms import ORDERS, expect_refusal
+from .driver._gates import Gate
+from .driver._queue import After, Buffer, Event, Queue
+from .driver._rig import Calls, Rig
+
+__all__ = [
+    "ACCESSES",
+    "COMMANDS",
+    "ORDERS",
+    "After",
+    "Buffer",
+    "Calls",
+    "Command",
+    "Data",
+    "Event",
+    "Gate",
+    "Queue",
+    "Rig",
+    "check",
+    "command",
+    "eventually",
+    "expect",
+    "expect_equal",
+    "expect_raises",
+    "expect_refusal",
+    "fail",
+    "inconclusive",
+    "info",
+    "unsupported",
+]
