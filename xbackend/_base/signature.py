@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from ..plugin import Handle, Size
+from .layout import Struct
 
 
 class Param(NamedTuple):
@@ -15,7 +16,7 @@ class Param(NamedTuple):
     name: str
     space: Literal["global", "constant", "local", "private"]
     dtype: np.dtype[Any] | None
-    """The scalar type, of a vector too. Raw bytes (`V12`) for a struct; None for `void` and images."""
+    """The scalar type, of a vector too. A structured dtype for a struct; None for `void` and images."""
     access: Literal["r", "w", "rw"]
     ctype: str
     """The type as C spells it, for messages."""
@@ -25,6 +26,16 @@ class Param(NamedTuple):
     """In bytes."""
     signless: bool = False
     """An integer that may be signed or unsigned: a SPIR-V module need not say. `dtype` is the signed one."""
+    extent: int = 1
+    """For a pointer to arrays, as in `float (*rows)[4]`, the elements of one."""
+    struct: Struct | None = None
+    """What records are checked against. Unlike `dtype`, it knows unions, padding lanes and open signs."""
+    image_ndim: int = 0
+    """1 to 3 for an image, whose `access` is that of its qualifier."""
+    is_sampler: bool = False
+    image_calls: str = ""
+    """The built-in functions that the kernel applies to an image."""
+    overwrites: bool = False
 
 
 class KernelCode(Protocol):
@@ -41,15 +52,29 @@ class KernelCode(Protocol):
         """Why the kernel can't be called (it takes an image, say); empty if it can."""
 
     @property
-    def required_local_size(self) -> Size | None:
+    def required_local_size(self) -> tuple[int, ...] | None:
         """The three numbers of `reqd_work_group_size`."""
 
-    def load(self) -> tuple[Handle, str]:
+    @property
+    def static_local_bytes(self) -> int:
+        """The room that its own `local` variables take, with those of any kernel that it calls."""
+
+    def build(self, finish: Callable[[BaseException | None], None]) -> None:
+        """Start compiling in the background. `finish` is called once, with the error or None."""
+
+    def load(self) -> tuple[Any, str]:
         """Return the built program and the kernel's name in it. The first call compiles, and blocks."""
 
-    def load_shifted(self) -> tuple[Handle, str] | None:
+    def load_shifted(self) -> tuple[Any, str] | None:
         """Like `load`, for a variant that takes views at any offset; None if there can't be one.
 
         After the kernel's own parameters the variant has a `ulong` for each global or constant pointer,
         in order: the number of bytes to add to it.
+        """
+
+    def load_offset(self, shifted: bool) -> tuple[Any, str] | None:
+        """Like `load`, for a variant that takes a global offset as arguments; None if there can't be one.
+
+        It has three more `ulong` parameters at its end, one for each dimension. With `shifted`, they
+        follow those of `load_shifted`.
         """

@@ -253,7 +253,11 @@ class Code:
         self._module, self._signature = module, signature
         self.name, self.params = signature.name, signature.params
         self.unsupported, self.required_local_size = signature.unsupported, signature.required_local_size
+        self.static_local_bytes = signature.static_local_bytes
         self._shifted: list[tuple[Handle, str] | None] = []
+
+    def build(self, finish: Callable[[BaseException | None], None]) -> None:
+        self._module.build([self.name], finish)
 
     def load(self) -> tuple[Handle, str]:
         return self._module.load(self.name), self.name
@@ -262,6 +266,9 @@ class Code:
         if not self._shifted:
             self._shifted.append(self._module.load_shifted(self._signature))
         return self._shifted[0]
+
+    def load_offset(self, shifted: bool) -> tuple[Handle, str] | None:
+        return None
 
 
 class _Plan(NamedTuple):

@@ -19,6 +19,7 @@ class Signature(NamedTuple):
     unsupported: str = ""
     readable: bool = True
     """False if the declaration has an error, so that `params` means nothing."""
+    static_local_bytes: int = 0
 
 
 def unsupported(kernel: str, params: Sequence[Param]) -> str:

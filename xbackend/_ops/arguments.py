@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import ArgumentError
+from .._base.layout import Member, Struct, disagreement, room
 from .._base.signature import Param
 from .._base.values import as_integers, scalar_bytes
 from ..plugin import Size
@@ -43,21 +44,59 @@ def is_pointer(param: Param) -> bool:
     return param.space in ("global", "constant")
 
 
+def element_size(param: Param) -> int:
+    """The bytes of what a pointer points to, or of a value; 1 for `void`."""
+    return 1 if param.dtype is None else _size(param) * param.extent
+
+
+def check_pointer(param: Param, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+    """Raise ValueError, with the reason, unless the pointer takes such a buffer.
+
+    The shape matters only to a pointer to vectors.
+    """
+    _check_dtype(param, dtype)
+    if param.lanes == 3 and dtype.names is None and shape and 0 not in shape:
+        row = shape[-1]
+        if row % 4 and (len(shape) > 1 or row % 3 == 0):
+            raise ValueError(
+                f"a vector of three takes the room of four, and the shape is {shape}; "
+                "pad it to (n, 4), or take a pointer to scalars and use vload3"
+            )
+
+
 def pointer_accepts(param: Param, dtype: np.dtype[Any]) -> bool:
+    try:
+        _check_dtype(param, dtype)
+    except ValueError:
+        return False
+    return True
+
+
+def _check_dtype(param: Param, dtype: np.dtype[Any]) -> None:
     expected = param.dtype
-    if expected is None or (dtype == expected and expected.kind != "V"):
-        return True
-    if param.signless and dtype == _unsigned(expected):
-        return True
+    if expected is None or dtype == expected:
+        return
     if expected.kind == "V":
-        return dtype.kind in "Vc" and dtype.itemsize == expected.itemsize
-    if dtype.kind == "c":
-        return param.lanes == 2 and expected.kind == "f" and dtype.isnative and dtype.itemsize == _size(param)
-    if dtype.fields:  # a vector spelled as a record
-        return dtype.itemsize == _size(param) and all(
-            field[0].base == expected for field in dtype.fields.values()
-        )
-    return dtype.kind == "b" and expected.kind in "iu" and expected.itemsize == 1
+        if dtype.kind not in "Vc":
+            reason = "a struct takes records"
+        elif param.struct is None:
+            reason = "" if dtype.itemsize == expected.itemsize else f"an element has {dtype.itemsize} bytes"
+        else:
+            reason = disagreement(param.struct, dtype)
+    elif dtype.names is not None or (dtype.kind == "c" and param.lanes == 2):
+        vector = Member("a component", 0, expected.str[1:], lanes=param.lanes, signless=param.signless)
+        reason = disagreement(Struct(_size(param), (vector,)), dtype)
+    elif (param.signless and dtype == _unsigned(expected)) or (dtype.kind == "b" and expected.itemsize == 1):
+        reason = ""
+    else:
+        reason = "the types differ" if dtype.isnative else "the byte order is not the device's"
+    if reason:
+        raise ValueError(f"{reason}; the dtype that fits is {_fitting(expected)}")
+
+
+def _fitting(dtype: np.dtype[Any]) -> str:
+    text = f"np.{dtype!r}" if dtype.kind == "V" else str(dtype)
+    return text if len(text) < 2000 else "the `dtype` of this parameter in `kernel.params`"
 
 
 def value_bytes(param: Param, value: Any) -> bytes:
@@ -67,13 +106,12 @@ def value_bytes(param: Param, value: Any) -> bytes:
     if param.lanes == 1 and dtype.kind != "V":
         return _lane_bytes(param, dtype, value)
     if isinstance(value, (np.void, np.ndarray)) and value.dtype.kind == "V" and value.size == 1:
-        if value.dtype.hasobject or not pointer_accepts(param, value.dtype):
-            raise ValueError(
-                f"it has {value.nbytes} bytes of {value.dtype}, and the parameter has {_size(param)}"
-            )
+        if value.dtype.hasobject:
+            raise ValueError("it holds Python objects")
+        _check_dtype(param, value.dtype)
         return value.tobytes()
     if dtype.kind == "V":
-        return _struct_bytes(value, dtype.itemsize)
+        return _struct_bytes(param, value)
     if isinstance(value, (complex, np.complexfloating)) and param.lanes == 2:
         value = value.real, value.imag
     is_sequence = getattr(value, "ndim", 0) == 1 or (
@@ -93,20 +131,24 @@ def _unsigned(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def _struct_bytes(value: object, size: int) -> bytes:
+def _struct_bytes(param: Param, value: object) -> bytes:
+    assert param.dtype is not None
+    size = param.dtype.itemsize
     if type(value) is complex and size in (8, 16):
-        return np.array(value, f"c{size}").tobytes()
-    if not isinstance(value, (np.complexfloating, bytes)):
-        raise ValueError(f"a struct takes a numpy record, or bytes, of size {size}")
-    data = value if isinstance(value, bytes) else value.tobytes()
-    if len(data) != size:
-        raise ValueError(f"it has {len(data)} bytes, and the struct has {size}")
-    return data
+        value = np.array(value, f"c{size}")[()]
+    if isinstance(value, np.complexfloating):
+        _check_dtype(param, value.dtype)
+        return value.tobytes()
+    if not isinstance(value, bytes):
+        raise ValueError(f"a struct takes {size} bytes, or a numpy record of {_fitting(param.dtype)}")
+    if len(value) != size:
+        raise ValueError(f"it has {len(value)} bytes, and the struct has {size}")
+    return value
 
 
 def _size(param: Param) -> int:
     assert param.dtype is not None
-    return param.dtype.itemsize * (4 if param.lanes == 3 else param.lanes)
+    return param.dtype.itemsize * room(param.lanes)
 
 
 def sizes(

@@ -1,0 +1,150 @@
+"""How a device lays out a struct, and whether a numpy record agrees with it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MEMBER_LIMIT = 4096
+"""Of a struct, with those of the structs in it. numpy compares and prints a dtype member by member."""
+DEPTH_LIMIT = 100
+SIZE_LIMIT = (1 << 31) - 1
+"""numpy's, for one element."""
+
+# What a byte of a record is: the first of a number of some type, a later one, or part of no field.
+_NUMBERS = ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "b1")
+_FIRST = {code: 1 << bit for bit, code in enumerate(_NUMBERS)}
+_LATER, _GAP, _RAW, _FOREIGN = (1 << bit for bit in range(12, 16))
+_ANYTHING = 0xFFFF
+_STORED_AS = {"S": "u1", "U": "u4", "M": "i8", "m": "i8"}
+
+
+class Member(NamedTuple):
+    name: str
+    offset: int
+    element: str | Struct
+    """A struct, or numpy's code for a number or for raw bytes."""
+    shape: tuple[int, ...] = ()
+    """Of an array."""
+    lanes: int = 1
+    signless: bool = False
+    optional: bool = False
+    """It is in a union, so a record may describe these bytes by another member."""
+
+    def dtype(self) -> np.dtype[Any]:
+        element = self.element.dtype() if isinstance(self.element, Struct) else np.dtype(self.element)
+        shape = self.shape + (room(self.lanes),) * (self.lanes > 1)
+        return np.dtype((element, shape)) if shape else element
+
+
+class Struct(NamedTuple):
+    size: int
+    members: tuple[Member, ...]
+    """Empty if there are more than `MEMBER_LIMIT`."""
+
+    def dtype(self) -> np.dtype[Any]:
+        if not self.members:
+            return np.dtype(f"V{self.size}")
+        return np.dtype(
+            {
+                "names": [member.name for member in self.members],
+                "formats": [member.dtype() for member in self.members],
+                "offsets": [member.offset for member in self.members],
+                "itemsize": self.size,
+            }
+        )
+
+    @classmethod
+    def from_lists(cls, size: int, members: list[Any]) -> Struct:
+        """What JSON made of one."""
+        return cls(
+            size,
+            tuple(
+                Member(name, at, of if isinstance(of, str) else cls.from_lists(*of), tuple(shape), *rest)
+                for name, at, of, shape, *rest in members
+            ),
+        )
+
+
+def room(lanes: int) -> int:
+    """A vector of three takes the room of four."""
+    return 4 if lanes == 3 else lanes
+
+
+def disagreement(struct: Struct, record: np.dtype[Any]) -> str:
+    """Why the record can't stand for the struct; empty if it can.
+
+    They are compared number by number, so names and grouping don't count, nor what lies in padding.
+    """
+    if record.itemsize != struct.size:
+        return f"an element has {record.itemsize} bytes, not {struct.size}"
+    if record.kind == "V" and record.names is None:
+        return ""
+    if not struct.members:
+        return f"a struct of more than {MEMBER_LIMIT} members takes only raw bytes"
+    given = _given(record)
+    wrong = np.flatnonzero(np.where(given, given, _GAP) & ~_allowed(struct))
+    if not wrong.size:
+        return ""
+    offset = int(wrong[0])
+    if given[offset] & _FOREIGN:
+        return f"the field at byte {offset} has another byte order, or a type that the device lacks"
+    name, start, member = _member_at(struct, offset)
+    return f"it has no {np.dtype(str(member.element))} at byte {start}, where the device has {name}"
+
+
+def _given(dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """What each byte of a record is."""
+    if dtype.subdtype:
+        return np.tile(_given(dtype.base), math.prod(dtype.shape))
+    marks = np.zeros(dtype.itemsize, np.uint16)
+    if dtype.fields is not None:
+        for field, offset, *_ in dtype.fields.values():
+            marks[offset : offset + field.itemsize] |= _given(field)
+        return marks
+    code = f"f{dtype.itemsize // 2}" if dtype.kind == "c" else _STORED_AS.get(dtype.kind, dtype.str[1:])
+    if dtype.kind == "V":
+        marks[:] = _RAW
+    elif code not in _FIRST or not dtype.isnative:
+        marks[:] = _FOREIGN
+    else:
+        marks[:] = _LATER
+        marks[:: int(code[1:])] = _FIRST["b1" if dtype.kind == "S" else code]  # either sign of char
+    return marks
+
+
+def _allowed(struct: Struct) -> np.ndarray[Any, Any]:
+    """What each byte of a struct may be."""
+    marks = np.zeros(struct.size, np.uint16)
+    for member in struct.members:
+        one = _allowed_in_element(member)
+        whole = np.tile(one, math.prod(member.shape)) | np.uint16(_GAP * member.optional)
+        marks[member.offset : member.offset + whole.size] |= whole
+    marks[marks == 0] = _ANYTHING
+    return marks
+
+
+def _allowed_in_element(member: Member) -> np.ndarray[Any, Any]:
+    element = member.element
+    if isinstance(element, Struct):
+        return _allowed(element)
+    size = int(element[1:])
+    marks = np.full((room(member.lanes), size), _ANYTHING, np.uint16)
+    if element in _FIRST:
+        codes = [f"i{size}", f"u{size}"] if member.signless else [element]
+        codes += ["i1", "u1"] if element == "b1" else ["b1"] if size == 1 else []
+        marks[: member.lanes] = _LATER | _RAW
+        marks[: member.lanes, 0] = sum(_FIRST[code] for code in codes) | _RAW
+    return marks.ravel()
+
+
+def _member_at(struct: Struct, offset: int) -> tuple[str, int, Member]:
+    """The name, offset and member of the number that has this byte."""
+    member = next(m for m in struct.members if m.offset <= offset < m.offset + m.dtype().itemsize)
+    within = (offset - member.offset) % member.dtype().base.itemsize
+    if not isinstance(member.element, Struct):
+        return member.name, offset - within, member
+    name, start, inner = _member_at(member.element, within)
+    return f"{member.name}.{name}", offset - within + start, inner
