@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
+import contextlib
+import importlib.metadata
 import importlib.util
 import os
-import platform
 import sys
 from collections.abc import Mapping, Sequence
 
-from xbackend import BackendUnavailable
 from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session, icd
 
-
-def _install() -> str:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        return "the extra installs it on x86-64 Linux only; use XBACKEND=opencl here"
-    return "pip install '.[sycl,cpu]'  # in xbackend's checkout"
+from ._loading import install_advice, load_dpctl, version_problem
 
 
 class SyclBackend(Backend):
@@ -24,10 +19,7 @@ class SyclBackend(Backend):
 
     def devices(self) -> Sequence[DeviceInfo]:
         icd.expose_embedded_drivers()
-        try:
-            importlib.import_module("dpctl")
-        except ImportError as error:
-            raise BackendUnavailable(f"the sycl backend needs dpctl ({error}): {_install()}") from error
+        load_dpctl()
         from ._devices import list_devices
 
         return list_devices()
@@ -40,8 +32,11 @@ class SyclBackend(Backend):
     def diagnose(self) -> Sequence[Finding]:
         binding = importlib.util.find_spec("dpctl")
         if binding is None or binding.origin is None:
-            return [Finding("dpctl is not installed", True, _install())]
+            return [Finding("dpctl is not installed", True, install_advice())]
         findings = [Finding(f"dpctl is in {os.path.dirname(binding.origin)}"), *icd.diagnose()]
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            if problem := version_problem(importlib.metadata.version("dpctl")):
+                findings.append(Finding(problem, True, install_advice()))
         if chosen := os.environ.get("ONEAPI_DEVICE_SELECTOR"):
             text = (
                 f"ONEAPI_DEVICE_SELECTOR={chosen} limits the devices, and hides all of them unless "
@@ -60,8 +55,10 @@ class SyclBackend(Backend):
         }
 
     def adopt(self, native: object) -> tuple[DeviceInfo, Session, Foreign | None] | None:
-        if sys.modules.get("dpctl") is None:
+        dpctl = sys.modules.get("dpctl")
+        if dpctl is None or not isinstance(native, (dpctl.SyclQueue, dpctl.SyclContext)):
             return None
+        load_dpctl()
         from ._session import adopt_context
 
         return adopt_context(native)

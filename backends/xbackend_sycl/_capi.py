@@ -13,32 +13,66 @@ from typing import Any
 
 import dpctl
 
+from xbackend import BackendUnavailable
 from xbackend.plugin import DriverError
 
-_path = str(next(Path(dpctl.__file__).parent.glob("*DPCTLSyclInterface.so*")))
-_brief, _blocking = ctypes.PyDLL(_path), ctypes.CDLL(_path)
+_FOLDER = Path(dpctl.__file__).parent
+try:
+    _path = str(min(_FOLDER.glob("*DPCTLSyclInterface.so*")))
+    _brief, _blocking = ctypes.PyDLL(_path), ctypes.CDLL(_path)
+except (ValueError, OSError) as error:
+    raise BackendUnavailable(f"libDPCTLSyclInterface.so can't be loaded from {_FOLDER}") from error
+
+_as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyInstanceMethod_New", ctypes.pythonapi))
+
+
+def bind(symbol: str, result: Any, *parameters: Any, blocks: bool = False) -> Any:
+    """A function of dpctl's library, or of one that it is linked to. One that `blocks` releases the GIL.
+
+    With no `parameters`, the arguments go unchecked, which is faster: they must be ctypes objects.
+    """
+    try:
+        function: Any = (_blocking if blocks else _brief)[symbol]
+    except AttributeError:
+        raise BackendUnavailable(
+            f"dpctl {dpctl.__version__} and its SYCL runtime lack {symbol}, which the sycl backend calls"
+        ) from None
+    function.restype, function.argtypes = result, parameters or None
+    return function
 
 
 def declare(name: str, result: Any, *parameters: Any, blocks: bool = False) -> Any:
-    """Bind `DPCTL<name>`. One that `blocks` releases the GIL."""
-    function = (_blocking if blocks else _brief)["DPCTL" + name]
-    function.restype, function.argtypes = result, parameters
-    return function
+    return bind("DPCTL" + name, result, *parameters, blocks=blocks)
+
+
+def destructor(function: Any) -> Any:
+    """A C function as `__del__`. It has no Python frame, in which a Ctrl-C would be raised and lost."""
+    return _as_method(function)
 
 
 def refused(action: str) -> DriverError:
     return DriverError(f"the SYCL runtime refused to {action}; DPCTL_VERBOSITY=error prints its reason")
 
 
+# Each of these owns a reference of dpctl's. It is false if the call that made it failed.
+
+
 class Event(c_void_p):
-    """Owns a `DPCTLSyclEventRef`. It is false if the call that made it failed."""
+    failure = 0
+    """The status of a command whose wait failed, which the runtime may go on calling submitted."""
+    __del__ = destructor(declare("Event_Delete", None))
 
-    _delete = declare("Event_Delete", None, c_void_p)
-    _delete.argtypes = None  # an instance of this class needs no conversion
 
-    def __del__(self) -> None:
-        if self:
-            self._delete(self)
+class KernelRef(c_void_p):
+    __del__ = destructor(declare("Kernel_Delete", None))
+
+
+class Bundle(c_void_p):
+    __del__ = destructor(declare("KernelBundle_Delete", None))
+
+
+class RawArgument(c_void_p):
+    __del__ = destructor(declare("RawKernelArg_Delete", None))
 
 
 def event_list(events: Any) -> Any:
@@ -48,7 +82,6 @@ def event_list(events: Any) -> Any:
 _p, _n = c_void_p, c_size_t
 copy_event = declare("Event_Copy", Event, _p)
 event_status = declare("Event_GetCommandExecutionStatus", c_int)
-event_status.argtypes = None
 wait_event = declare("Event_Wait", None, _p, blocks=True)
 wait_queue = declare("Queue_Wait", None, _p, blocks=True)
 profile = {
@@ -68,7 +101,9 @@ fill = {
 }
 submit_range = declare("Queue_SubmitRange", Event)
 submit_nd_range = declare("Queue_SubmitNDRange", Event)
-# Every argument is a ready ctypes object, and checking nine of them would cost more than the call.
-submit_range.argtypes = submit_nd_range.argtypes = None
-create_raw_argument = declare("RawKernelArg_Create", _p, c_char_p, _n)
-delete_raw_argument = declare("RawKernelArg_Delete", None, _p)
+raw_argument = declare("RawKernelArg_Create", RawArgument, c_char_p, _n)
+bundle_from_spirv = declare(
+    "KernelBundle_CreateFromSpirv", Bundle, _p, _p, c_char_p, _n, c_char_p, blocks=True
+)
+get_kernel = declare("KernelBundle_GetKernel", KernelRef, _p, c_char_p, blocks=True)
+argument_count = declare("Kernel_GetNumArgs", _n, _p)

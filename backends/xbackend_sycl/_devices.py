@@ -1,38 +1,93 @@
-"""Describes devices, with what is known about their drivers."""
+"""Describes devices, with what is known about their drivers, and picks the way to drive each."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from typing import Any
 
 import dpctl
 
-from xbackend.plugin import Capability, DeviceInfo
+from xbackend.plugin import Capability, DeviceInfo, DriverError
 
+from . import _level_zero, _runtime
+from ._adapter import Adapter
+from ._handles import MOST_ITEMS
 from ._interop import PROTOCOL
+
+# SYCL requires of every device what these add to OpenCL C.
+_UNIVERSAL_EXTENSIONS = (
+    "cl_khr_byte_addressable_store",
+    "cl_khr_global_int32_base_atomics",
+    "cl_khr_global_int32_extended_atomics",
+    "cl_khr_local_int32_base_atomics",
+    "cl_khr_local_int32_extended_atomics",
+)
 
 
 def list_devices() -> list[DeviceInfo]:
     found = []
     for device in dpctl.get_devices(backend=os.environ.get("XBACKEND_SYCL_ADAPTER") or "all"):
-        with contextlib.suppress(RuntimeError, ValueError):  # a broken driver must not hide the others
+        with contextlib.suppress(RuntimeError, ValueError, DriverError):  # one must not hide the others
             found.append(describe(device))
     return found
 
 
+def _is_opencl(device: Any) -> bool:
+    return bool(device.backend == dpctl.backend_type.opencl)
+
+
 def _spirv_only() -> bool:
-    """`XBACKEND_SYCL_SOURCE=spirv` makes any device take what one of Level Zero takes."""
+    """`XBACKEND_SYCL_SOURCE=spirv` makes an OpenCL device go the way of Level Zero's."""
     return os.environ.get("XBACKEND_SYCL_SOURCE") == "spirv"
+
+
+def adapter_for(context: Any, device: Any) -> Adapter:
+    if _is_opencl(device):
+        from ._opencl import OpenCLAdapter
+
+        direct = OpenCLAdapter(context, device)
+        # With several OpenCL devices, dpctl's programs lose their options.
+        return (
+            Adapter(context, device, direct.spirv_log)
+            if _spirv_only() and context.device_count == 1
+            else direct
+        )
+    if device.backend == dpctl.backend_type.level_zero:
+        natives = (
+            _runtime.native_context(context.addressof_ref()),
+            _runtime.native_device(device.addressof_ref()),
+        )
+        return Adapter(context, device, functools.partial(_level_zero.spirv_log, *natives))
+    return Adapter(context, device, lambda module, options: "")
+
+
+def _extensions(device: Any) -> tuple[str, ...]:
+    if _is_opencl(device):
+        from ._opencl import extensions
+
+        return extensions(device)
+    aspects = {
+        "cl_khr_fp16": device.has_aspect_fp16,
+        "cl_khr_fp64": device.has_aspect_fp64,
+        "cl_khr_int64_base_atomics": device.has_aspect_atomic64,
+        "cl_khr_int64_extended_atomics": device.has_aspect_atomic64,
+    }
+    return (*_UNIVERSAL_EXTENSIONS, *(name for name, has in aspects.items() if has))
 
 
 def describe(device: Any) -> DeviceInfo:
     platform = device.sycl_platform
     kind = "cpu" if device.is_cpu else "gpu" if device.is_gpu else "accelerator"
     nickname = "pocl" if "pocl" in platform.version.lower() else re.split(r"\W", platform.name.lower())[0]
+    compiles = _is_opencl(device) and not _spirv_only()
     present = {
-        Capability.OPENCL_C: device.backend == dpctl.backend_type.opencl and not _spirv_only(),
+        Capability.OPENCL_C: compiles,
+        # PoCL compiles every kernel when asked for a binary, and keeps a cache of its own.
+        Capability.BINARIES: compiles and nickname != "pocl",
+        Capability.FAILED_STATUS: True,
         Capability.SPIRV: device.backend in (dpctl.backend_type.opencl, dpctl.backend_type.level_zero),
         Capability.OUT_OF_ORDER: True,
         Capability.PROFILING: device.has_aspect_queue_profiling,
@@ -59,7 +114,8 @@ def describe(device: Any) -> DeviceInfo:
         capabilities=frozenset(capability for capability, has in present.items() if has),
         nickname=nickname,
         array_protocols=(PROTOCOL,),
-        max_global_size=(1 << 31) - 1,  # dpctl is compiled on the promise that ids fit an int
+        max_global_size=MOST_ITEMS,
         compute_units=device.max_compute_units,
+        extensions=_extensions(device),
         problem="" if has_usm else "its driver has no unified shared memory (USM); use it through OpenCL",
     )

@@ -11,14 +11,18 @@ from xbackend import OutOfMemory
 from xbackend.plugin import Bytes
 
 from . import _capi
+from ._adapter import Adapter
 
+MOST_ITEMS = (1 << 31) - 1
+"""In one launch. dpctl is compiled on the promise that a work-item's number fits an int."""
 _ALIGNMENT = 128  # of the widest OpenCL C type, long16
 
 
 class Queue:
-    def __init__(self, native: Any) -> None:
-        self.native = native
+    def __init__(self, native: Any, adapter: Adapter) -> None:
+        self.native, self.adapter = native, adapter
         self.ref = ctypes.c_void_p(native.addressof_ref())
+        self.flush = adapter.flusher(self.ref)
 
 
 class Memory(int):

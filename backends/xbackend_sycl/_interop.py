@@ -19,6 +19,7 @@ from ._handles import Memory, Queue
 
 PROTOCOL = "__sycl_usm_array_interface__"
 
+_USM = dpctl.memory.MemoryUSMDevice, dpctl.memory.MemoryUSMShared, dpctl.memory.MemoryUSMHost
 _EVENT_CAPSULE = b"SyclEventRef"
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
@@ -31,7 +32,10 @@ def adopt(home: Queue, native: Any) -> Foreign | None:
         if native.sycl_device != home.native.sycl_device:
             raise ArgumentError("this dpctl queue is for another device")
         return Foreign(
-            "queue", Queue(native), out_of_order=not native.is_in_order, profiling=native.has_enable_profiling
+            "queue",
+            Queue(native, home.adapter),
+            out_of_order=not native.is_in_order,
+            profiling=native.has_enable_profiling,
         )
     if isinstance(native, dpctl.SyclEvent):
         return Foreign("event", _capi.copy_event(native.addressof_ref()))
@@ -53,7 +57,7 @@ def export(home: Queue, kind: str, handle: Handle, offset: int, nbytes: int) -> 
 
 def interface(home: Queue, address: int, shape: tuple[int, ...], typestr: str) -> dict[str, object]:
     return {
-        "data": (address, True),  # dpctl reads the flag as "writable"
+        "data": (address, False),  # true would mean read-only
         "shape": shape,
         "strides": None,
         "offset": 0,
@@ -80,8 +84,23 @@ def _memory(home: Queue, native: object) -> Foreign:
         math.prod(shape) * dtype.itemsize,
         shape,
         dtype,
-        pending=[_capi.barrier(queue.addressof_ref(), None, 0)],
+        pending=[_work_in(Queue(queue, home.adapter))],
+        read_only=_is_read_only(native),
     )
+
+
+def _work_in(queue: Queue) -> Handle:
+    """An event for the commands that are in a queue now."""
+    if not (event := _capi.barrier(queue.ref, None, 0)):
+        raise _capi.refused("submit a barrier")
+    queue.flush()
+    return event
+
+
+def _is_read_only(native: Any) -> bool:
+    if isinstance(native, _USM):  # these always set the flag, and mean "writable" by it
+        return hasattr(native.reference_obj, PROTOCOL) and _is_read_only(native.reference_obj)
+    return bool(getattr(native, PROTOCOL)["data"][1])
 
 
 def _check_context(home: Queue, context: object, what: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from xbackend.plugin import Handle, Kernel, Size
 
 from . import _capi
+from ._adapter import Entry
 from ._capi import event_list, submit_nd_range, submit_range
 
 # DPCTLKernelArgType. Only a value's size matters to the driver, so unsigned types carry all scalars.
@@ -17,30 +18,16 @@ _UNSIGNED = {1: 1, 2: 3, 4: 5, 8: 7}
 _POINTER, _LOCAL_ACCESSOR, _RAW = 10, 11, 13
 _COUNTS = [c_size_t(n) for n in range(4)]
 
-_argument_count = _capi.declare("Kernel_GetNumArgs", c_size_t, c_void_p)
-_work_group_size = _capi.declare("Kernel_GetWorkGroupSize", c_size_t, c_void_p)
-
 
 class _LocalAccessor(ctypes.Structure):
     _fields_ = (("dimensions", c_size_t), ("type", c_int), ("shape", c_size_t * 3))
 
 
-class _RawArgument:
-    _delete = _capi.delete_raw_argument
-
-    def __init__(self, data: bytes) -> None:
-        self.ref = _capi.create_raw_argument(data, len(data))
-
-    def __del__(self) -> None:
-        self._delete(self.ref)
-
-
 class SyclKernel(Kernel):
-    def __init__(self, ref: c_void_p, owner: object) -> None:
-        """`owner` keeps the `DPCTLSyclKernelRef` and its program alive."""
-        self._ref, self._owner = ref, owner
-        self.max_local_size = _work_group_size(ref)
-        count = _argument_count(ref)
+    def __init__(self, entry: Entry, program: object) -> None:
+        self._ref, self.max_local_size = entry
+        self._program = program
+        count = _capi.argument_count(self._ref)
         self._count = c_size_t(count)
         self._values = (c_void_p * count)()
         self._types = (c_int * count)(*[_POINTER] * count)
@@ -62,14 +49,16 @@ class SyclKernel(Kernel):
             value = (ctypes.c_char * len(data)).from_buffer_copy(data)
             self._set(index, _UNSIGNED[len(data)], ctypes.addressof(value), memoryview(value).cast("B"))
         else:
-            raw = _RawArgument(data)
-            self._set(index, _RAW, raw.ref, raw)
+            if not (raw := _capi.raw_argument(data, len(data))):
+                raise _capi.refused(f"make an argument of {len(data)} bytes")
+            self._set(index, _RAW, raw.value, raw)
 
     def set_local(self, index: int, nbytes: int) -> None:
         accessor = _LocalAccessor(1, _UNSIGNED[1], (nbytes, 1, 1))
         self._set(index, _LOCAL_ACCESSOR, ctypes.addressof(accessor), accessor)
 
     def _set(self, index: int, kind: int, address: int, owner: object) -> None:
+        # One statement with no call in it, so that Ctrl-C can't part an address from its owner.
         self._types[index], self._values[index], self._storage[index] = kind, address, owner
 
     def launch(
@@ -78,8 +67,7 @@ class SyclKernel(Kernel):
         # SYCL's last dimension is OpenCL's first.
         rank = len(global_size)
         if global_size != self._global_size:
-            self._global[:rank] = global_size[::-1]
-            self._global_size = global_size
+            self._global[:rank], self._global_size = global_size[::-1], global_size
         if wait_for:
             events, count = event_list(wait_for), c_size_t(len(wait_for))
         else:
@@ -91,8 +79,7 @@ class SyclKernel(Kernel):
             )  # fmt: skip
         else:
             if local_size != self._local_size:
-                self._local[:rank] = local_size[::-1]
-                self._local_size = local_size
+                self._local[:rank], self._local_size = local_size[::-1], local_size
             event = submit_nd_range(
                 self._ref, queue.ref, self._values, self._types, self._count,
                 self._global, self._local, _COUNTS[rank], events, count,

@@ -12,9 +12,6 @@ import numpy as np
 
 from xbackend import ArgumentError
 from xbackend.plugin import (
-    COMPLETE,
-    RUNNING,
-    SUBMITTED,
     Bytes,
     DeviceInfo,
     DriverError,
@@ -24,13 +21,11 @@ from xbackend.plugin import (
     Session,
 )
 
-from . import _capi, _interop, _programs
-from ._capi import event_list, event_status, refused
-from ._devices import describe
-from ._handles import Allocation, Memory, Queue
-
-# By DPCTLSyclEventStatusType. SYCL has no status for a queued command, and dpctl calls that "unknown".
-_STATUS: Sequence[int] = (SUBMITTED, SUBMITTED, RUNNING, COMPLETE)
+from . import _capi, _interop
+from ._capi import event_list, refused
+from ._devices import adapter_for, describe
+from ._handles import MOST_ITEMS, Allocation, Memory, Queue
+from ._kernel import SyclKernel
 
 
 def _address(array: Any) -> int:
@@ -47,6 +42,8 @@ class SyclSession(Session):
             self.context = dpctl.SyclQueue(device).sycl_context if context is None else context
         except (dpctl.SyclQueueCreationError, dpctl.SyclContextCreationError) as error:
             raise DriverError(str(error)) from None
+        self._adapter = adapter_for(self.context, device)
+        vars(self)["status"] = self._adapter.status  # spares a Python frame
         self._home: Queue = self.create_queue()
 
     def _allocate(self, kind: str, nbytes: int) -> Memory:
@@ -74,7 +71,7 @@ class SyclSession(Session):
     def create_queue(self, *, out_of_order: bool = False, profiling: bool = False) -> Handle:
         properties = ["default" if out_of_order else "in_order"] + ["enable_profiling"] * profiling
         try:
-            return Queue(dpctl.SyclQueue(self.context, self.device, property=properties))
+            return Queue(dpctl.SyclQueue(self.context, self.device, property=properties), self._adapter)
         except dpctl.SyclQueueCreationError as error:
             raise DriverError(str(error)) from None
 
@@ -120,9 +117,15 @@ class SyclSession(Session):
             self.barrier(queue, wait_for)
         size = len(pattern)
         value = pattern if size == 16 else int.from_bytes(pattern, sys.byteorder)
-        if event := _capi.fill[size](queue.ref, memory + offset, value, nbytes // size):
-            return event
-        raise refused(f"fill {nbytes} bytes")
+        # On Level Zero a fill is a kernel with a work-item for each copy of the pattern.
+        starts = range(0, nbytes, MOST_ITEMS * size)
+        for start in starts:
+            count = min((nbytes - start) // size, MOST_ITEMS)
+            if not (event := _capi.fill[size](queue.ref, memory + offset + start, value, count)):
+                if start:
+                    self.finish(queue)  # the caller will take it that nothing uses the memory
+                raise refused(f"fill {nbytes} bytes")
+        return event if len(starts) == 1 else self.barrier(queue, ())
 
     def barrier(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         if event := _capi.barrier(queue.ref, event_list(wait_for), len(wait_for)):
@@ -132,18 +135,19 @@ class SyclSession(Session):
     marker = barrier  # SYCL has nothing weaker
 
     def flush(self, queue: Handle) -> None:
-        """SYCL has no flush: submitting starts a command."""
+        if code := queue.flush():
+            raise DriverError(f"the driver refused to flush a queue, with the error {code}", code)
 
     def finish(self, queue: Handle) -> None:
-        _capi.wait_queue(queue.ref)
+        self._adapter.drain(queue.ref)
+        _capi.wait_queue(queue.ref)  # for what the runtime still holds behind a host task
 
     def wait(self, events: Sequence[Handle]) -> None:
-        for event in events:
-            _capi.wait_event(event)
+        if code := min(map(self._adapter.wait, events), default=0):
+            raise DriverError(f"a command failed in the SYCL runtime, with the status {code}", code)
 
     def status(self, event: Handle) -> int:
-        kind: int = event_status(event)
-        return _STATUS[kind]
+        return self._adapter.status(event)
 
     def profile(self, event: Handle) -> Mapping[str, int]:
         times = {name: query(event) for name, query in _capi.profile.items()}
@@ -152,13 +156,25 @@ class SyclSession(Session):
         return times
 
     def build(self, source: str, options: Sequence[str]) -> Handle:
-        return _programs.from_source(self.context, self.device, source, options)
+        return self._adapter.build(source, options)
 
     def build_spirv(self, module: bytes, options: Sequence[str]) -> Handle:
-        return _programs.from_spirv(self.context, self.device, module, options)
+        return self._adapter.build_spirv(module, options)
+
+    def binary(self, program: Handle) -> bytes:
+        return self._adapter.binary(program)
+
+    def build_binary(self, binary: bytes, options: Sequence[str]) -> Handle:
+        return self._adapter.build_binary(binary, options)
 
     def kernel(self, program: Handle, name: str) -> Kernel:
-        return _programs.kernel(program, name)
+        if name not in program.entries:
+            # PoCL renames a kernel that is called like a built-in function.
+            entry = self._adapter.entry(program, name) or self._adapter.entry(program, f"_cl_{name}")
+            if entry is None:
+                raise DriverError(f"the built program has no kernel {name!r}")
+            program.entries.setdefault(name, entry)
+        return SyclKernel(program.entries[name], program)
 
     def adopt(self, native: object) -> Foreign | None:
         return _interop.adopt(self._home, native)
@@ -174,12 +190,10 @@ class SyclSession(Session):
         return _interop.interface(self._home, memory + offset, shape, dtype.str)
 
 
-def adopt_context(native: Any) -> tuple[DeviceInfo, Session, Foreign | None] | None:
+def adopt_context(native: Any) -> tuple[DeviceInfo, Session, Foreign | None]:
     if isinstance(native, dpctl.SyclQueue):
         session = SyclSession(native.sycl_device, native.sycl_context)
         return describe(native.sycl_device), session, session.adopt(native)
-    if not isinstance(native, dpctl.SyclContext):
-        return None
     devices = native.get_devices()
     if len(devices) != 1:
         raise ArgumentError("this dpctl context has several devices; wrap a queue of the one to use")

@@ -1,0 +1,94 @@
+"""Builds programs and drives queues in the ways that every SYCL backend has. Level Zero goes this way."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from ctypes import c_void_p
+from typing import Any, NamedTuple
+
+from xbackend import BuildError, Unsupported
+from xbackend.plugin import COMPLETE, RUNNING, SUBMITTED
+
+from . import _capi, _runtime
+
+UNEXPLAINED = -1
+"""The status of a failed command, where the runtime keeps the driver's code to itself."""
+
+# DPCTLSyclEventStatusType
+_PENDING, _COMPLETE = {1: SUBMITTED, 2: RUNNING}, 3
+
+
+class Entry(NamedTuple):
+    """A kernel of a program. Arguments go with each launch, so one serves every `Kernel` of its name."""
+
+    ref: _capi.KernelRef
+    max_local_size: int
+
+
+class Program:
+    def __init__(self, native: c_void_p) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.native = native
+
+
+class Adapter:
+    def __init__(self, context: Any, device: Any, spirv_log: Callable[[bytes, Sequence[str]], str]) -> None:
+        """`spirv_log` gets the log of a failed build, which dpctl throws away, by building again."""
+        self.context, self.device, self._spirv_log = context, device, spirv_log
+
+    # Programs
+
+    def build(self, source: str, options: Sequence[str]) -> Program:
+        raise Unsupported("this device does not compile OpenCL C")
+
+    def build_spirv(self, module: bytes, options: Sequence[str]) -> Program:
+        refs = self.context.addressof_ref(), self.device.addressof_ref()
+        if bundle := _capi.bundle_from_spirv(*refs, module, len(module), " ".join(options).encode()):
+            return Program(bundle)
+        raise BuildError("the driver could not build the program", self._spirv_log(module, options))
+
+    def build_binary(self, binary: bytes, options: Sequence[str]) -> Program:
+        raise Unsupported("this device takes no program binaries")
+
+    def binary(self, program: Program) -> bytes:
+        raise Unsupported("this device gives no program binaries")
+
+    def entry(self, program: Program, name: str) -> Entry | None:
+        if not (ref := _capi.get_kernel(program.native, name.encode())):
+            return None
+        # dpctl would ask the context's first device.
+        return Entry(ref, _runtime.work_group_size(ref, self.device.addressof_ref()))
+
+    # Progress
+
+    def flusher(self, queue: c_void_p) -> Callable[[], int | None]:
+        """A function that flushes the queue, and returns the driver's error if there is one."""
+        return functools.partial(_runtime.flush, queue)
+
+    def drain(self, queue: c_void_p) -> None:
+        """Wait for a queue in a way that can report a failure. dpctl's own wait ends the process on one."""
+        if not (end := _capi.barrier(queue, None, 0)):
+            raise _capi.refused("submit a barrier")
+        if self.wait(end):
+            raise _capi.refused("wait for a queue")
+
+    def wait(self, event: _capi.Event) -> int:
+        """Return the failure, if any. dpctl swallows the exception, so it shows only as a status."""
+        _capi.wait_event(event)
+        if (status := self.status(event)) <= COMPLETE:
+            return status
+        event.failure = self.wait_failure(event)
+        return event.failure
+
+    def status(self, event: _capi.Event) -> int:
+        kind: int = _capi.event_status(event)
+        return COMPLETE if kind == _COMPLETE else event.failure or _PENDING.get(kind) or self.failure(event)
+
+    def failure(self, event: _capi.Event) -> int:
+        """The status of an event that dpctl calls unknown. The runtime calls a queued command submitted."""
+        return UNEXPLAINED
+
+    def wait_failure(self, event: _capi.Event) -> int:
+        """The status of a command that a wait has left unfinished."""
+        return UNEXPLAINED

@@ -1,0 +1,166 @@
+"""The SYCL plugin on drivers that are lazy, fail or have two devices, and on other releases of dpctl."""
+
+import ctypes
+import gc
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xbackend as xb
+from xbackend.plugin import load_backend
+
+pytestmark = pytest.mark.backend("sycl")
+ROUTES = pytest.mark.parametrize("source", [None, "spirv"], ids=["opencl", "as_level_zero"])
+SPIRV = Path(__file__).parents[1] / "compile" / "spirv" / "bare.spv"
+
+
+@pytest.fixture
+def session(ctx):
+    return load_backend("sycl").adopt(ctx.queue.native())[1]
+
+
+@ROUTES
+def test_a_lazy_driver_makes_progress(layered, source):
+    layered("lazy_driver", XBACKEND_SYCL_SOURCE=source)
+
+
+def test_a_command_that_fails_in_the_runtime_ends_as_failed(layered):
+    layered("failed_command")
+
+
+@ROUTES
+def test_a_failed_wait_is_an_error_and_no_abort(layered, source):
+    layered("failed_waits", XBACKEND_SYCL_SOURCE=source)
+
+
+def test_both_devices_of_a_platform_keep_options_and_share_the_default_context(layered):
+    layered("two_devices", LAYER_TWO_DEVICES=1)
+
+
+def test_a_wrapped_context_of_two_devices_keeps_options(ctx):
+    import dpctl
+
+    halves = ctx.queue.native().sycl_device.create_sub_devices(partition=(1, 1))
+    context = dpctl.SyclContext(halves)
+    source = "kernel void k(global int *x) { *x = sizeof(1.0); }"
+    for half in halves:
+        with xb.wrap(dpctl.SyclQueue(context, half)) as wrapped:
+            x = wrapped.zeros(1, "i4")
+            wrapped.program(source, options="-cl-single-precision-constant")["k"](x, global_size=1)
+            assert x.get()[0] == 4
+
+
+@pytest.mark.parametrize("version", ["0.22.0", "0.23.0dev0+5.g04682dd417", "1.0.0", "unknown"])
+def test_another_release_of_dpctl_is_refused(ctx, version, monkeypatch):
+    queue = ctx.queue.native()
+    monkeypatch.setattr("dpctl.__version__", version)
+    for use in (load_backend("sycl").devices, lambda: load_backend("sycl").adopt(queue)):
+        with pytest.raises(xb.BackendUnavailable, match=r"dpctl>=0\.22\.1,<0\.23, and this is dpctl"):
+            use()
+    assert load_backend("sycl").adopt("another binding's") is None
+
+
+def test_a_missing_function_is_named(ctx):
+    from xbackend_sycl import _capi
+
+    with pytest.raises(xb.BackendUnavailable, match="lack DPCTLQueue_Nonesuch"):
+        _capi.declare("Queue_Nonesuch", None)
+
+
+def test_the_description(ctx):
+    backend = load_backend("sycl")
+    info, session, _ = backend.adopt(ctx.queue.native())
+    assert info.compute_units >= 1 and ("cl_khr_fp64" in info.extensions) == ("fp64" in info.capabilities)
+    kernel = session.kernel(session.build_spirv(SPIRV.read_bytes(), ()), "scale")
+    kernel.set_value(2, bytes(4))
+    with pytest.raises(xb.Error, match="refused to launch"):
+        kernel.launch(session.create_queue(), (info.max_global_size + 1,), None, ())
+
+
+@ROUTES
+def test_a_module_that_fails_to_build_has_a_log(ctx, source, monkeypatch):
+    monkeypatch.setenv("XBACKEND_SYCL_SOURCE", source or "")
+    session = load_backend("sycl").adopt(ctx.queue.native())[1]
+    with pytest.raises(xb.BuildError) as caught:
+        session.build_spirv(SPIRV.read_bytes(), ["-no-such-option"])
+    assert "-no-such-option" in caught.value.log
+
+
+def test_a_fill_of_more_elements_than_a_launch_takes(session, monkeypatch):
+    monkeypatch.setattr("xbackend_sycl._session.MOST_ITEMS", 7)
+    (memory, array), queue = session.allocate_shared(128), session.create_queue(out_of_order=True)
+    array[:] = 0
+    session.wait([session.fill(queue, memory, 4, 120, b"\1\2", ())])
+    assert array.tolist() == [0] * 4 + [1, 2] * 60 + [0] * 4
+
+
+def test_dropping_a_handle_runs_no_python(session):
+    """Ctrl-C in a `__del__` of Python's would be lost."""
+    handles, frames = [session.marker(queue := session.create_queue(), ())], []
+    session.finish(queue)
+    from xbackend_sycl import _opencl
+
+    native = _opencl._native_event(handles[0])
+    _opencl._cl.clRetainEvent(native)
+
+    def references():
+        return ctypes.c_uint.from_buffer_copy(_opencl._info(_opencl._cl.clGetEventInfo, native, 0x11D2)).value
+
+    session.wait([session.marker(queue, ())])
+    before = references()
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame))
+    handles.clear()
+    sys.setprofile(None)
+    assert not frames and references() < before
+    _opencl._cl.clReleaseEvent(native)
+
+
+def test_a_kernel_stays_right_wherever_ctrl_c_lands(ctx, session):
+    source = """kernel void k(global int *x, int4 v, int k, local int *scratch) {
+        if (!get_global_id(0)) vstore4((int4)(v.w, k, get_global_size(0), get_local_size(0)), 0, x);
+    }"""
+    kernel, queue = session.kernel(session.build(source, ()), "k"), session.create_queue()
+    memory, array = session.allocate_shared(16)
+    kernel.set_memory(0, memory)
+
+    def launch(n):
+        kernel.set_value(1, np.full(4, n, "i4").tobytes())
+        kernel.set_value(2, np.int32(n).tobytes())
+        kernel.set_local(3, 4 * n)
+        return kernel.launch(queue, (8 * n,), (n,), ())
+
+    def interrupt_after(steps):
+        def trace(frame, event, _):
+            if next(steps) == 0:
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    for step in range(1000):
+        launch(2)
+        sys.settrace(interrupt_after(iter(range(step, -1, -1))))
+        try:
+            launch(4)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        n = 2 + step % 2 * 2
+        session.wait([launch(n)])
+        assert array.view("i4").tolist() == [n, n, 8 * n, n]
+    session.finish(queue)
+    assert 20 < step < 999
+
+
+def test_level_zeros_build_log_is_fetched_and_freed(ctx, library):
+    """No Level Zero device is at hand, so this holds only our calls against a stand-in for its loader."""
+    from xbackend_sycl import _level_zero
+
+    ze = ctypes.CDLL(library("ze_loader.c", "libze_loader.so.1"))
+    assert _level_zero.spirv_log(1, 2, b"\0module", ["-a", "-b"]) == "device 2: 7 bytes with '-a -b'"
+    assert ctypes.c_int.in_dll(ze, "logs").value == 0
