@@ -126,46 +126,36 @@ def test_a_fault_of_the_driver_is_not_remembered(one, answer, monkeypatch):
 
 def test_close_cancels_queued_builds_and_waits_for_the_running_one(opencl, monkeypatch, watch):
     monkeypatch.setenv("XBACKEND_BUILD_WORKERS", "0")
-    before, ctx = set(threading.enumerate()), xb.open(opencl)
+    ctx = xb.open(opencl)
     driver = watch(ctx)
     ctx.program(HELD).build()
     assert driver.held.wait(60)
     program = ctx.program(numbered(1))
     queued = program.build()
-    ctx._compiler._builder.planning.submit(Opener(driver.gate, ctx._compiler._builder))
+    crew = ctx._compiler._builder.crew
+    opener = threading.Thread(target=lambda: (crew.wait(lambda: crew.closed, 60), driver.gate.set()))
+    opener.start()
     ctx.close()
+    assert (ctx.build_stats.builds, crew._members) == (1, [])
+    opener.join()
     with pytest.raises(xb.EventFailed) as caught:
         queued.wait()
     assert isinstance(caught.value.__cause__, xb.ClosedError)
     assert len(driver.sources) == 1
-    assert not [thread for thread in set(threading.enumerate()) - before if "build" in thread.name]
     for use in (program.build, program.specialize, lambda: program.names, lambda: ctx.program(HELD)):
         with pytest.raises(xb.ClosedError):
             use()
 
 
-class Opener:
-    """A task that opens a gate once its builder has begun to close."""
-
-    def __init__(self, gate, builder):
-        self.cancel, self.closing = gate.set, builder._workers._closed
-
-    def run(self):
-        self.closing.wait(60)
-        self.cancel()
-
-
 def test_a_build_outlives_the_references_to_its_context(opencl, watch):
     ctx = xb.open(opencl)
     driver, alive = watch(ctx), weakref.ref(ctx)
-    event = ctx.program(HELD).build()
+    event, crew = ctx.program(HELD).build(), ctx._compiler._builder.crew
     del ctx
     gc.collect()
     driver.gate.set()
     event.wait(60)
-    for thread in threading.enumerate():
-        if thread.name in ("xbackend-build", "xbackend-read"):
-            thread.join(60)
+    crew.wait(lambda: not crew._members, 60)
     del event
     gc.collect()
     assert alive() is None
@@ -201,19 +191,20 @@ def busy(opencl, monkeypatch, watch, needs):
         driver = watch(ctx)
         ctx.program(HELD).build()
         assert driver.held.wait(60)
-        yield ctx, driver, ctx._compiler._builder._workers
+        processes, start = [], _workers._start
+        monkeypatch.setattr(_workers, "_start", lambda: processes.append(start()) or processes[-1])
+        yield ctx, driver, processes
         driver.gate.set()
 
 
 def test_a_worker_builds_reports_errors_and_is_stopped(busy, answer):
-    ctx, driver, workers = busy
+    ctx, driver, processes = busy
     good, bad = ctx.program(numbered(4, 5)), ctx.program(numbered("oops"))
     with pytest.raises(xb.BuildError, match=r"<source>:1:.*oops"):
         bad.build().wait(60)
     good.build().wait(60)
     assert answer(ctx, good["k1"])[0] == 5
     assert (ctx.build_stats.worker_builds, len(driver.sources)) == (1, 1)
-    processes = list(workers._processes)
     driver.gate.set()
     ctx.close()
     assert [process.returncode for process in processes] == [-signal.SIGKILL]
@@ -221,14 +212,14 @@ def test_a_worker_builds_reports_errors_and_is_stopped(busy, answer):
 
 def test_a_build_survives_its_workers_death(busy, answer, monkeypatch):
     ctx, driver, _ = busy
-    exchange = _workers._exchange
+    exchange = _workers.exchange
 
     def dying(process, request):
         if isinstance(request[0], str):
             process.kill()
         return exchange(process, request)
 
-    monkeypatch.setattr(_workers, "_exchange", dying)
+    monkeypatch.setattr(_workers, "exchange", dying)
     program = ctx.program(numbered(6))
     program.build().wait(60)
     assert answer(ctx, program["k0"])[0] == 6
@@ -237,9 +228,9 @@ def test_a_build_survives_its_workers_death(busy, answer, monkeypatch):
 
 def test_builds_go_on_if_workers_cannot_start(busy, monkeypatch):
     ctx, driver, _ = busy
-    stop, stopped = _workers._stop, threading.Event()
-    monkeypatch.setattr(_workers, "_BOOTSTRAP", "raise SystemExit(1)")
-    monkeypatch.setattr(_workers, "_stop", lambda process: (stop(process), stopped.set()))
+    stop, stopped = _workers.stop, threading.Event()
+    monkeypatch.setattr(_workers, "_MAIN", "absent.py")
+    monkeypatch.setattr(_workers, "stop", lambda process: (stop(process), stopped.set()))
     event = ctx.program(numbered(6)).build()
     assert stopped.wait(60)
     driver.gate.set()
@@ -249,8 +240,8 @@ def test_builds_go_on_if_workers_cannot_start(busy, monkeypatch):
 
 def test_an_idle_worker_ends(busy, monkeypatch):
     ctx, _, _ = busy
-    stop, stopped = _workers._stop, threading.Event()
-    monkeypatch.setattr(_workers, "_IDLE", 0.01)
-    monkeypatch.setattr(_workers, "_stop", lambda process: (stop(process), stopped.set()))
+    stop, stopped = _workers.stop, threading.Event()
+    monkeypatch.setattr(_workers, "IDLE", 0.01)
+    monkeypatch.setattr(_workers, "stop", lambda process: (stop(process), stopped.set()))
     ctx.program(numbered(6)).build().wait(60)
     assert stopped.wait(60)

@@ -14,11 +14,11 @@ from .._compile._reader import Reader
 from .._compile._recipe import Recipe
 from .._devices.listing import devices
 from ..plugin import Capability, backend_names
+from .kernel import Kernel
 from .program import Program
 
 if TYPE_CHECKING:
     from .context import Context
-    from .kernel import Kernel
 
 _LANGUAGES = {Capability.OPENCL_C: "OpenCL C", Capability.SPIRV: "SPIR-V"}
 
@@ -56,8 +56,6 @@ class Compiler:
         self._builder.close()
 
     def _make_elementwise(self, params: str, body: str, preamble: str) -> Kernel:
-        from .kernel import Kernel
-
         recipe = Recipe.from_arguments(_elementwise.source(params, body, preamble))
         code = SourceModule(self._builder, self._reader, recipe).code(_elementwise.NAME)
         return Kernel(self._context, code, sized_by_output=True)

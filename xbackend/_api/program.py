@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from .._base.errors import ArgumentError
 from .._base.live import Live
+from .kernel import Kernel
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from .._compile._modules import Module
     from .context import Context
     from .event import Event
-    from .kernel import Kernel
 
 
 class Program(Live):
@@ -36,8 +36,6 @@ class Program(Live):
         self._context._engine.check()
         _check_name(name)
         if (kernel := self._kernels.get(name)) is None:
-            from .kernel import Kernel
-
             kernel = self._kernels.setdefault(name, Kernel(self._context, self._module.code(name)))
         return kernel
 
@@ -52,7 +50,11 @@ class Program(Live):
             _check_name(name)
             self._module.check_spelling(name)
         event, finish = engine.task(f"build of {self._module.title(names)}")
-        self._module.build(names, finish)
+        try:
+            self._module.build(names, finish)
+        except BaseException as error:  # Ctrl-C: nothing else may end the event
+            finish(error)
+            raise
         return event
 
     def specialize(self, /, **defines: object) -> Program:

@@ -3,34 +3,51 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
+import importlib.metadata
 import math
 import os
-import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from typing import Protocol, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, TypeVar
 
-from .. import __version__
 from .._base.build_stats import BuildStats
-from .._base.errors import BuildError, ClosedError, Error
+from .._base.errors import BuildError, Error
 from .._devices.listing import Device
 from ..plugin import Capability, Handle, Session
-from ._pool import Pool, Task
-from ._worker import Compile, Payload, build
-from ._workers import Workers, cores
+from ._crew import Backlog, Crew, Once, closed, on_helper
+from ._worker import Payload, build
+from ._workers import Worker, Workers
 from .cache import Cache, digest
 
+T = TypeVar("T")
+
 _FORMAT = "1"  # of the cache's entries
+_VERSION = importlib.metadata.version("xbackend")
 _BATCH = 64  # kernels in one build, so that workers can share a large program
 _POINTER, _BINARY = b">", b"="
 
-Build: TypeAlias = "Future[Handle]"
+
+@dataclass
+class _Built:
+    """A program that can be referred to weakly."""
+
+    program: Handle
+
+
+Outcomes: TypeAlias = Mapping[str, _Built | BuildError]
+"""By a kernel's key in this context."""
+Build: TypeAlias = Once[Outcomes]
+Finish: TypeAlias = Callable[[BaseException | None], None]
 
 
 class Buildable(Protocol):
     options: tuple[str, ...]
+    builds: dict[str, Build]
+    """By key. The builder fills it, and its own references are weak."""
 
     def keys(self, name: str) -> tuple[str, str]:
         """Digests that identify a kernel's build: among this context's programs, and on disk."""
@@ -41,10 +58,6 @@ class Buildable(Protocol):
     def title(self, names: Sequence[str]) -> str: ...
 
     def explain(self, names: Sequence[str], error: BuildError) -> BuildError: ...
-
-
-def closed() -> ClosedError:
-    return ClosedError("the context was closed before the build ended")
 
 
 class Builder:
@@ -58,10 +71,10 @@ class Builder:
         """`span` shows a block in the trace. A build that is queued or running keeps `owner` alive."""
         self.session, self.span, self.selector = session, span, device.selector
         self._owner = owner
+        self.crew = Crew()
         self.cache = Cache()
-        self.stats = BuildStats()
         self.has_binaries = Capability.BINARIES in device.capabilities
-        self.is_closed = False
+        self._counts = BuildStats()._asdict()
         self._identity = (
             device.backend,
             device.name,
@@ -70,123 +83,144 @@ class Builder:
             device.driver_version,
         )
         self._pid = os.getpid()
-        self._lock = threading.Lock()
-        self._builds: weakref.WeakValueDictionary[str, Build] = weakref.WeakValueDictionary()
-        self.batches: weakref.WeakValueDictionary[str, Build] = weakref.WeakValueDictionary()
-        """For each batch that was loaded from disk, the build of one of its kernels."""
+        self._shared: weakref.WeakValueDictionary[str, Build] = weakref.WeakValueDictionary()
+        self.batches: weakref.WeakValueDictionary[str, _Built] = weakref.WeakValueDictionary()
+        """The batches that were loaded from disk."""
         self._recent: deque[Build] = deque(maxlen=256)  # these outlive their programs
-        self.planning: Pool[Task] = Pool("read", 1)
-        self.urgent: Pool[_Job] = Pool("build", max(cores(), 4))
+        self._unfinished: set[Finish] = set()
+        self._plans = Backlog(self.crew, 1)
         # More threads would only queue for the driver's lock, holding builds that workers could take.
-        self._ahead: Pool[_Job] = Pool("build", 1)
-        self._workers = Workers(device, self._ahead)
+        self._ahead = Backlog(self.crew, 1)
+        self._workers = Workers(device, self.crew, self._ahead)
+
+    @property
+    def stats(self) -> BuildStats:
+        return BuildStats(**self._counts)
 
     def key(self, *parts: str) -> str:
         """A key for the disk cache, on this device and driver."""
-        return digest(_FORMAT, __version__, *self._identity, *parts)
+        return digest(_FORMAT, _VERSION, *self._identity, *parts)
 
     def count(self, **amounts: int) -> None:
-        with self._lock:
-            self.stats = self.stats._replace(**{k: getattr(self.stats, k) + n for k, n in amounts.items()})
+        for name, amount in amounts.items():
+            self._counts[name] += amount
 
-    def now(self, source: Buildable, name: str) -> Build:
-        """Build a kernel ahead of those that nobody is waiting for.
+    def aside(self, function: Callable[[], T]) -> T:
+        """Call a function on a helper, away from Ctrl-C, which libclang's callbacks would swallow."""
+        return Once(self.crew, function).result()
 
-        Even this runs on a thread, because a caller inside the driver would be deaf to Ctrl-C.
+    def now(self, source: Buildable, name: str) -> Handle:
+        """A kernel's program, built ahead of those that nobody is waiting for."""
+        ((key, found),) = self._builds(source, [name]).items()
+        if isinstance(outcome := found.result()[key], BuildError):
+            raise copy.copy(outcome)  # a shared one would pile up its callers' tracebacks
+        return outcome.program
+
+    def ahead(self, source: Buildable, names: Callable[[], Sequence[str]], finish: Finish) -> None:
+        """Build in the background, and call `finish` with the first error. Only its first call may count.
+
+        `names` is called in the background too, since it may have to read the source.
         """
-        (found,), new = self._claim(source, [name])
-        job = (
-            _Job(self, source, new) if new else self._ahead.withdraw(lambda job: found in job.builds.values())
-        )
-        if job is not None:
-            self.urgent.submit(job)
-        return found
 
-    def ahead(self, source: Buildable, names: Sequence[str]) -> list[Build]:
-        """Queue kernels in batches: each call to the driver has a fixed cost of several kernels' worth."""
-        builds, new = self._claim(source, names)
-        items, batches = list(new.items()), math.ceil(len(new) / _BATCH)
-        for i in range(batches):
-            self._ahead.submit(_Job(self, source, dict(items[i::batches])))
-        if self.has_binaries:
-            self._workers.consider()
-        return builds
+        def end(error: BaseException | None) -> None:
+            finish(error)
+            self._unfinished.discard(finish)
 
-    def forget(self, key: str) -> None:
-        with self._lock:
-            self._builds.pop(key, None)
+        self._unfinished.add(finish)
+        plan = functools.partial(self._plan, source, names, end)
+        if self.crew.closed:
+            end(closed())
+        elif on_helper():  # a finalizer has taken over what may be the very thread that would do the work
+            plan(at_once=True)
+        else:
+            self._plans.add(Once(self.crew, plan))
 
     def close(self) -> None:
         """Cancel what is queued. A build inside this process can't be stopped, and is waited for."""
         if os.getpid() != self._pid:
             return
-        self.is_closed = True
-        pools = self.planning, self.urgent, self._ahead
-        for pool in pools:
-            pool.close()
-        self._workers.close()
-        for pool in pools:
-            pool.join()
-        self._recent.clear()
+        self.crew.close()
+        for finish in self._unfinished.copy():
+            finish(closed())
+        self.crew.join()
+        for held in (self._unfinished, self._plans, self._ahead, self._recent):
+            held.clear()
 
-    def _claim(self, source: Buildable, names: Sequence[str]) -> tuple[list[Build], dict[str, Build]]:
-        """The builds of these kernels, and by name those that the caller must start."""
-        builds, new = [], {}
-        keys = [source.keys(name)[0] for name in names]
-        with self._lock:
-            for name, key in zip(names, keys, strict=True):
-                if (found := self._builds.get(key)) is None:
-                    found = new[name] = self._builds[key] = Future()
-                    self._recent.append(found)
-                builds.append(found)
-        return builds, new
+    def _plan(
+        self, source: Buildable, names: Callable[[], Sequence[str]], finish: Finish, at_once: bool = False
+    ) -> None:
+        try:
+            builds = self._builds(source, names())
+            if at_once:
+                for each in builds.values():
+                    each.result()
+        except BaseException as error:
+            finish(error)
+            return
+        _when_all(builds, finish)
+        for each in dict.fromkeys(builds.values()):
+            if not each.started:
+                self._ahead.add(each)
+        if self.has_binaries:
+            self._workers.consider()
+
+    def _builds(self, source: Buildable, names: Sequence[str]) -> dict[str, Build]:
+        """Each kernel's build, by key. New ones are batched, as each call to the driver has a fixed cost."""
+        wanted = {source.keys(name)[0]: name for name in names}
+        for key in wanted.keys() - source.builds.keys():
+            if (shared := self._shared.get(key)) is not None:
+                source.builds.setdefault(key, shared)
+        new = [(key, name) for key, name in wanted.items() if key not in source.builds]
+        batches = math.ceil(len(new) / _BATCH)
+        for batch in (dict(new[i::batches]) for i in range(batches)):
+            made: Build = Once(self.crew, functools.partial(_Batch.run, self, source, batch))
+            self._recent.append(made)
+            for key in batch:
+                self._shared[key] = source.builds.setdefault(key, made)
+        return {key: source.builds[key] for key in wanted}
 
 
-class _Job:
+class _Batch:
     """Some kernels of one source, built together if they all compile."""
 
-    def __init__(
-        self, builder: Builder, source: Buildable, builds: dict[str, Build], binary: bytes = b""
-    ) -> None:
-        """`binary` is what a worker made of them."""
-        self._builder, self._source, self.builds, self._binary = builder, source, builds, binary
+    def __init__(self, builder: Builder, source: Buildable) -> None:
+        self._builder, self._source = builder, source
+        self._outcomes: dict[str, _Built | BuildError] = {}
+        self._binaries: list[tuple[list[str], bytes]] = []
+        """What a worker has made."""
 
-    def run(self, worker: Compile | None = None) -> None:
-        try:
-            names = list(self.builds)
-            if self._binary and (program := self._load(names, self._binary)) is not None:
-                self._deliver(names, program, self._binary)
-            elif names := self._load_cached():
-                self._build(names, worker, first=True)
-        except BaseException as error:
-            self._abandon(error)
+    @classmethod
+    def run(
+        cls, builder: Builder, source: Buildable, names: dict[str, str], worker: Worker | None = None
+    ) -> Outcomes:
+        """`names` has the kernels by key. An exception is not the source's fault."""
+        batch = cls(builder, source)
+        if remaining := [name for name in names.values() if not batch._load_cached(name)]:
+            batch._build(remaining, worker, first=True)
+        if worker is not None:
+            worker.release()  # loading may wait for a build in this process, and the worker should not
+        for made, binary in batch._binaries:
+            if (program := batch._load(made, binary)) is None:
+                batch._build(made, None)
+            else:
+                batch._deliver(made, program, binary)
+        return {key: batch._outcomes[name] for key, name in names.items()}
 
-    def cancel(self) -> None:
-        self._abandon(closed())
-
-    def _abandon(self, error: BaseException) -> None:
-        """Fail for a reason that is not the source's, so that a later use tries again."""
-        for name, future in self.builds.items():
-            if not future.done():
-                self._builder.forget(self._source.keys(name)[0])
-                future.set_exception(error)
-
-    def _load_cached(self) -> list[str]:
-        """Return the kernels that remain. One that was built in a batch has a pointer to its binary."""
+    def _load_cached(self, name: str) -> bool:
+        """A kernel that was built in a batch has a pointer to its binary."""
         builder = self._builder
-        for name, future in self.builds.items() if builder.has_binaries else ():
-            entry = builder.cache.get(builder.key(self._source.keys(name)[1]))
-            batch = entry[1:].decode() if entry and entry.startswith(_POINTER) else ""
-            if sibling := builder.batches.get(batch):
-                future.set_result(sibling.result())
-                continue
+        entry = builder.cache.get(builder.key(self._source.keys(name)[1])) if builder.has_binaries else None
+        batch = entry[1:].decode() if entry and entry.startswith(_POINTER) else ""
+        if (built := builder.batches.get(batch)) is None:
             entry = builder.cache.get(batch) if batch else entry
-            if entry and (program := self._load([name], entry[1:])) is not None:
-                builder.count(cache_hits=1)
-                future.set_result(program)
-                if batch:
-                    builder.batches[batch] = future
-        return [name for name, future in self.builds.items() if not future.done()]
+            if not entry or (program := self._load([name], entry[1:])) is None:
+                return False
+            builder.count(cache_hits=1)
+            built = _Built(program)
+            if batch:
+                builder.batches[batch] = built
+        self._outcomes[name] = built
+        return True
 
     def _load(self, names: list[str], binary: bytes) -> Handle | None:
         """None if the driver refuses it."""
@@ -194,7 +228,7 @@ class _Job:
             return self._builder.session.build_binary(binary, self._source.options)
         return None
 
-    def _build(self, names: list[str], worker: Compile | None, first: bool = False) -> None:
+    def _build(self, names: list[str], worker: Worker | None, first: bool = False) -> None:
         source = self._source
         payload = source.payload(names)
         error = self._attempt(names, payload, worker)
@@ -210,9 +244,7 @@ class _Job:
             self._build(names[len(names) // 2 :], worker)
             return
         self._builder.count(failures=len(names))
-        error = source.explain(names, error)
-        for name in names:
-            self.builds[name].set_exception(error)
+        self._outcomes |= dict.fromkeys(names, source.explain(names, error))
 
     def _compiles(self, payload: Payload) -> bool:
         with contextlib.suppress(BuildError):
@@ -220,17 +252,14 @@ class _Job:
             return True
         return False
 
-    def _attempt(self, names: list[str], payload: Payload, worker: Compile | None) -> BuildError | None:
+    def _attempt(self, names: list[str], payload: Payload, worker: Worker | None) -> BuildError | None:
         builder, options = self._builder, self._source.options
         try:
             with builder.span(f"build {self._source.title(names)}"):
-                if worker is not None and (binary := worker(payload, options)):
-                    # Loading may wait for a build in this process. The worker should not.
-                    moved = {name: self.builds[name] for name in names}
-                    self.builds = {name: each for name, each in self.builds.items() if name not in moved}
-                    builder.urgent.submit(_Job(builder, self._source, moved, binary))
+                if worker is not None and (binary := worker.compile(payload, options)):
+                    self._binaries.append((names, binary))
                     return None
-                if builder.is_closed:
+                if builder.crew.closed:
                     raise closed()
                 program = build(builder.session, payload, options)
         except BuildError as error:
@@ -244,8 +273,7 @@ class _Job:
             with contextlib.suppress(Error):
                 self._store(names, binary or builder.session.binary(program))
         builder.count(builds=1, kernels=len(names), worker_builds=bool(binary))
-        for name in names:
-            self.builds[name].set_result(program)
+        self._outcomes |= dict.fromkeys(names, _Built(program))
 
     def _store(self, names: list[str], binary: bytes) -> None:
         builder = self._builder
@@ -258,14 +286,19 @@ class _Job:
                 builder.cache.put(key, _POINTER + home.encode())
 
 
-def when_all(builds: Sequence[Build], finish: Callable[[BaseException | None], None]) -> None:
+def _when_all(builds: Mapping[str, Build], finish: Finish) -> None:
     """Call `finish` once every build has ended, with the first error."""
+    ends: dict[str, object] = dict.fromkeys(builds)
     remaining = iter(range(len(builds), -1, -1))
 
-    def ended(_: object) -> None:
+    def count_down() -> None:
         if not next(remaining):
-            finish(next(filter(None, (each.exception() for each in builds)), None))
+            finish(next((end for end in ends.values() if isinstance(end, BaseException)), None))
 
-    for each in builds:
-        each.add_done_callback(ended)
-    ended(None)
+    def ended(key: str, outcome: Outcomes | BaseException) -> None:
+        ends[key] = outcome if isinstance(outcome, BaseException) else outcome[key]
+        count_down()
+
+    for key, each in builds.items():
+        each.when_done(functools.partial(ended, key))
+    count_down()

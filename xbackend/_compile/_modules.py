@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import os
 import re
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
+from .._base.lazy import cached, preload
 from ..plugin import Handle
 from . import _files, _recipe, _report
-from ._builder import Build, Builder, closed, when_all
+from ._builder import Build, Builder, Finish
+from ._crew import Once
 from ._outline import Outline, Signature
 from ._reader import Reader
 from ._recipe import Defines, Recipe
@@ -31,7 +30,7 @@ class Module(ABC):
 
     def __init__(self, builder: Builder, name: str) -> None:
         self._builder, self._name = builder, name
-        self._builds: set[Build] = set()  # the builder's own references are weak
+        self.builds: dict[str, Build] = {}
         self._instance = os.urandom(16)
 
     @abstractmethod
@@ -76,24 +75,18 @@ class Module(ABC):
         return Code(self, self.signature(name))
 
     def load(self, name: str) -> Handle:
-        build = self._builder.now(self, name)
-        self._builds.add(build)
-        if isinstance(error := build.exception(), BuildError):
-            raise copy.copy(error)  # a shared one would pile up its callers' tracebacks
-        return build.result()
+        return self._builder.now(self, name)
 
     def load_shifted(self, kernel: Signature) -> tuple[Handle, str] | None:
         return None
 
-    def build(self, names: Sequence[str], finish: Callable[[BaseException | None], None]) -> None:
-        def start() -> list[Build]:
+    def build(self, names: Sequence[str], finish: Finish) -> None:
+        def checked() -> Sequence[str]:
             for name in names:
                 self.signature(name)
-            builds = self._builder.ahead(self, names or self.names())
-            self._builds.update(builds)
-            return builds
+            return names or self.names()
 
-        self._builder.planning.submit(_Plan(start, finish))
+        self._builder.ahead(self, checked, finish)
 
     def spell(self, defines: Mapping[str, object]) -> Defines:
         return _recipe.spell(defines)
@@ -107,6 +100,7 @@ class Module(ABC):
 
 class SpirvModule(Module):
     def __init__(self, builder: Builder, data: object) -> None:
+        preload(f"{__package__}._spirv")
         from . import _spirv
 
         name = "<SPIR-V>"
@@ -152,30 +146,28 @@ class SourceModule(Module):
     def __init__(self, builder: Builder, reader: Reader, recipe: Recipe) -> None:
         super().__init__(builder, recipe.name)
         self._reader, self._recipe, self.options = reader, recipe, recipe.options
-        self._reading = threading.Lock()
-        self._read: Outline | None = None
+        self._reading = Once(builder.crew, functools.partial(reader.outline, recipe))
 
     @property
     def _outline(self) -> Outline:
-        with self._reading:
-            if self._read is None:
-                self._read = self._reader.outline(self._recipe)
-            return self._read
+        return self._reading.result()
 
-    @functools.cached_property
+    @cached
     def _splitter(self) -> Splitter:
         return Splitter(self._outline)
 
-    @functools.cached_property
+    @cached
     def _digest(self) -> str:
         return digest(self._outline.text, *self.options)
 
-    @functools.cached_property
+    @cached
     def _complaints(self) -> str:
+        preload(f"{__package__}._frontend")
         from ._clang import Dialect
         from ._frontend import complaints
 
-        return complaints(self._outline.text, Dialect(self.options, self._outline.driver_macros))
+        dialect = Dialect(self.options, self._outline.driver_macros)
+        return self._builder.aside(functools.partial(complaints, self._outline.text, dialect))
 
     def kernels(self) -> Mapping[str, Signature]:
         return self._outline.kernels
@@ -219,12 +211,15 @@ class SourceModule(Module):
     def load_shifted(self, kernel: Signature) -> tuple[Handle, str] | None:
         if self._outline.stateful:
             return None
+        preload(f"{__package__}._shift")
         from ._clang import Dialect
         from ._shift import shifted
 
         name = f"{kernel.name}_shifted_"
         dialect = Dialect(self.options, self._outline.driver_macros)
-        if text := shifted(self._splitter.text([kernel.name]), dialect, kernel, name):
+        if text := self._builder.aside(
+            lambda: shifted(self._splitter.text([kernel.name]), dialect, kernel, name)
+        ):
             with contextlib.suppress(BuildError):
                 return _Variant(self._builder, self._name, text, self.options).load(name), name
         self.load(kernel.name)  # raises if the fault is the user's
@@ -256,7 +251,7 @@ class Code:
         self.static_local_bytes = signature.static_local_bytes
         self._shifted: list[tuple[Handle, str] | None] = []
 
-    def build(self, finish: Callable[[BaseException | None], None]) -> None:
+    def build(self, finish: Finish) -> None:
         self._module.build([self.name], finish)
 
     def load(self) -> tuple[Handle, str]:
@@ -269,21 +264,3 @@ class Code:
 
     def load_offset(self, shifted: bool) -> tuple[Handle, str] | None:
         return None
-
-
-class _Plan(NamedTuple):
-    """A call of `Program.build` whose source has yet to be read."""
-
-    start: Callable[[], list[Build]]
-    finish: Callable[[BaseException | None], None]
-
-    def run(self) -> None:
-        try:
-            builds = self.start()
-        except BaseException as error:
-            self.finish(error)
-        else:
-            when_all(builds, self.finish)
-
-    def cancel(self) -> None:
-        self.finish(closed())

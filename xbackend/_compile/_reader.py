@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import json
-import threading
 from collections.abc import Iterable
 
 from .._base.errors import BuildError
+from .._base.lazy import preload
 from . import _headers, _probe
 from ._builder import Builder
+from ._crew import Once
 from ._outline import Outline
 from ._recipe import Recipe
 
@@ -17,7 +18,7 @@ from ._recipe import Recipe
 class Reader:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
-        self._probing = threading.Lock()
+        self._probes: dict[object, Once[None]] = {}
         self._macros: dict[tuple[str, ...], dict[str, str | None]] = {}
 
     def outline(self, recipe: Recipe) -> Outline:
@@ -28,6 +29,7 @@ class Reader:
             if _headers.unchanged(outline.files):
                 builder.count(signature_hits=1)
                 return outline
+        preload(f"{__package__}._flatten", f"{__package__}._frontend")
         from . import _flatten, _frontend
 
         driver_macros = functools.partial(self._driver_macros, recipe.options)
@@ -40,10 +42,10 @@ class Reader:
         """Directives that make libclang agree with the driver on every condition in the texts."""
         if not (names := _probe.tested(texts)):
             return ""
-        with self._probing:
-            known = self._macros.setdefault(options, {})
-            if not names <= known.keys():
-                self._learn(known, names, options)
+        known = self._macros.setdefault(options, {})
+        if not names <= known.keys():
+            probe = Once(self._builder.crew, functools.partial(self._learn, known, names, options))
+            self._probes.setdefault((options, frozenset(names | _probe.COMMON)), probe).result()
         return "".join(
             f"#undef {name}\n" + ("" if known[name] is None else f"#define {name} {known[name]}\n")
             for name in sorted(names)

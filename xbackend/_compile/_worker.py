@@ -6,7 +6,7 @@ import importlib
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import IO, TypeAlias
 
 from .._base.errors import BuildError
@@ -14,8 +14,6 @@ from ..plugin import Backend, Handle, Session
 
 Payload: TypeAlias = str | bytes
 """OpenCL C or SPIR-V."""
-Compile: TypeAlias = Callable[[Payload, Sequence[str]], bytes | None]
-"""Builds in a worker, and returns the binary. None if the worker could not."""
 
 
 def build(session: Session, payload: Payload, options: Sequence[str]) -> Handle:

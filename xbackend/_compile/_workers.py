@@ -12,32 +12,21 @@ import os
 import pickle
 import subprocess
 import sys
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._base.errors import ArgumentError, BuildError, Error
 from .._devices.listing import Device, listed, resolve
-from ._pool import Pool
+from ._crew import Backlog, Crew
 from ._worker import Payload, send
 
-_Process: TypeAlias = "subprocess.Popen[bytes]"
+Process: TypeAlias = "subprocess.Popen[bytes]"
 
 _GRACE = 0.1  # seconds; a backlog that is gone by then was not worth a process
-_IDLE = 3.0  # seconds after which a worker with nothing to do ends
+IDLE = 3.0  # seconds after which a worker with nothing to do ends
 _MOST = 15
 _MEMORY_EACH = 4 << 30  # of a GPU's: a worker's context takes some, and the user's buffers come first
-
-# Drivers print, so replies get a descriptor of their own. Ctrl-C is the parent's business.
-_BOOTSTRAP = """
-import os, pickle, signal, sys
-signal.signal(signal.SIGINT, signal.SIG_IGN)
-replies = os.fdopen(os.dup(1), "wb")
-os.dup2(2, 1)
-sys.path[:], *arguments = pickle.load(sys.stdin.buffer)
-from xbackend._compile._worker import serve
-serve(replies, *arguments)
-"""
+_MAIN = os.path.join(os.path.dirname(__file__), "_worker_main.py")
 
 
 def cores() -> int:
@@ -45,89 +34,107 @@ def cores() -> int:
 
 
 class Workers:
-    def __init__(self, device: Device, backlog: Pool[Any]) -> None:
-        self._device, self._backlog = device, backlog
-        self._limit = _limit(device)
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
-        self._processes: set[_Process] = set()
-        self._threads = 0
-        self._free = 0  # processes that are starting or idle
+    """Only helpers come here, and they share nothing but lists, whose changes are atomic."""
+
+    def __init__(self, device: Device, crew: Crew, backlog: Backlog) -> None:
+        self._device, self._crew, self._backlog = device, crew, backlog
+        self._places = list(range(_limit(device)))
+        """A number for each process that may yet be started."""
+        self._free: list[int] = []
+        """The numbers of those that are starting or idle."""
+        self._broken = False
 
     def consider(self) -> None:
         """Add workers for the builds that are queued."""
-        with self._lock:
-            while self._threads < min(self._limit, self._busy() + len(self._backlog)):
-                if not self._backlog.start(self._serve):
-                    return
-                self._threads += 1
+        with contextlib.suppress(IndexError):
+            while self._places and not self._broken and self._backlog.has(len(self._free) + 1):
+                place = self._places.pop()
+                self._free.append(place)
+                self._crew.start(functools.partial(self._serve, place))
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed.set()
-            for process in self._processes:
-                process.kill()
-
-    def _busy(self) -> int:
-        return len(self._processes) - self._free
-
-    def _serve(self) -> None:
-        process = None
+    def _serve(self, place: int) -> None:
+        crew, process = self._crew, None
         try:
-            self._closed.wait(_GRACE)
-            if process := self._start():
-                self._work(process)
-        except (OSError, Error):
-            self._limit = 0
+            crew.wait(lambda: crew.closed, _GRACE)
+            if not crew.closed and not self._broken and self._backlog.has(self._free.index(place) + 1):
+                process = _start()
+                self._lend(process, self._introduce)
+                self._work(process, place)
+        except OSError:
+            self._broken = True
         finally:
+            self._free.remove(place)
             if process:
-                _stop(process)
-            with self._lock:
-                self._threads -= 1
-                if process:
-                    self._processes.remove(process)
-                    self._free -= 1
+                stop(process)
+            self._places.append(place)
 
-    def _start(self) -> _Process | None:
-        with self._lock:
-            if self._closed.is_set() or len(self._backlog) <= self._free:
-                return None
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # numpy would start a thread for each core
-            )
-            self._processes.add(process)
-            self._free += 1
-            return process
+    def _introduce(self, worker: Worker) -> None:
+        self._broken |= not worker.open(self._device)  # the next would fare no better
 
-    def _work(self, process: _Process) -> None:
-        backend, info = resolve(self._device)
-        position = [each is info for each in listed(self._device.backend)].index(True)
+    def _work(self, process: Process, place: int) -> None:
+        while not self._broken and process.poll() is None:
+            self._crew.wait(lambda: self._crew.closed or self._backlog.has(1), IDLE)
+            if (build := self._backlog.take()) is None:
+                return
+            self._free.remove(place)
+            self._lend(process, build.run)
+            self._free.append(place)
+            del build  # it must not keep a dropped program alive
+
+    def _lend(self, process: Process, use: Callable[[Worker], None]) -> None:
+        """Have another thread use the process, so that this one is free to kill it when the crew closes."""
+        crew, worker = self._crew, Worker(process, self._crew)
+
+        def borrow() -> None:
+            try:
+                use(worker)
+            finally:
+                worker.release()
+
+        if not crew.start(borrow):
+            borrow()
+        crew.wait(lambda: worker.released or crew.closed)
+
+
+class Worker:
+    """A process, on loan to one build."""
+
+    def __init__(self, process: Process, crew: Crew) -> None:
+        self._process, self._crew, self.released = process, crew, False
+
+    def open(self, device: Device) -> bool:
+        try:
+            backend, info = resolve(device)
+        except Error:
+            return False
+        position = [each is info for each in listed(device.backend)].index(True)
         plugin = type(backend).__module__, type(backend).__qualname__
         identity = info.name, info.platform, info.driver_version
-        if _exchange(process, (sys.path, plugin, position, identity)) is None:
-            self._limit = 0  # the next would fare no better
-            return
-        while process.poll() is None and (job := self._backlog.take(_IDLE)):
-            with self._lock:
-                self._free -= 1
-            job.run(functools.partial(_compile, process))
-            del job  # it must not keep a dropped program alive
-            with self._lock:
-                self._free += 1
+        return exchange(self._process, (sys.path, plugin, position, identity)) is not None
+
+    def compile(self, payload: Payload, options: Sequence[str]) -> bytes | None:
+        """The binary; None if the worker could not make one."""
+        reply: bytes | BuildError | None = exchange(self._process, (payload, options))
+        if isinstance(reply, BuildError):
+            raise reply
+        return reply
+
+    def release(self) -> None:
+        self.released = True
+        self._crew.notify()
 
 
-def _compile(process: _Process, payload: Payload, options: Sequence[str]) -> bytes | None:
-    reply: bytes | BuildError | None = _exchange(process, (payload, options))
-    if isinstance(reply, BuildError):
-        raise reply
-    return reply
+def _start() -> Process:
+    return subprocess.Popen(
+        [sys.executable, "-P", _MAIN],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # numpy would start a thread for each core
+    )
 
 
-def _exchange(process: _Process, request: object) -> Any:
+def exchange(process: Process, request: object) -> Any:
     """The reply; None if the worker has died."""
     assert process.stdin and process.stdout
     try:
@@ -139,7 +146,7 @@ def _exchange(process: _Process, request: object) -> Any:
         return None
 
 
-def _stop(process: _Process) -> None:
+def stop(process: Process) -> None:
     process.kill()
     with contextlib.suppress(OSError), process:  # closes the pipes
         pass

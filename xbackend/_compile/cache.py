@@ -11,6 +11,8 @@ import os
 import re
 import time
 
+import platformdirs
+
 from .._base.errors import ArgumentError
 
 _DEFAULT_LIMIT = 1 << 30
@@ -112,8 +114,6 @@ def command(action: str) -> int:
 def _root() -> str:
     if chosen := os.environ.get("XBACKEND_CACHE_DIR"):
         return os.path.expanduser(chosen)
-    import platformdirs
-
     return platformdirs.user_cache_dir("xbackend")
 
 

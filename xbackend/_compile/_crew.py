@@ -1,0 +1,246 @@
+"""The threads that read and build, arranged so that their callers can be interrupted anywhere.
+
+A caller owns nothing. It publishes work in one atomic step, starts a helper thread and waits; the helper
+claims the work. So Ctrl-C leaves nothing half done, and a signal handler never waits for the code that it
+interrupted. There is no lock, and no `threading.Thread`, whose `start` takes several.
+
+Signal handlers never run on a helper, but finalizers do. One that needs work which its own thread holds up
+does that work again, and the first result counts.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import contextlib
+import functools
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
+
+from .._base.errors import ClosedError
+from .._base.lazy import SIGNAL_CHECK
+
+T = TypeVar("T")
+
+_helpers: list[int] = []
+_awaited: dict[int, _Attempt[Any] | None] = {}
+"""What each helper is waiting for."""
+
+
+def closed() -> ClosedError:
+    return ClosedError("the context was closed before the build ended")
+
+
+def on_helper() -> bool:
+    return _thread.get_ident() in _helpers
+
+
+class Crew:
+    """One context's helpers. A thread exists only while it has work."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._members: list[int] = []
+        self._bells: set[SimpleQueue[None]] = set()
+
+    def start(self, function: Callable[[], object]) -> bool:
+        """`run` on a new thread. False if there can be none, as when the interpreter is exiting."""
+        try:
+            _thread.start_new_thread(self._serve, ([function],))
+        except RuntimeError:
+            return False
+        return True
+
+    def run(self, function: Callable[[], object]) -> None:
+        """Call a function as a helper, unless the crew has closed."""
+        self._serve([function])
+
+    def wait(self, condition: Callable[[], object], timeout: float = math.inf) -> None:
+        """Whoever makes the condition true calls `notify`."""
+        bell: SimpleQueue[None] = SimpleQueue()
+        deadline = time.monotonic() + timeout
+        try:
+            self._bells.add(bell)
+            while not condition() and (left := deadline - time.monotonic()) > 0:
+                with contextlib.suppress(Empty):
+                    bell.get(timeout=min(left, SIGNAL_CHECK))
+        finally:
+            self._bells.discard(bell)
+
+    def notify(self) -> None:
+        for bell in self._bells.copy():
+            bell.put(None)
+
+    def close(self) -> None:
+        """Start nothing more."""
+        self.closed = True
+        self.notify()
+
+    def join(self) -> None:
+        if on_helper():  # the others may need this thread; but none may be in a driver when Python ends
+            atexit.register(self.join)
+        else:
+            self.wait(lambda: not self._members)
+
+    def _serve(self, box: list[Callable[[], object]]) -> None:
+        """The function comes in a box, so that what it refers to is released before `close` returns."""
+        me = _thread.get_ident()
+        _helpers.append(me)
+        self._members.append(me)
+        try:
+            if not self.closed:
+                box.pop()()
+        finally:
+            self._members.remove(me)
+            _helpers.remove(me)
+            self.notify()
+
+
+class _Attempt(Generic[T]):
+    """Appending is atomic, so in each list the first item wins."""
+
+    def __init__(self) -> None:
+        self.claims: list[list[int]] = []
+        self.outcomes: list[T | BaseException] = []
+        self.callbacks: list[Callable[[T | BaseException], None]] = []
+
+    def claim(self) -> bool:
+        mine = [_thread.get_ident()]
+        self.claims.append(mine)
+        return self.claims[0] is mine
+
+    def is_held_up_by(self, thread: int) -> bool:
+        attempt: _Attempt[Any] | None = self
+        for _ in range(len(_awaited) + 1):
+            if attempt is None or attempt.outcomes or not attempt.claims:
+                break
+            if (owner := attempt.claims[0][0]) == thread:
+                return True
+            attempt = _awaited.get(owner)
+        return False
+
+    def call_back(self) -> None:
+        while self.outcomes:
+            try:
+                callback = self.callbacks.pop()
+            except IndexError:
+                return
+            callback(self.outcomes[0])
+
+
+class Once(Generic[T]):
+    """A value that a helper computes when it is first wanted.
+
+    An exception goes to those who are waiting, and the next to ask tries again.
+    """
+
+    def __init__(self, crew: Crew, function: Callable[..., T]) -> None:
+        self._crew = crew
+        self._function: Callable[..., T] | None = function
+        self._attempt: _Attempt[T] = _Attempt()
+
+    @property
+    def started(self) -> bool:
+        return bool(self._attempt.claims)
+
+    def result(self) -> T:
+        crew, attempt = self._crew, self._attempt
+        if not attempt.outcomes:
+            run = functools.partial(self._run, attempt)
+            if not on_helper() and (attempt.claims or crew.start(run)):
+                crew.wait(lambda: attempt.outcomes or crew.closed)
+            else:
+                crew.run(run)
+                self._await_or_repeat(attempt)
+            if not attempt.outcomes:
+                raise closed()
+        if isinstance(outcome := attempt.outcomes[0], BaseException):
+            raise outcome
+        return outcome
+
+    def run(self, *arguments: object) -> None:
+        """For helpers: compute the value here, unless another thread has begun to."""
+        self._run(self._attempt, *arguments)
+
+    def when_done(self, callback: Callable[[T | BaseException], None]) -> None:
+        """For helpers. It starts nothing."""
+        attempt = self._attempt
+        attempt.callbacks.append(callback)
+        attempt.call_back()
+
+    def _run(self, attempt: _Attempt[T], *arguments: object) -> None:
+        if attempt.claim():
+            self._compute(attempt, *arguments)
+
+    def _compute(self, attempt: _Attempt[T], *arguments: object) -> None:
+        if (function := self._function) is None:
+            return
+        try:
+            attempt.outcomes.append(function(*arguments))
+        except BaseException as error:
+            if not attempt.outcomes:
+                self._attempt = _Attempt()
+            attempt.outcomes.append(error)
+        if not isinstance(attempt.outcomes[0], BaseException):
+            self._attempt, self._function = attempt, None
+        self._crew.notify()
+        attempt.call_back()
+
+    def _await_or_repeat(self, attempt: _Attempt[T]) -> None:
+        crew, me = self._crew, _thread.get_ident()
+        outer, _awaited[me] = _awaited.get(me), attempt
+        try:
+            crew.wait(lambda: attempt.outcomes or crew.closed or attempt.is_held_up_by(me))
+        finally:
+            _awaited[me] = outer
+            if outer is None:
+                _awaited.pop(me, None)
+        if not attempt.outcomes:
+            crew.run(functools.partial(self._compute, attempt))
+
+
+class Backlog:
+    """Work that nobody is waiting for, done in order by a few helpers. `Once.result` overtakes it."""
+
+    def __init__(self, crew: Crew, threads: int) -> None:
+        self._crew = crew
+        self._queue: deque[Once[Any]] = deque()
+        self._places = [None] * threads
+
+    def add(self, work: Once[Any]) -> None:
+        self._queue.append(work)
+        if self._places and not self._crew.start(self._serve):
+            self._crew.run(self._serve)
+        self._crew.notify()
+
+    def has(self, count: int) -> bool:
+        """Whether so many have yet to start."""
+        waiting = (work for work in self._queue.copy() if not work.started)
+        return len(list(itertools.islice(waiting, count))) == count
+
+    def take(self) -> Once[Any] | None:
+        with contextlib.suppress(IndexError):
+            while not self._crew.closed:
+                if not (work := self._queue.popleft()).started:
+                    return work
+        return None
+
+    def clear(self) -> None:
+        self._queue.clear()
+
+    def _serve(self) -> None:
+        while self._queue and not self._crew.closed:  # more may have come while this thread had the place
+            try:
+                self._places.pop()
+            except IndexError:
+                return
+            try:
+                while work := self.take():
+                    work.run()
+            finally:
+                self._places.append(None)
