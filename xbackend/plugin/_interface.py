@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from .._base.errors import Unsupported
+from ._checks import OwnChecks
 
 INTERFACE_VERSION = 1
 
@@ -329,7 +330,7 @@ class Session(ABC):
         """Stop any threads of the plugin's own. Every command has ended; memory handles may live on."""
 
 
-class Backend(ABC):
+class Backend(OwnChecks, ABC):
     """What an `xbackend.backends` entry point names. Creating one loads no driver."""
 
     interface_version: ClassVar[int]
