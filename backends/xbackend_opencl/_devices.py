@@ -78,6 +78,7 @@ def _capabilities(device: cl.Device, kind: str, nickname: str) -> frozenset[Capa
         Capability.UNIFIED_MEMORY: unified,
         Capability.THREADS: nickname != "oclgrind",
         Capability.WAIT_HELPS: nickname == "intel" and kind == "cpu",
+        Capability.IMAGES: device.image_support,
         Capability.FP64: "cl_khr_fp64" in extensions,
         Capability.FP16: "cl_khr_fp16" in extensions,
     }

@@ -15,6 +15,7 @@ from xbackend.plugin import Bytes, DeviceInfo, EventOrigin, Foreign, Handle, Ker
 from . import _capi, _interop, _programs
 from ._capi import translate, translated
 from ._devices import describe
+from ._images import OpenCLImages
 from ._kernel import OpenCLKernel
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
@@ -48,7 +49,7 @@ class _Pinned:
         self.array: Any = cl.enqueue_map_buffer(queue, self.buffer, _MAP_FLAGS["rw"], 0, (nbytes,), _BYTE)[0]
 
 
-class OpenCLSession(Session):
+class OpenCLSession(OpenCLImages, Session):
     @translated
     def __init__(self, device: cl.Device, context: cl.Context | None = None) -> None:
         self.device = device

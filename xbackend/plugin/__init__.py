@@ -6,6 +6,7 @@ orders commands and keeps things alive.
 
 from .._base.errors import DriverError
 from ._forwarding import ForwardingSession
+from ._images import ForeignImage, ImageFormat, ImageMethods
 from ._interface import (
     COMPLETE,
     INTERFACE_VERSION,
@@ -41,8 +42,11 @@ __all__ = [
     "EventOrigin",
     "Finding",
     "Foreign",
+    "ForeignImage",
     "ForwardingSession",
     "Handle",
+    "ImageFormat",
+    "ImageMethods",
     "Kernel",
     "Session",
     "Size",

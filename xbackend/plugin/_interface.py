@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.errors import Unsupported
 from ._checks import OwnChecks
+from ._images import ImageMethods
 
 INTERFACE_VERSION = 1
 
@@ -156,7 +157,7 @@ class Kernel(ABC):
         """Enqueue the kernel and return its event."""
 
 
-class Session(ABC):
+class Session(ImageMethods, ABC):
     """An open device.
 
     Offsets and sizes are in bytes, in bounds, and sizes are never zero. A command returns its event
@@ -189,7 +190,7 @@ class Session(ABC):
     def view(self, memory: Handle, offset: int, nbytes: int) -> Handle:
         """Return part of an allocation, for `Kernel.set_memory`."""
 
-    def free(self, memory: Handle) -> None:  # noqa: B027
+    def free(self, memory: Handle) -> None:
         """Release an idle allocation now, though references to its handle remain. May block."""
 
     # Commands
@@ -326,7 +327,7 @@ class Session(ABC):
         """Return the value of one of the device's `array_protocols`; None if it is not offered."""
         return None
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Stop any threads of the plugin's own. Every command has ended; memory handles may live on."""
 
 
