@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,21 +10,27 @@ from pathlib import Path
 from xbackend import BackendUnavailable
 from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session, icd
 
-_INSTALL = "pip install '.[opencl,cpu]'  # in xbackend's checkout"
+from ._private import check_private_calls
+
+
+def _install(extras: str) -> str:
+    return f"pip install '.[{extras}]'  # in xbackend's checkout"
 
 
 class OpenCLBackend(Backend):
     interface_version = 1
 
     def devices(self) -> Sequence[DeviceInfo]:
-        icd.expose_embedded_drivers()
         try:
             importlib.import_module("pyopencl")
         except ImportError as error:
-            raise BackendUnavailable(f"the opencl backend needs pyopencl ({error}): {_INSTALL}") from error
+            advice = f"`xbackend doctor` says more. If it is not installed: {_install('opencl,cpu')}"
+            raise BackendUnavailable(f"the opencl backend needs pyopencl ({error}). {advice}") from error
+        check_private_calls()
         from ._devices import list_devices
 
-        return list_devices()
+        with icd.first_query():
+            return list_devices()
 
     def open(self, device: DeviceInfo) -> Session:
         from ._session import OpenCLSession
@@ -33,19 +38,20 @@ class OpenCLBackend(Backend):
         return OpenCLSession(device.handle)
 
     def diagnose(self) -> Sequence[Finding]:
-        binding = importlib.util.find_spec("pyopencl")
-        if binding is None or binding.origin is None:
-            return [Finding("pyopencl is not installed", True, _INSTALL)]
-        folder = Path(binding.origin).parent
-        bundled = [Finding(f"pyopencl also loads {path}") for path in folder.glob(".libs/*.icd")]
-        return [Finding(f"pyopencl is in {folder}"), *icd.diagnose(), *bundled]
+        findings = icd.diagnose(binding="pyopencl", install=_install("opencl"))
+        for folder in getattr(sys.modules.get("pyopencl"), "__path__", ()):
+            for path in Path(folder).glob(".libs/*.icd"):  # from one of pyopencl's extras
+                remedy = f"pip uninstall {path.stem}-binary-distribution"
+                findings.append(Finding(f"pyopencl also loads {path}", remedy=remedy))
+        return findings
 
     def driver_environment(self, library: str) -> Mapping[str, str | None]:
         return {"OCL_ICD_VENDORS": library, "OCL_ICD_FILENAMES": None}
 
     def adopt(self, native: object) -> tuple[DeviceInfo, Session, Foreign | None] | None:
-        if sys.modules.get("pyopencl") is None:
+        if not any(kind.__module__.startswith("pyopencl") for kind in type(native).__mro__):
             return None
+        check_private_calls()
         from ._session import adopt_context
 
         return adopt_context(native)
