@@ -13,11 +13,12 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 
 import xbackend as xb
-from xbackend._tools import doctor
+from xbackend._tools.doctor import try_device
 
 HAS_INTEL = (sys.platform, platform.machine()) == ("linux", "x86_64")
 EVERYTHING = os.environ.get("XBACKEND_TEST_EVERYTHING") == "1"
@@ -28,27 +29,40 @@ LACKING = collections.Counter()
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "backend(name): the test is about this backend's devices only")
-    cache = tempfile.TemporaryDirectory(prefix="xbackend-tests-")
-    config.add_cleanup(cache.cleanup)
-    os.environ["XBACKEND_CACHE_DIR"] = cache.name
+    scratch = tempfile.TemporaryDirectory(prefix="xbackend-tests-")
+    config.add_cleanup(scratch.cleanup)
+    (vendors := Path(scratch.name, "vendors")).mkdir()
+    os.environ["XBACKEND_CACHE_DIR"] = os.path.join(scratch.name, "cache")
     os.environ.pop("XBACKEND", None)
     os.environ.pop("XBACKEND_TRACE", None)
-    SELECTORS.extend(os.environ.get("XBACKEND_TEST_DEVICES", "").split() or default_devices())
+    SELECTORS.extend(os.environ.get("XBACKEND_TEST_DEVICES", "").split() or default_devices(vendors))
     if not any(selector.startswith("sycl") for selector in SELECTORS):
         NOT_RUN.append(("SYCL", "the devices were " + ", ".join(SELECTORS)))
 
 
-def default_devices():
-    pocl = ["opencl:pocl"]
-    if not EVERYTHING and (trial := doctor._attempt(doctor._try_device, pocl[0])[0]).problem:
-        NOT_RUN.append(("PoCL", f"install it to test a second driver\n{trial.text}"))
-        pocl = []
-    if HAS_INTEL:
-        return ["opencl:intel", *pocl, "sycl:intel"]
-    try:
-        return pocl or [xb.local_device("opencl").selector]
-    except xb.Error as error:
-        raise pytest.UsageError(f"the tests need a device: {error}") from None
+def default_devices(vendors):
+    if not HAS_INTEL:
+        try:
+            return [xb.local_device("opencl:pocl,opencl").selector]
+        except xb.Error as error:
+            raise pytest.UsageError(f"the tests need a device: {error}") from None
+    pocl = ["opencl:pocl"] if keep_only_pocl(vendors) or EVERYTHING else []
+    return ["opencl:intel", *pocl, "sycl:intel"]
+
+
+def keep_only_pocl(vendors):
+    """Hide the system's drivers, but for one PoCL that works. A GPU would change what selectors match."""
+    files = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors").glob("*pocl*.icd")
+    os.environ["OCL_ICD_VENDORS"] = str(vendors)
+    faults = []
+    for file in sorted(files):
+        shutil.copy(file, vendors)
+        if not (trial := try_device("opencl:pocl")).problem:
+            return True
+        faults.append(f"{file}: {trial.text}")
+        (vendors / file.name).unlink()
+    NOT_RUN.append(("PoCL", "\n".join(faults) or "For a second driver: apt install pocl-opencl-icd"))
+    return False
 
 
 def pytest_report_header():

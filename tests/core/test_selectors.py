@@ -63,6 +63,37 @@ def test_the_argument_beats_the_variable(selector, monkeypatch):
         xb.open()
 
 
+@pytest.mark.parametrize(
+    ("mistake", "meant"),
+    [
+        ("cpu", "'alpha:cpu' or 'omega:cpu'"),
+        ("GPU:1", "'alpha:GPU:1'"),
+        ("pocl", "'alpha:pocl'"),
+        ("cuda", "'alpha:cuda'"),
+        ("4", "'alpha:4'"),
+        ("gpu:7", "'alpha:gpu:7' or 'omega:gpu:7'"),
+        ("alfha:gpu", "'alpha:gpu'"),
+        ("gpu:Omega", "'omega:gpu'"),
+        ("omega.cpu", "'omega:cpu'"),
+        ("omega:gpu,pocl", "'alpha:pocl'"),
+        ("nonesuch", None),
+    ],
+)
+def test_a_selector_without_a_backend_gets_a_suggestion(monkeypatch, mistake, meant):
+    monkeypatch.setattr(_devices, "_listed", {"alpha": MACHINE, "omega": MACHINE[1:2]})
+    monkeypatch.setattr(_devices, "backend_names", lambda: ["alpha", "omega"])
+    with pytest.raises(xb.DeviceNotFound if "," in mistake else xb.BackendUnavailable) as raised:
+        xb.devices(mistake)
+    assert str(raised.value).partition("Did you mean ")[2] == (f"{meant}?" if meant else "")
+
+
+def test_the_name_of_a_real_driver_gets_its_selector(selector, monkeypatch):
+    xb.devices()
+    monkeypatch.setenv("XBACKEND", selector.partition(":")[2])
+    with pytest.raises(xb.BackendUnavailable, match=f"Did you mean .*'{selector}'"):
+        xb.open()
+
+
 def test_fallbacks_in_order(selector):
     assert [d.selector for d in xb.devices(f"nonesuch, {selector}:7, {selector}, opencl")] == [selector]
 

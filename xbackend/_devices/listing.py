@@ -12,7 +12,9 @@ from .._base import fork
 from .._base.errors import ArgumentError, BackendUnavailable, DeviceNotFound, Error
 from ..plugin import Backend, Capability, DeviceInfo, backend_names, load_backend
 from . import selector as _selector
+from .isolation import in_child
 from .selector import Choice
+from .suggestions import suggest
 
 _RANK_VARIABLES = (
     "LOCAL_RANK",
@@ -109,7 +111,7 @@ def candidates(selector: str | None) -> Iterator[list[Device]]:
         groups = [[Choice(name, ()) for name in backend_names()]]
     else:
         groups = [[choice] for choice in _selector.parse(selector)]
-    unavailable: list[BackendUnavailable] = []
+    unavailable: dict[Choice, BackendUnavailable] = {}
     loaded: list[str] = []
     for group in groups:
         found = []
@@ -118,16 +120,17 @@ def candidates(selector: str | None) -> Iterator[list[Device]]:
                 name = _backend_name(choice.backend)
                 infos = _usable(name)
             except BackendUnavailable as error:
-                unavailable.append(error)
+                unavailable[choice] = error
                 continue
             loaded.append(name)
             found += [describe(name, infos[i]) for i in _selector.match(choice.terms, infos)]
         if found:
             yield found
+    reasons = [f"{error}{_did_you_mean(choice)}" for choice, error in unavailable.items()]
     if unavailable and not loaded:
-        raise BackendUnavailable("\n".join(map(str, unavailable))) from unavailable[0].__cause__
+        raise BackendUnavailable("\n".join(reasons)) from next(iter(unavailable.values())).__cause__
     lines = [line for name in dict.fromkeys(loaded) for line in _candidate_lines(name)]
-    lines += map(str, unavailable)
+    lines += reasons
     wanted = "no usable device was found" if selector is None else f"no device matches {origin}{selector!r}"
     raise DeviceNotFound("\n  ".join([f"{wanted}; `xbackend doctor` can say why. Candidates:", *lines]))
 
@@ -179,6 +182,24 @@ def _backend_name(spelling: str) -> str:
     if spelling in _listed:
         return spelling
     return next((name for name in backend_names() if name.lower() == spelling.lower()), spelling)
+
+
+def _did_you_mean(choice: Choice) -> str:
+    installed = backend_names()
+    if _backend_name(choice.backend) in (*installed, *_listed):
+        return ""
+    guesses = suggest(choice, installed, _has_match)
+    return f". Did you mean {' or '.join(map(repr, guesses))}?" if guesses else ""
+
+
+def _has_match(selector: str) -> bool:
+    """A mistake must not load a driver into this process: it may crash, and it rules out a later fork."""
+    try:
+        if selector.partition(":")[0] in _listed:
+            return bool(devices(selector))
+        return bool(in_child(devices, selector, timeout=20))
+    except Error:
+        return False
 
 
 def _usable(backend: str) -> list[DeviceInfo]:

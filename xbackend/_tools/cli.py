@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from .._base.text import printable
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows code page can't spell every device's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _run(arguments)
         sys.stdout.flush()
@@ -38,10 +41,10 @@ def _run(arguments: list[str]) -> int:
         from .._compile import cache
 
         return cache.command(options.action)
-    from . import doctor as _doctor
+    from . import devices, doctor
 
     return (
-        _doctor.doctor() if options.command == "doctor" else _doctor.devices(options.selector, options.json)
+        doctor.command() if options.command == "doctor" else devices.command(options.selector, options.json)
     )
 
 

@@ -1,171 +1,132 @@
-"""`xbackend devices` and `xbackend doctor`.
+"""`xbackend doctor`. Drivers are loaded only in child processes.
 
-Drivers are loaded only in child processes, so one that crashes or hangs takes nothing else with it.
+A PROBLEM is something that is there and doesn't work. What is merely absent is a note.
 """
 
 from __future__ import annotations
 
-import json
 import os
-import pickle
-import subprocess
 import sys
-from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
-from .._api import context as _context
-from .._base.errors import BackendUnavailable, DeviceNotFound, Error
-from .._base.text import one_line, printable
-from .._devices import listing as _devices
-from .._devices import selector as _selector
-from .._devices.listing import Device
+import xbackend as xb
+
+from .._base.errors import BackendUnavailable, BuildError, Error, EventFailed
+from .._base.text import printable
+from .._devices import listing
+from .._devices.isolation import in_child
 from ..plugin import Capability, Finding, backend_names, load_backend
 
-T = TypeVar("T")
-
-_TIME_LIMIT = 90
-_CHILD = "import os; out = os.dup(1); os.dup2(2, 1); from xbackend._tools.doctor import _serve; _serve(out)"
+_INDENT = " " * 10
 
 
-def devices(selector: str | None, as_json: bool) -> int:
-    selector = selector or os.environ.get("XBACKEND", "").strip() or None
-    if selector is not None:
-        _selector.parse(selector)
-        found = _in_child(_list, selector)
-    else:
-        found = []
-        for name in backend_names():
-            try:
-                found += _in_child(_list, name)
-            except Error as error:
-                print(f"xbackend: {printable(str(error))}", file=sys.stderr)
-        if not found:
-            raise DeviceNotFound("no usable device was found; `xbackend doctor` can say why")
-    if as_json:
-        print(json.dumps([d._asdict() | {"capabilities": sorted(d.capabilities)} for d in found], indent=2))
-        return 0
-    rows = [("SELECTOR", "KIND", "NAME", "PLATFORM", "DRIVER", "MEMORY")]
-    rows += [
-        (d.selector, d.kind, d.name, d.platform, d.driver_version, f"{d.memory / 2**30:.1f} GiB")
-        for d in found
-    ]
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-    return 0
-
-
-def doctor() -> int:
+def command() -> int:
     """Exit 0 if a device works, and `XBACKEND`, if set, matches one."""
-    working = 0
-    for name in backend_names():
-        print(printable(name))
-        _show(searched := _attempt(_diagnose, name))
-        try:
-            usable, unusable = _in_child(_list_all, name)
-        except Error as error:
-            if not any(finding.remedy and finding.remedy in str(error) for finding in searched):
-                _show([Finding(str(error), True)])
-            continue
-        _show(unusable)
-        if not usable:
-            _show([Finding("no usable device", True, "pip install '.[cpu]'  # in xbackend's checkout")])
-        for device in usable:
-            findings = _attempt(_try_device, device.selector)
-            working += not findings[0].problem
-            _show(findings)
-    if chosen := os.environ.get("XBACKEND", "").strip():
-        print("XBACKEND")
-        try:
-            _show([Finding(f"{chosen} matches " + ", ".join(d.selector for d in _in_child(_list, chosen)))])
-        except Error as error:
-            _show([Finding(str(error), True, "unset XBACKEND")])
-            return 1
-    print(f"{working} device(s) work")
-    return 0 if working else 1
+    report = _Report()
+    working = sum(_examine(name, report) for name in backend_names())
+    chosen = os.environ.get("XBACKEND", "").strip()
+    matches = not chosen or _examine_choice(chosen, report)
+    print(f"{working} device(s) work" if working else "PROBLEM no device works")
+    return 0 if working and matches else 1
 
 
-def _show(findings: list[Finding]) -> None:
-    for text, problem, remedy in findings:
-        print(f"  {'PROBLEM' if problem else '       '} {printable(text)}".replace("\n", "\n" + " " * 10))
-        if remedy:
-            print(f"          {'fix' if problem else 'to undo'}: {printable(remedy)}")
-    sys.stdout.flush()
-
-
-def _attempt(function: Callable[[str], list[Finding]], argument: str) -> list[Finding]:
+def try_device(selector: str) -> Finding:
+    """Whether the device builds and runs a kernel."""
     try:
-        return _in_child(function, argument)
+        return in_child(_compute, selector)
     except Error as error:
-        return [Finding(f"{argument}: {error}", True)]
+        return Finding(f"{selector}: {error}", True)
 
 
-def _in_child(function: Callable[[str], T], argument: str) -> T:
+class _Report:
+    """Prints each finding once, though backends may share drivers."""
+
+    def __init__(self) -> None:
+        self._shown: list[Finding] = []
+
+    def show(self, *findings: Finding) -> None:
+        for finding in findings:
+            if finding in self._shown:
+                continue
+            self._shown.append(finding)
+            text, problem, remedy = finding
+            lines = [text, f"{'fix' if problem else 'to change that'}: {remedy}"] if remedy else [text]
+            body = printable("\n".join(lines)).replace("\n", "\n" + _INDENT)
+            print(("  PROBLEM " if problem else _INDENT) + body)
+        sys.stdout.flush()
+
+    def explains(self, error: Error) -> bool:
+        """Whether a finding has already given the error's cause, or its advice."""
+        cause = str(error.__cause__ or "")
+        return any((cause and cause in f.text) or (f.remedy and f.remedy in str(error)) for f in self._shown)
+
+
+def _examine(backend: str, report: _Report) -> int:
+    """The number of its devices that work."""
+    print(printable(backend))
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", _CHILD],
-            input=pickle.dumps((function, argument)),
-            capture_output=True,
-            timeout=_TIME_LIMIT,
-        )
-    except subprocess.TimeoutExpired:
-        raise BackendUnavailable(f"{argument} did not answer in {_TIME_LIMIT} s") from None
-    if not done.stdout:
-        how = f"signal {-done.returncode}" if done.returncode < 0 else f"exit code {done.returncode}"
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise BackendUnavailable(f"{argument} crashed with {how}" + (f": {last_words}" if last_words else ""))
-    result: T | Error = pickle.loads(done.stdout)
-    if isinstance(result, Error):
-        raise result
-    return result
-
-
-# The rest runs in the child.
-
-
-def _serve(output: int) -> None:
-    function, argument = pickle.load(sys.stdin.buffer)
+        report.show(*in_child(_diagnose, backend, timeout=300))
+    except Error as error:
+        report.show(Finding(str(error), True))
     try:
-        result = function(argument)
-    except (BackendUnavailable, DeviceNotFound) as error:
-        result = error
-    except Exception as error:
-        result = BackendUnavailable(f"{type(error).__name__}: {error}")
-    with open(output, "wb") as file:
-        pickle.dump(result, file)
-    os._exit(0)
+        usable, notes = in_child(_list, backend)
+    except Error as error:
+        if not report.explains(error):
+            report.show(Finding(str(error), True))
+        return 0
+    report.show(*notes)
+    working = 0
+    for selector in usable:
+        report.show(finding := try_device(selector))
+        working += not finding.problem
+    return working
 
 
-def _list(selector: str) -> list[Device]:
-    return _devices.devices(selector)
-
-
-def _diagnose(name: str) -> list[Finding]:
+def _examine_choice(selector: str, report: _Report) -> bool:
+    print("XBACKEND")
     try:
-        return list(load_backend(name).diagnose())
+        found = in_child(listing.devices, selector)
+    except Error as error:
+        text = f"{selector} matches no device, for the reason above" if report.explains(error) else str(error)
+        report.show(Finding(text, True, "change or unset XBACKEND"))
+        return False
+    report.show(Finding(f"{selector} matches " + ", ".join(device.selector for device in found)))
+    return True
+
+
+# The rest runs in a child.
+
+
+def _diagnose(backend: str) -> list[Finding]:
+    try:
+        return list(load_backend(backend).diagnose())
     except BackendUnavailable:
         return []  # listing its devices says why
 
 
-def _list_all(name: str) -> tuple[list[Device], list[Finding]]:
-    infos = _devices.listed(name)
-    unusable = [
-        Finding(f"{i.name} ({i.platform}) is unusable: {i.problem}", True) for i in infos if i.problem
-    ]
-    return [_devices.describe(name, info) for info in infos if not info.problem], unusable
+def _list(backend: str) -> tuple[list[str], list[Finding]]:
+    infos = listing.listed(backend)
+    usable = [listing.describe(backend, info).selector for info in infos if not info.problem]
+    notes = [Finding(f"{i.name} ({i.platform}) is left out: {i.problem}") for i in infos if i.problem]
+    return usable, notes if usable else [*notes, Finding(f"{backend} has no usable device")]
 
 
-def _try_device(selector: str) -> list[Finding]:
-    context = _context.open(selector)
+def _compute(selector: str) -> Finding:
+    context = xb.open(selector)
+    device = f"{context.device.name} ({context.device.platform})"
     buffer, expected = context.to_device(np.arange(4, dtype="i4")), [0, 1, 2, 3]
-    if Capability.OPENCL_C in context.device.capabilities:
-        context.elementwise("int *x", "x[i] = 3 * x[i] + 1;")(buffer)
-        expected = [1, 4, 7, 10]
-    if (got := buffer.get(timeout=60).tolist()) != expected:
-        return [
-            Finding(f"{selector} computes {got}, not {expected}", True, f"xbackend conformance {selector}")
-        ]
-    return [Finding(f"{selector} works: {context.device.name} ({context.device.platform})")]
+    try:
+        if Capability.OPENCL_C in context.device.capabilities:
+            context.elementwise("int *x", "x[i] = 3 * x[i] + 1;")(buffer)
+            expected = [1, 4, 7, 10]
+        got = buffer.get(timeout=60).tolist()
+    except Error as error:
+        cause = error.__cause__ if isinstance(error, EventFailed) else error
+        if not isinstance(cause, BuildError):
+            raise
+        text = f"{selector} can't build a kernel: {device}\n{cause.log.strip() or cause}"
+        return Finding(text, True, "use another driver, or another release of this one")
+    if got != expected:
+        return Finding(f"{selector} computes {got}, not {expected}", True, f"xbackend conformance {selector}")
+    return Finding(f"{selector} works: {device}")
