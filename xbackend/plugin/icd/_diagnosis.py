@@ -142,11 +142,9 @@ def _cure(error: str, library: str = "") -> str:
     """What mends an error of the dynamic linker or of an import, if we know."""
     if too_old := re.search(r"([^\s(]*/([^/\s]+)): version `(\w[\w.]*)' not found", error):
         loaded, name, version = too_old.groups()
-        beside = Path(library).with_name(name) if os.path.isabs(library) else Path(sys.prefix, "lib", name)
-        if beside.is_file() and not (os.path.exists(loaded) and beside.samefile(loaded)):
-            return (
-                f"export LD_PRELOAD={shlex.quote(str(beside))}  # the {name} that is loaded first is too old"
-            )
+        for own in (folder / name for folder in (*Path(library).parents[:2], Path(sys.prefix, "lib"))):
+            if own.is_absolute() and own.is_file() and own.resolve() != Path(loaded).resolve():
+                return f"export LD_PRELOAD={shlex.quote(str(own))}  # an older {name} is loaded first"
         return f"it needs a newer {name}, one with {version}"
     if absent := re.search(r"([^\s(]+): cannot open shared object file", error):
         return f"it needs {absent[1]}: put a folder that has it in LD_LIBRARY_PATH"
