@@ -42,7 +42,7 @@ def _import_from(backend: str) -> list[str]:
         return []
     if backend not in _broken:
         try:
-            names = plugin.conformance_checks()
+            names: Iterable[str] = getattr(plugin, "conformance_checks", tuple)()
             modules = [names] if isinstance(names, str) else list(names)
             for name in modules:
                 _import_all(name)

@@ -26,15 +26,17 @@ from ._verdicts import (
     unsupported,
 )
 from .driver._commands import command
-from .driver._data import ACCESSES, COMMANDS, Command, Data
+from .driver._data import ACCESSES, COMMANDS, Command, Data, advance
 from .driver._forms import ORDERS, expect_refusal
 from .driver._gates import Gate
-from .driver._queue import After, Buffer, Event, Queue
+from .driver._premises import blocked_by, require_pending, status_if_called, while_busy
+from .driver._queue import GROUP, After, Buffer, Event, Queue
 from .driver._rig import Calls, Rig
 
 __all__ = [
     "ACCESSES",
     "COMMANDS",
+    "GROUP",
     "ORDERS",
     "After",
     "Buffer",
@@ -45,6 +47,8 @@ __all__ = [
     "Gate",
     "Queue",
     "Rig",
+    "advance",
+    "blocked_by",
     "check",
     "command",
     "eventually",
@@ -55,5 +59,8 @@ __all__ = [
     "fail",
     "inconclusive",
     "info",
+    "require_pending",
+    "status_if_called",
     "unsupported",
+    "while_busy",
 ]

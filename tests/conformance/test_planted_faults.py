@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from planted.faults import CHECKS, FAULTS
+from planted.faults import CHECKS, FAULTS, GATED
 
 from xbackend_conformance.driver._graphs import generate, shrink
 from xbackend_conformance.driver.graph import STEPS
@@ -17,6 +18,13 @@ from xbackend_conformance.driver.graph import STEPS
 ONLY_INFO = re.compile(
     r"measure\.|order_and_thread|when_source_is|overtaking|without_flush|work_after_termination"
 )
+HOLD_NO_COMMAND = """
+    callback.on_user_event callback.on_failed_user_event callback.registered_after_failure
+    profiling.unavailable_for_user_event user_event.tells_its_origin user_event.starts_submitted
+    user_event.completes user_event.set_only_once user_event.rejects_other_status
+    user_event.rejects_command_event user_event.already_complete user_event.wakes_every_waiter
+    user_event.keeps_failure_status user_event.failure_wakes_waiter
+"""
 
 
 @functools.cache
@@ -28,10 +36,10 @@ def verdicts(base):
 
 
 @pytest.fixture
-def hunt(devices_under_test):
+def hunt(devices_under_test, lacking):
     def hunt(base):
         if base not in devices_under_test:
-            pytest.skip(f"{base} is not among the devices of this platform")
+            (pytest.skip if os.environ.get("XBACKEND_TEST_DEVICES") else lacking)(base)
         return verdicts(base)
 
     return hunt
@@ -41,7 +49,7 @@ def hunt(devices_under_test):
 def test_the_fault_turns_its_checks_red(hunt, name):
     found = hunt(FAULTS[name].base)
     for check in FAULTS[name].checks:
-        assert found["Wrapper", check.id] == ["pass", ""], check.id
+        assert found[FAULTS[name].faultless().__name__, check.id] == ["pass", ""], check.id
         assert found[name, check.id][0] == "fail", check.id
 
 
@@ -49,6 +57,12 @@ def test_every_form_of_every_check_that_can_fail_has_a_fault():
     covered = {check.id for fault in FAULTS.values() for check in fault.checks}
     ids = {check.id for check in CHECKS if check.level == "driver"}
     assert ids - covered == set(filter(ONLY_INFO.search, ids))
+
+
+def test_no_check_passes_behind_a_gate_that_holds_nothing(hunt):
+    found = hunt("opencl:intel")
+    passed = {check.id.partition("[")[0] for check in GATED if found["IgnoresGates", check.id][0] == "pass"}
+    assert passed == {f"driver.{id}" for id in HOLD_NO_COMMAND.split()}
 
 
 @pytest.mark.parametrize("form", ["in_order", "out_of_order", "mixed"])

@@ -42,6 +42,12 @@ VIEW = _cite("clCreateSubBuffer", "Unified shared memory (USM)")
 ARGUMENTS = _cite("clSetKernelArg", "SYCL functions for invoking kernels")
 RANGE = _cite("clEnqueueNDRangeKernel", "SYCL kernel execution model")
 PROFILING = _cite("clGetEventProfilingInfo", "Event class, Profiling information descriptors")
+# An in-order queue need only appear to be in order, but it appears through the times of dependent kernels.
+IN_ORDER_TIMES = _cite(
+    "Out-of-Order Execution of Kernels and Memory Object Commands, where kernel A finishes first; "
+    "clGetEventProfilingInfo",
+    "property::queue::in_order; Event class, Profiling information descriptors",
+)
 NO_PROFILE = _cite("clGetEventProfilingInfo")
 THREADS = _cite("Multiple Host Threads", "SYCL programming interface, on thread safety")
 MEASUREMENT = "none: a measurement"

@@ -9,10 +9,11 @@ import numpy as np
 from xbackend.plugin import COMPLETE, QUEUED, RUNNING, SUBMITTED, Capability
 
 from .._check import check
-from .._verdicts import eventually, expect, expect_equal, inconclusive, info
+from .._verdicts import eventually, expect, expect_equal, info
 from ._clauses import CALLBACK, CALLBACK_MEMORY
 from ._data import COMMANDS, Kind
 from ._forms import expect_refusal
+from ._premises import require_pending, status_if_called
 from ._queue import Event, spell
 from ._rig import Calls, Rig
 
@@ -26,6 +27,7 @@ def watched_run(rig: Rig, kind: Kind, stage: int) -> tuple[Event, Calls]:
     data, gate = rig.data(kind), rig.gate()
     event = data.run(kind, rig.queue(), [gate])
     calls = rig.watch(event, stage)
+    require_pending(event)
     gate.open()
     rig.wait(event)
     return event, calls
@@ -35,13 +37,6 @@ def finished_kernel(rig: Rig) -> Event:
     event = rig.data().kernel(rig.queue())
     rig.wait(event)
     return event
-
-
-def status_if_called(calls: Calls) -> int:
-    """Whether a callback is called at all is another check's question."""
-    if not eventually(lambda: calls.statuses):
-        inconclusive("the callback was never called")
-    return calls.first()
 
 
 @check(
@@ -157,7 +152,8 @@ def registered_after_status_passed(rig: Rig, stage: int) -> None:
 )
 def fires_without_wait(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.gate()
-    calls = rig.watch(data.kernel(queue, [gate]))
+    calls = rig.watch(event := data.kernel(queue, [gate]))
+    require_pending(event)
     gate.open()
     queue.flush()
     calls.first()
@@ -176,6 +172,7 @@ def data_visible_inside(rig: Rig, memory: str) -> None:
     target[:] = ~wanted
     buffer, gate = rig.buffer(wanted), rig.gate()
     event = rig.queue().read(buffer, 0, target, [gate])
+    require_pending(event)
     calls = rig.watch(event, then=lambda: target[::-4099].copy())  # the end arrives last, so look there first
     gate.open()
     rig.wait(event)
@@ -194,6 +191,7 @@ def status_inside(rig: Rig, stage: int) -> None:
     data, gate = rig.data(), rig.gate()
     event = data.kernel(rig.queue(), [gate])
     calls = rig.watch(event, stage, lambda: event.status)
+    require_pending(event)
     gate.open()
     rig.wait(event)
     status_if_called(calls)
@@ -212,6 +210,7 @@ def several_on_one_event(rig: Rig, count: int) -> None:
     data, gate = rig.data(), rig.gate()
     event = data.kernel(rig.queue(), [gate])
     watches = [rig.watch(event) for _ in range(count)]
+    require_pending(event)
     gate.open()
     rig.wait(event)
     expect_each_once(watches)
@@ -227,6 +226,7 @@ def hundreds_pending(rig: Rig) -> None:
     lanes, gate = [(rig.data(), rig.queue()) for _ in range(3)], rig.gate()
     events = [data.run(kind, queue, [gate]) for data, queue in lanes for kind in ("kernel", "fill") * 100]
     watches = [rig.watch(event) for event in events]
+    require_pending(events[0])
     gate.open()
     rig.wait(*events)
     expect_each_once(watches)
@@ -264,6 +264,7 @@ def survives_release(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.gate()
     event = data.kernel(queue, [gate])
     calls = rig.watch(event)
+    require_pending(event)
     event.release()
     gate.open()
     queue.finish()
@@ -288,6 +289,7 @@ def enqueues_from_inside(rig: Rig, where: str) -> None:
         return event
 
     calls = rig.watch(first, then=enqueue)
+    require_pending(first)
     gate.open()
     queue.flush()
     calls.first()
@@ -305,6 +307,7 @@ def sets_user_event_from_inside(rig: Rig) -> None:
     data, gate, relay = rig.data(), rig.user_event(), rig.user_event()
     first, second = data.kernel(rig.queue(), [gate]), data.kernel(rig.queue(), [relay])
     calls = rig.watch(first, then=relay.open)
+    require_pending(first, second)
     gate.open()
     rig.flush_all()
     calls.first()
@@ -324,6 +327,7 @@ def registers_from_inside(rig: Rig) -> None:
     outer = rig.watch(gate, then=lambda: rig.watch(later))
     gate.open()
     outer.first()
+    require_pending(later)
     later_gate.open()
     rig.wait(later)
     outer.results[0].first()

@@ -12,6 +12,7 @@ from xbackend.plugin import Bytes, Capability
 from .._check import check
 from .._verdicts import eventually, expect, expect_equal, info
 from ._clauses import NON_BLOCKING, TRANSFER
+from ._premises import require_pending
 from ._queue import After, Buffer, Event, Queue
 from ._rig import Rig
 
@@ -140,6 +141,7 @@ def adjacent_ranges_in_flight(rig: Rig, direction: str) -> None:
     transfer, queue, gate = Transfer(rig, direction, 7 * 150), rig.queue(), rig.gate()
     pieces = enumerate(rig.rng.permutation(150).tolist())
     events = [transfer.run(queue, 7 * to, 7 * start, 7, [gate]) for start, to in pieces]
+    require_pending(events[0])
     gate.open()
     rig.wait(*events)
     transfer.verify("150 transfers of 7 bytes")
@@ -154,6 +156,7 @@ def all_directions_at_once(rig: Rig) -> None:
     nbytes = 2 << 20
     transfers, gate = {direction: Transfer(rig, direction, nbytes) for direction in DIRECTIONS}, rig.gate()
     events = [transfer.run(rig.queue(), 0, 0, nbytes, [gate]) for transfer in transfers.values()]
+    require_pending(*events)
     gate.open()
     rig.wait(*events)
     for direction, transfer in transfers.items():
@@ -208,7 +211,7 @@ def pipeline(rig: Rig) -> None:
     written = rig.queue().write(first, 0, source, [gate])
     copied = rig.queue().copy(second, 0, first, 0, nbytes, [written])
     read = rig.queue().read(second, 0, target, [copied])
-    gate.settle(read)
+    gate.expect_holds(read)
     gate.open()
     rig.wait(read)
     expect_equal(target, source, "the host memory")
@@ -223,6 +226,7 @@ def when_source_is_taken(rig: Rig) -> None:
     source, buffer, gate = np.zeros(256, np.uint8), rig.empty(256), rig.gate()
     event = rig.queue().write(buffer, 0, source, [gate])
     gate.settle(event)
+    require_pending(event)
     source[:] = 1
     gate.open()
     rig.wait(event)

@@ -10,6 +10,7 @@ from .._check import check
 from .._verdicts import eventually, expect
 from ._clauses import EVENT_INFO, FLUSH, RELEASE_EVENT, STATUS, WAIT
 from ._data import ACCESSES, COMMANDS, Kind
+from ._premises import require_pending
 from ._queue import spell
 from ._rig import Rig
 
@@ -75,12 +76,13 @@ def wait_again(rig: Rig) -> None:
 def wait_ignores_later_commands(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.user_event()
     first = data.kernel(queue)
-    data.kernel(queue, [gate])
+    later = data.kernel(queue, [gate])
     expect(
         eventually(rig.start(lambda: rig.wait(first)).done),
         "the wait for the first kernel to return",
         "it blocks",
     )
+    require_pending(later)
 
 
 @check(
@@ -111,6 +113,7 @@ def not_running_while_held(rig: Rig) -> None:
 def status_moves_forward(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.gate()
     events = [data.run(kind, queue, [gate]) for kind in ACCESSES * 8]
+    require_pending(events[0])
     histories = [[event.status] for event in events]
 
     def sample() -> bool:
@@ -150,7 +153,8 @@ def dependencies_complete_first(rig: Rig) -> None:
 def released_in_flight(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.gate()
     for kind in ("kernel", "fill", "kernel", "copy", "marker", "barrier", "kernel") * 4:
-        data.run(kind, queue, [gate]).release()
+        require_pending(event := data.run(kind, queue, [gate]))
+        event.release()
     gate.open()
     queue.finish()
     data.verify()

@@ -7,6 +7,7 @@ import numpy as np
 from .._check import check
 from .._verdicts import expect_equal
 from ._clauses import FILL
+from ._premises import require_pending
 from ._rig import Rig
 
 PATTERN_SIZES = (1, 2, 4, 8, 16)
@@ -59,6 +60,7 @@ def pattern_captured(rig: Rig) -> None:
     patterns = rig.random(20 * 8).reshape(20, 8)
     buffer, queue, gate = rig.buffer(rig.random(20 * 32)), rig.queue(), rig.gate()
     events = [queue.fill(buffer, 32 * i, 32, pattern.tobytes(), [gate]) for i, pattern in enumerate(patterns)]
+    require_pending(events[0])
     gate.open()
     rig.wait(*events)
     expect_equal(rig.contents(buffer), np.tile(patterns, 4).ravel(), "the buffer")

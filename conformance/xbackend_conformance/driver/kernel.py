@@ -13,7 +13,8 @@ from .._check import check
 from .._verdicts import expect_equal
 from ._clauses import ARGUMENTS, RANGE, RELEASE_KERNEL, VIEW
 from ._data import NBYTES, WORDS, advance, set_advance
-from ._queue import GROUP, Buffer, word
+from ._premises import require_pending, while_busy
+from ._queue import GROUP, Buffer, Queue, word
 from ._rig import Rig
 
 
@@ -30,6 +31,7 @@ def arguments_captured(rig: Rig) -> None:
         last = queue.launch(set_advance(kernel, buffer, 0, buffer, 0, key), (WORDS,), after=[gate])
         advance(model, model, key)
     kernel.set_value(4, word(99))
+    require_pending(last)
     gate.open()
     rig.wait(last)
     expect_equal([rig.contents(buffer) for buffer in buffers], models, "the four buffers")
@@ -73,15 +75,20 @@ def objects_are_independent(rig: Rig) -> None:
     RELEASE_KERNEL,
 )
 def released_in_flight(rig: Rig) -> None:
-    model, queue = rig.random(NBYTES), rig.queue()
-    buffer = rig.buffer(model.copy())
-    kernel = set_advance(rig.session.kernel(rig.bench.program, "advance"), buffer, 0, buffer, 0, 3)
-    events = [queue.launch(kernel, (WORDS,)) for _ in range(100)]
-    del kernel
-    for _ in events:
-        advance(model, model, 3)
-    rig.wait(*events)
-    expect_equal(rig.contents(buffer), model, "the buffer")
+    buffer = rig.buffer((model := rig.random(NBYTES)).copy())
+
+    def attempt(queue: Queue) -> bool:
+        kernel = set_advance(rig.session.kernel(rig.bench.program, "advance"), buffer, 0, buffer, 0, 3)
+        events = [queue.launch(kernel, (WORDS,)) for _ in range(10)]
+        pending = not events[-1].ended()
+        del kernel
+        for _ in events:
+            advance(model, model, 3)
+        rig.wait(*events)
+        expect_equal(rig.contents(buffer), model, "the buffer")
+        return pending
+
+    while_busy(rig, attempt)
 
 
 @check(

@@ -12,10 +12,10 @@ from xbackend.plugin import Capability
 from .._check import check
 from .._verdicts import info
 from ._clauses import MEASUREMENT
+from ._premises import status_if_called
 from ._programs import build_stamp
 from ._queue import GROUP, Event, word
 from ._rig import Rig
-from .callback import status_if_called
 
 
 def seconds(action: Callable[[], object]) -> float:

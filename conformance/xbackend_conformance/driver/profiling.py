@@ -10,9 +10,10 @@ from xbackend.plugin import Capability, DriverError
 
 from .._check import check
 from .._verdicts import expect, expect_raises
-from ._clauses import NO_PROFILE, PROFILING
+from ._clauses import IN_ORDER_TIMES, NO_PROFILE, PROFILING
 from ._data import ACCESSES
 from ._forms import expect_refusal
+from ._premises import require_pending
 from ._queue import Event
 from ._rig import Rig
 
@@ -48,7 +49,7 @@ def times_are_ordered(rig: Rig, kind: str) -> None:
 @check(
     "driver.profiling.in_order_kernels_do_not_overlap",
     "In an in-order queue, a kernel starts after the one before it has ended.",
-    PROFILING,
+    IN_ORDER_TIMES,
     needs=NEEDS,
 )
 def in_order_kernels_do_not_overlap(rig: Rig) -> None:
@@ -67,6 +68,7 @@ def starts_after_dependency(rig: Rig) -> None:
     first = data.kernel(rig.queue(profiling=True), [gate])
     second = data.kernel(rig.queue(profiling=True), [first])
     gate.settle(second)
+    require_pending(first)
     gate.open()
     expect_in_sequence(rig, [first, second])
 
@@ -124,6 +126,7 @@ def needs_profiling_queue(rig: Rig) -> None:
 )
 def unavailable_while_pending(rig: Rig) -> None:
     event = rig.data().kernel(rig.queue(profiling=True), [rig.user_event()])
+    require_pending(event)
     with expect_refusal("the times of a held kernel", *UNAVAILABLE):
         rig.session.profile(event.handle)
 

@@ -20,7 +20,8 @@ from ._clauses import (
 )
 from ._data import ACCESSES, COMMANDS
 from ._forms import ORDERS
-from ._queue import spell
+from ._premises import require_pending, while_busy
+from ._queue import Queue, spell
 from ._rig import Rig
 
 
@@ -78,10 +79,11 @@ def in_order_results(rig: Rig) -> None:
 )
 def deep_backlog(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.gate()
-    data.kernel(queue, [gate])
+    first = data.kernel(queue, [gate])
     # A driver may block when its queue is full, so the gate does not wait for the last enqueue.
     for _ in range(500):
         data.kernel(queue)
+    require_pending(first)
     gate.open()
     rig.wait([data.kernel(queue) for _ in range(1500)][-1])
     data.verify()
@@ -103,6 +105,7 @@ def out_of_order_runs_everything(rig: Rig) -> None:
 def many_queues(rig: Rig) -> None:
     lanes, gate = [(rig.data(), rig.queue()) for _ in range(24)], rig.gate()
     events = [data.kernel(queue, [gate]) for data, queue in lanes]
+    require_pending(*events)
     gate.open()
     rig.wait(*events)
     for data, _ in lanes:
@@ -117,13 +120,14 @@ def many_queues(rig: Rig) -> None:
 )
 def independent_progress(rig: Rig) -> None:
     held, free, queue, gate = rig.data(), rig.data(), rig.queue(), rig.user_event()
-    held.kernel(rig.queue(), [gate])
+    waiting = held.kernel(rig.queue(), [gate])
     rig.flush_all()
     event = free.kernel(queue)
     queue.flush()
     expect(
         eventually(event.ended), "the other queue's kernel to run", f"its status stays {spell(event.status)}"
     )
+    require_pending(waiting)
 
 
 @check("driver.queue.flush_starts_work", "Flushed commands complete with no wait.", FLUSH, forms=ORDERS)
@@ -143,7 +147,7 @@ def flush_starts_work(rig: Rig, out_of_order: bool) -> None:
 )
 def flush_does_not_wait(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.user_event()
-    data.run("fill", queue, [gate])
+    held = data.run("fill", queue, [gate])
     returned = threading.Event()
 
     def rescue() -> None:
@@ -155,6 +159,7 @@ def flush_does_not_wait(rig: Rig) -> None:
     returned.set()
     rescuer.result()
     expect(gate.closed, "the flush to return", "it blocked until the user event was set")
+    require_pending(held)
 
 
 @check(
@@ -195,18 +200,25 @@ def finish_blocks(rig: Rig, out_of_order: bool) -> None:
 )
 def finish_ignores_other_queues(rig: Rig) -> None:
     data, idle, gate = rig.data(), rig.queue(), rig.user_event()
-    data.kernel(rig.queue(), [gate])
+    held = data.kernel(rig.queue(), [gate])
     gate.settle()
     expect(eventually(rig.start(idle.finish).done), "the finish of an empty queue to return", "it blocks")
+    require_pending(held)
 
 
 @check("driver.queue.released_in_flight", "The commands of a released queue still run.", RELEASE_QUEUE)
 def released_in_flight(rig: Rig) -> None:
-    data, queue = rig.data(), rig.queue()
-    events = [data.kernel(queue) for _ in range(100)]
-    queue.release()
-    rig.wait(events[-1])
-    data.verify()
+    data = rig.data()
+
+    def attempt(queue: Queue) -> bool:
+        events = [data.kernel(queue) for _ in range(10)]
+        pending = not events[-1].ended()
+        queue.release()
+        rig.wait(events[-1])
+        data.verify()
+        return pending
+
+    while_busy(rig, attempt)
 
 
 @check(
@@ -217,9 +229,10 @@ def released_in_flight(rig: Rig) -> None:
 )
 def overtaking(rig: Rig) -> None:
     held, free, queue, gate = rig.data(), rig.data(), rig.queue(out_of_order=True), rig.user_event()
-    held.run("fill", queue, [gate])
+    first = held.run("fill", queue, [gate])
     event = free.run("fill", queue)
     gate.settle()
+    require_pending(first)
     info(f"a later fill {'overtook' if event.ended() else 'had not overtaken'} a held one")
 
 

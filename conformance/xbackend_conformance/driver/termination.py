@@ -17,9 +17,9 @@ from ._clauses import CALLBACK, HOST_WAIT, PREREQUISITES, SET_USER_EVENT, TERMIN
 from ._data import ACCESSES, Data
 from ._forms import expect_refusal
 from ._gates import FAILURE
+from ._premises import blocked_by, require_pending, status_if_called
 from ._queue import Event, spell
 from ._rig import Calls, Rig
-from .callback import status_if_called
 
 NEEDS = [Capability.USER_EVENTS, Capability.FAILED_STATUS]
 
@@ -38,6 +38,7 @@ def await_end(rig: Rig, event: Event) -> None:
 def terminated_kernel(rig: Rig) -> Event:
     data, gate = rig.data(), rig.user_event()
     event = data.kernel(rig.queue(), [gate])
+    require_pending(event)
     gate.fail()
     return event
 
@@ -46,6 +47,7 @@ def watched_termination(rig: Rig) -> Calls:
     data, gate = rig.data(), rig.user_event()
     event = data.kernel(rig.queue(), [gate])
     calls = rig.watch(event)
+    require_pending(event)
     gate.fail()
     await_end(rig, event)
     return calls
@@ -108,8 +110,7 @@ def wait_reports_termination(rig: Rig) -> None:
 )
 def failure_wakes_waiter(rig: Rig) -> None:
     gate = rig.user_event()
-    wait = rig.start(lambda: rig.session.wait([gate.handle]))
-    gate.settle()
+    wait = blocked_by(rig, gate, lambda: rig.session.wait([gate.handle]))
     gate.fail()
     expect(eventually(wait.done), "the wait to return", "it still blocks")
     with expect_refusal("the wait", "CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST", -14):
@@ -147,16 +148,22 @@ def one_failure_among_several(rig: Rig) -> None:
 
 @failure_check(
     "driver.user_event.already_failed_dependency",
-    "A command behind a user event that has already failed is refused or terminated, and does not run.",
+    "A command behind a user event that has already failed does not run.",
     PREREQUISITES,
 )
 def already_failed_dependency(rig: Rig) -> None:
-    data, queue, gate = rig.data(), rig.queue(), rig.user_event()
+    """A failure terminates the commands that wait at that moment. No clause says that a later one ends."""
+    data, queue, gate, ended = rig.data(), rig.queue(), rig.user_event(), True
     rig.keep(data.kernel_object)  # an error in building it is no refusal
+    rig.wait(rig.data().kernel(queue))  # some drivers compile at the first launch
     gate.fail()
     with contextlib.suppress(DriverError):
-        await_end(rig, data.kernel(queue, [gate]))
+        event = data.kernel(queue, [gate])
+        rig.flush_all()
+        ended = eventually(event.ended, 1.0)
     expect(not ran(rig, data), "the kernel not to run", "it has changed memory")
+    if not ended:
+        info("the kernel did not run, and had not ended after 1 s: a wait for it would never return")
 
 
 @failure_check(

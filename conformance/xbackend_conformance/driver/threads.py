@@ -12,6 +12,7 @@ from .._check import check
 from .._verdicts import expect_equal, expect_raises
 from ._clauses import THREADS
 from ._data import ACCESSES, Data
+from ._premises import require_pending
 from ._programs import build_stamp, expect_stamp
 from ._queue import Event
 from ._rig import Calls, Rig
@@ -130,6 +131,7 @@ def set_user_events(rig: Rig) -> None:
     rounds = [[rig.user_event() for _ in range(COUNT)] for _ in range(25)]
     events = [data.kernel(queue, gates) for gates in rounds]
     rig.flush_all()
+    require_pending(events[0])
 
     def work(number: int) -> None:
         for gates in rounds:
@@ -149,6 +151,7 @@ def register_while_completing(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.gate()
     events = [data.kernel(queue, [gate]) for _ in range(100)]
     rig.flush_all()
+    require_pending(events[0])
 
     def work(number: int) -> list[Calls]:
         if number == 0:

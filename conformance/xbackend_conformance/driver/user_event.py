@@ -11,6 +11,7 @@ from .._verdicts import eventually, expect
 from ._clauses import CREATE_USER_EVENT, HOST_WAIT, PREREQUISITES, SET_USER_EVENT
 from ._data import COMMANDS, Kind
 from ._forms import ORDERS, expect_refusal
+from ._premises import require_pending
 from ._queue import spell
 from ._rig import Rig
 
@@ -135,6 +136,7 @@ def releases_without_further_call(rig: Rig) -> None:
     data, gate = rig.data(), rig.user_event()
     event = data.kernel(rig.queue(), [gate])
     gate.settle()
+    require_pending(event)
     gate.open()
     expect(eventually(event.ended), "the kernel to run", f"its status stays {spell(event.status)}")
 

@@ -10,6 +10,7 @@ from .._check import check
 from ._clauses import SAME_CONTEXT, WAIT_LIST
 from ._data import ACCESSES, COMMANDS, WRITERS, Kind
 from ._forms import ORDERS, expect_refusal
+from ._premises import require_pending
 from ._rig import Rig
 
 
@@ -57,6 +58,7 @@ def orders_memory_access(rig: Rig, first_kind: str) -> None:
         first = data.run(first_kind, rig.queue(), [gate])
         second = data.run(second_kind, rig.queue(), [first])
         gate.settle(second)
+        require_pending(first)
         gate.open()
         rig.wait(first, second)
         data.verify()

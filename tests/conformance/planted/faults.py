@@ -1,6 +1,8 @@
 """What a sloppy driver could get wrong, each with the checks that must all turn red for it."""
 
 import contextlib
+import inspect
+import re
 import threading
 import time
 import weakref
@@ -16,6 +18,14 @@ from .wrapper import Command, Ticket, Wrapper
 
 CHECKS = all_checks().values()
 FAULTS = {}
+GATED = {
+    check.body: check
+    for check in CHECKS
+    if check.level == "driver"
+    and not check.backends
+    and re.search(r"gate\b|user_event\(|watched_|terminated_kernel|waits_for_", inspect.getsource(check.body))
+}.values()
+"""One form of each check that uses a gate."""
 
 TRANSFERS = ("write", "read", "copy")
 ACCESSES = ("kernel", *TRANSFERS, "fill")
@@ -26,7 +36,8 @@ def plant(catches, name=None, base="opencl:intel", **settings):
     """Register a fault. `catches` has ids without `driver.`; `base` is a driver that passes those checks."""
 
     def register(cls):
-        checks = select(CHECKS, "driver", [f"driver.{id}" for id in catches.split()])
+        reached = [check for check in CHECKS if cls.reaches(check, base.partition(":")[0])]
+        checks = select(reached, "driver", [f"driver.{id}" for id in catches.split()])
         fault = type(name or cls.__name__, (cls,), {"checks": checks, "base": base, **settings})
         FAULTS[fault.__name__] = fault
         return cls
@@ -371,7 +382,7 @@ class WaitConsumesEvent(Wrapper):
             ticket.consumed = True
 
 
-@plant("user_event.wakes_every_waiter user_event.failure_wakes_waiter")
+@plant("user_event.wakes_every_waiter")
 class WaitSkipsUserEvents(Wrapper):
     def wait(self, events):
         if commands := [ticket for ticket in events if ticket.command.kind != "user_event"]:

@@ -17,8 +17,8 @@ from xbackend_conformance._execute import Executor
 from xbackend_conformance._verdicts import Verdict, set_patience
 from xbackend_conformance.driver._rig import Rig
 
-from .faults import FAULTS
-from .wrapper import Wrapper
+from .faults import FAULTS, GATED
+from .wrapper import IgnoresGates, Wrapper
 
 
 class SwitchedBackend:
@@ -48,18 +48,22 @@ def hunt(base):
         left = len(executor.abandoned)
         verdict = executor.run(check)
         print(json.dumps([fault.__name__, check.id, verdict.outcome, verdict.message]), flush=True)
-        backend.switch(Wrapper)
+        backend.switch(fault.faultless())
         for rig in executor.abandoned[left:]:
             if isinstance(rig, Rig):
                 with contextlib.suppress(Exception, Verdict):
                     rig.finish()
 
-    for check in {check.id: check for fault in faults for check in fault.checks}.values():
-        run(Wrapper, check)  # the control
+    controls = {(fault.faultless(), check.id): check for fault in faults for check in fault.checks}
+    for (faultless, _), check in controls.items():
+        run(faultless, check)
     set_patience(0.1)  # from here on, what is waited for never comes
     for fault in faults:
         for check in fault.checks:
             run(fault, check)
+    if base == "opencl:intel":
+        for check in GATED:
+            run(IgnoresGates, check)
     os._exit(0)
 
 

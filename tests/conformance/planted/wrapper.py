@@ -63,6 +63,15 @@ class Wrapper(ForwardingSession):
         super().__init__(inner)
         self.history = []
 
+    @staticmethod
+    def reaches(check, backend):
+        """The OpenCL plugin's own checks call the C API, which needs the binding's own handles."""
+        return check.runs_on(backend) and "opencl" not in check.backends
+
+    @staticmethod
+    def faultless():
+        return Wrapper
+
     def enqueue(self, command):
         self.submit(command)
 
@@ -170,3 +179,12 @@ class Wrapper(ForwardingSession):
             if command.line and origin.queue == command.queue
             else origin
         )
+
+
+class IgnoresGates(Wrapper):
+    """Nothing is ever held back, so a check that needs a gate has no set-up."""
+
+    def enqueue(self, command):
+        command.wait_for = [other for other in command.wait_for if other.kind != "user_event"]
+        self.submit(command)
+        self.inner.wait([command.native])
