@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -51,7 +52,8 @@ def translated(function: Callable[P, T]) -> Callable[P, T]:
 def _loader() -> Any:
     """The loader that pyopencl is linked to, or None. Calls through it release the GIL."""
     try:
-        library = ctypes.CDLL(cl._cl.__file__)
+        # A library's handle reaches the symbols of its dependencies, except on Windows.
+        library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
         library.clRetainMemObject.argtypes = library.clReleaseMemObject.argtypes = [ctypes.c_void_p]
     except (OSError, AttributeError):
         return None
