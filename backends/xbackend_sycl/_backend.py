@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
-import importlib.util
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -22,7 +21,8 @@ class SyclBackend(Backend):
         load_dpctl()
         from ._devices import list_devices
 
-        return list_devices()
+        with icd.first_query():
+            return list_devices()
 
     def open(self, device: DeviceInfo) -> Session:
         from ._session import SyclSession
@@ -30,13 +30,10 @@ class SyclBackend(Backend):
         return SyclSession(device.handle)
 
     def diagnose(self) -> Sequence[Finding]:
-        binding = importlib.util.find_spec("dpctl")
-        if binding is None or binding.origin is None:
-            return [Finding("dpctl is not installed", True, install_advice())]
-        findings = [Finding(f"dpctl is in {os.path.dirname(binding.origin)}"), *icd.diagnose()]
+        findings = icd.diagnose(binding="dpctl", install=install_advice("sycl"))
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             if problem := version_problem(importlib.metadata.version("dpctl")):
-                findings.append(Finding(problem, True, install_advice()))
+                findings.append(Finding(problem, True, install_advice("sycl")))
         if chosen := os.environ.get("ONEAPI_DEVICE_SELECTOR"):
             text = (
                 f"ONEAPI_DEVICE_SELECTOR={chosen} limits the devices, and hides all of them unless "

@@ -13,10 +13,10 @@ from xbackend import BackendUnavailable
 _OLDEST, _TOO_NEW = (0, 22, 1), (0, 23)
 
 
-def install_advice() -> str:
+def install_advice(extras: str = "sycl,cpu") -> str:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return "the extra installs it on x86-64 Linux only; use XBACKEND=opencl here"
-    return "pip install '.[sycl,cpu]'  # in xbackend's checkout"
+    return f"pip install '.[{extras}]'  # in xbackend's checkout"
 
 
 def version_problem(version: str) -> str:
@@ -34,4 +34,4 @@ def load_dpctl() -> None:
     except ImportError as error:
         raise BackendUnavailable(f"the sycl backend needs dpctl ({error}): {install_advice()}") from error
     if problem := version_problem(dpctl.__version__):
-        raise BackendUnavailable(f"{problem}: {install_advice()}")
+        raise BackendUnavailable(f"{problem}: {install_advice('sycl')}")
