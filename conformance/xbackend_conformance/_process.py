@@ -15,11 +15,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from xbackend import Unsupported
+
 # Makes a worker print its Python stacks. LLVM, which most drivers hold, takes SIGUSR1 and SIGUSR2.
-STACK_SIGNAL = signal.SIGWINCH
+STACK_SIGNAL = getattr(signal, "SIGWINCH", 0)
 
 _POLL_SECONDS = 0.25
 _MAX_OUTPUT_BYTES = 6000
+
+
+def require_posix() -> None:
+    if not (STACK_SIGNAL and hasattr(os, "killpg") and hasattr(os, "pread")):
+        raise Unsupported(
+            "running checks needs a POSIX system, whose process groups and signals end a driver that hangs. "
+            "On Windows use WSL; `conformance --list`, `compare` and `merge` work anywhere"
+        )
 
 
 class WorkerLost(Exception):

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xbackend import DeviceNotFound, Error
-from xbackend._devices import selector as _selector
 from xbackend.plugin import backend_names, load_backend
+from xbackend.testing import parse_selector
 
 from ._process import Worker, WorkerLost
 
@@ -65,7 +65,7 @@ def _library(driver: str) -> str:
 def _match(selector: str, driver: str, timeout: float) -> list[Target]:
     """The devices of the first fallback that has some. Each backend has its own way to choose a driver."""
     misses = []
-    for choice in _selector.parse(selector):
+    for choice in parse_selector(selector):
         try:
             name = next((n for n in backend_names() if n.lower() == choice.backend.lower()), choice.backend)
             environment = load_backend(name).driver_environment(driver) if driver else {}

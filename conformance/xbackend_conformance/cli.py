@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import dataclasses
 import math
-import os
 import signal
 import threading
 import time
@@ -21,6 +20,7 @@ from ._compare import pair_runs
 from ._expectations import Expectation
 from ._outputs import FORMATS, Outputs
 from ._patterns import select
+from ._process import require_posix
 from ._report import RED, DeviceRecord, Report, Run, read_report
 from ._runner import DEFAULT_TIMEOUT, Runner, Settings
 from ._targets import Target, find_targets
@@ -120,8 +120,7 @@ def _conformance(arguments: argparse.Namespace, terminal: Terminal) -> int:
     if arguments.list:
         terminal.list_checks(checks)
         return 0
-    if os.name != "posix":
-        raise xbackend.Unsupported("the conformance runner needs a POSIX system")
+    require_posix()
     files = arguments.expect + [_expectations.SHIPPED] * (not arguments.strict)
     expectations = [item for path in files for item in _expectations.read_expectations(path)]
     outputs = _outputs(arguments, files)
