@@ -8,6 +8,7 @@ from pathlib import Path
 import xbackend as xb
 from xbackend.plugin import Backend, DeviceInfo
 
+from . import record
 from ._check import Check
 from ._verdicts import Verdict
 from .driver._bench import Bench
@@ -26,6 +27,7 @@ class Executor:
 
     def run(self, check: Check) -> Verdict:
         """Run a check whose needs the device meets."""
+        record.begin()
         try:
             return self._run_driver(check) if check.level == "driver" else self._run_library(check)
         except (Verdict, Exception) as error:  # in set-up or clean-up
@@ -62,6 +64,7 @@ class Executor:
         elif isinstance(error, xb.Unsupported):
             verdict = Verdict("unsupported", str(error))
         else:
+            record.expected(record.code(error) == 0, "no error")
             frames = traceback.extract_tb(error.__traceback__)
             path = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[1:][-6:])
             verdict = Verdict(

@@ -18,7 +18,7 @@ TABLE = (
 # Each was confirmed from plain C.
 VERDICTS = {
     "opencl:intel": ["pass", "pass", "pass", "fail", "pass"],
-    "opencl:pocl": ["pass", "fail", "inconclusive", "pass", "hang"],
+    "opencl:pocl": ["pass", "fail", "inconclusive", "pass", "info"],
     "sycl:intel": ["unsupported"] * 5,
 }
 

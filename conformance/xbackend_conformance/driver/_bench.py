@@ -7,12 +7,14 @@ from pathlib import Path
 
 from xbackend.plugin import Backend, Bytes, DeviceInfo, Handle, Session
 
+from .. import record
+
 SLAB_BYTES = 1 << 20
 
 
 class Bench:
     def __init__(self, backend: Backend, device: DeviceInfo) -> None:
-        self.backend, self.device = backend, device
+        self.backend, self.device = record.recorded(backend), device
 
     @functools.cached_property
     def session(self) -> Session:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xbackend.plugin import COMPLETE, Capability
+from xbackend.plugin import COMPLETE, Capability, Handle
 
 from .._verdicts import eventually, expect, inconclusive
+from ..record import Task, as_claim
 from ._queue import Event, spell
 
 if TYPE_CHECKING:
@@ -45,20 +45,20 @@ class Gate(Event, ABC):
         """The call, made in another thread, must not return before the gate opens. This opens it."""
         task = self._rig.start(call)
         self.settle()
-        if task.done():
-            task.result()
-        expect(not task.done(), f"{what} to block while work is held back", "it returned")
+        if (done := task.done()).holds:
+            task.raise_error()
+        expect(~done, f"{what} to block while work is held back", "it returned")
         self.open()
         task.result()
 
     def _require_closed(self) -> None:
-        if self.ended():
+        if as_claim(self.ended()).holds:
             inconclusive(f"the {self.name} ended before it was opened, so nothing was held back")
 
 
 class UserGate(Gate):
-    def __init__(self, rig: Rig) -> None:
-        super().__init__(rig, rig.session.user_event(), "user event")
+    def __init__(self, rig: Rig, handle: Handle) -> None:
+        super().__init__(rig, handle, "user event")
         self._rig = rig
 
     def set(self, status: int) -> None:
@@ -79,7 +79,7 @@ class DeviceGate(Gate):
         memory, array = rig.keep(rig.session.allocate_shared(64))
         self._flags = array.view(np.uint32)
         self._flags[:] = 0
-        self._helpers: list[Future[None]] = []
+        self._helpers: list[Task[None]] = []
         kernel, queue = rig.kernel("hold"), rig.queue()
         kernel.set_memory(0, memory)
         super().__init__(rig, queue.launch(kernel, (1,), (1,)).handle, "gate kernel", queue)

@@ -10,6 +10,8 @@ import numpy as np
 
 from xbackend.plugin import Bytes, Capability
 
+from .. import record
+from .._verdicts import same
 from ._data import ACCESSES, NBYTES, advance, set_advance
 from ._queue import GROUP, Event
 from ._rig import Rig
@@ -100,13 +102,13 @@ def describe(steps: Sequence[Step], out_of_order: Sequence[bool]) -> str:
     return "\n".join(lines)
 
 
-def _contents(key: int, nbytes: int) -> Bytes:
-    return np.random.default_rng(key).integers(256, size=nbytes, dtype=np.uint8)
-
-
 def discrepancy(rig: Rig, steps: Sequence[Step], out_of_order: Sequence[bool]) -> str:
-    """Run a graph, and say how its results differ from the model's, if they do."""
-    models = [_contents(number, NBYTES) for number in range(BUFFERS)]
+    """Run a graph, and say how its results differ from the model's, if they do.
+
+    The record is then of this graph alone.
+    """
+    record.begin()
+    models = [record.noise(number * NBYTES, NBYTES) for number in range(BUFFERS)]
     buffers = [rig.buffer(model.copy()) for model in models]
     queues, kernel = [rig.queue(flag) for flag in out_of_order], rig.kernel("advance")
     gates = [rig.gate() for _ in range(GATES if rig.has(Capability.USER_EVENTS) else 1)]
@@ -123,7 +125,7 @@ def discrepancy(rig: Rig, steps: Sequence[Step], out_of_order: Sequence[bool]) -
         part = models[step.buffer][step.offset :][: step.nbytes]
         other_part = models[step.other][step.other_offset :][: step.nbytes]
         host = rig.pinned(step.nbytes)
-        host[:] = _contents(step.key, step.nbytes)
+        host[:] = record.noise(step.key, step.nbytes)
         if step.kind == "kernel":
             advance(part, other_part, step.key)
             set_advance(kernel, buffer, step.offset // 4, other, step.other_offset // 4, step.key)
@@ -145,9 +147,10 @@ def discrepancy(rig: Rig, steps: Sequence[Step], out_of_order: Sequence[bool]) -
         gate.open()
     rig.wait(*events)
     results += [(f"buffer {_NAMES[n]}", rig.contents(buffers[n]), models[n]) for n in range(BUFFERS)]
-    return next(
-        (f"{name} is wrong" for name, seen, wanted in results if not np.array_equal(seen, wanted)), ""
-    )
+    for name, seen, wanted in results:
+        if not record.expected(same(seen, wanted), f"{name} to be as if the commands had run one by one"):
+            return f"{name} is wrong"
+    return ""
 
 
 def shrink(steps: list[Step], fails: Callable[[list[Step]], bool]) -> list[Step]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from xbackend.plugin import COMPLETE, QUEUED, RUNNING, SUBMITTED, Bytes, Handle, Kernel, Size
 
+from .. import record
+
 if TYPE_CHECKING:
     from ._rig import Rig
 
@@ -18,7 +20,8 @@ _STATUS_NAMES = {COMPLETE: "complete", RUNNING: "running", SUBMITTED: "submitted
 
 
 def spell(status: int) -> str:
-    return f"{status} ({_STATUS_NAMES[status]})" if status in _STATUS_NAMES else str(status)
+    name = _STATUS_NAMES.get(int(status))
+    return f"{status} ({name})" if name else str(status)
 
 
 def word(value: int) -> bytes:
@@ -43,6 +46,7 @@ class Event:
         return self.status <= COMPLETE
 
     def release(self) -> None:
+        record.released(self.handle)
         self.handle = None
 
 
@@ -50,9 +54,8 @@ After = Sequence[Event]
 
 
 class Queue:
-    def __init__(self, rig: Rig, *, out_of_order: bool = False, profiling: bool = False) -> None:
-        self._rig, self._session = rig, rig.session
-        self.handle = rig.session.create_queue(out_of_order=out_of_order, profiling=profiling)
+    def __init__(self, rig: Rig, handle: Handle) -> None:
+        self._rig, self._session, self.handle = rig, rig.session, handle
 
     def flush(self) -> None:
         self._session.flush(self.handle)
@@ -61,28 +64,29 @@ class Queue:
         self._session.finish(self.handle)
 
     def release(self) -> None:
+        record.released(self.handle)
         self.handle = None
 
     def write(self, buffer: Buffer, offset: int, source: Bytes, after: After = ()) -> Event:
         self._rig.keep(source)
-        handle = self._session.write(self.handle, buffer.handle, offset, source, self._wait_list(after))
+        handle = self._session.write(self.handle, buffer.handle, offset, source, self.wait_list(after))
         return self._event(handle, "write")
 
     def read(self, buffer: Buffer, offset: int, target: Bytes, after: After = ()) -> Event:
         self._rig.keep(target)
-        handle = self._session.read(self.handle, buffer.handle, offset, target, self._wait_list(after))
+        handle = self._session.read(self.handle, buffer.handle, offset, target, self.wait_list(after))
         return self._event(handle, "read")
 
     def copy(
         self, target: Buffer, to: int, source: Buffer, start: int, nbytes: int, after: After = ()
     ) -> Event:
-        events = self._wait_list(after)
+        events = self.wait_list(after)
         handle = self._session.copy(self.handle, target.handle, to, source.handle, start, nbytes, events)
         return self._event(handle, "copy")
 
     def fill(self, buffer: Buffer, offset: int, nbytes: int, pattern: bytes, after: After = ()) -> Event:
         handle = self._session.fill(
-            self.handle, buffer.handle, offset, nbytes, pattern, self._wait_list(after)
+            self.handle, buffer.handle, offset, nbytes, pattern, self.wait_list(after)
         )
         return self._event(handle, "fill")
 
@@ -90,27 +94,28 @@ class Queue:
         self, buffer: Buffer, offset: int, nbytes: int, mode: str, after: After = ()
     ) -> tuple[Bytes, Event]:
         array, handle = self._session.map(
-            self.handle, buffer.handle, offset, nbytes, mode, self._wait_list(after)
+            self.handle, buffer.handle, offset, nbytes, mode, self.wait_list(after)
         )
-        return self._rig.keep(array), self._event(handle, "map")
+        return self._rig.mapped(array, writable="w" in mode), self._event(handle, "map")
 
     def unmap(self, buffer: Buffer, array: Bytes, after: After = ()) -> Event:
+        self._rig.unmapping(array)
         return self._event(
-            self._session.unmap(self.handle, buffer.handle, array, self._wait_list(after)), "unmap"
+            self._session.unmap(self.handle, buffer.handle, array, self.wait_list(after)), "unmap"
         )
 
     def marker(self, after: After = ()) -> Event:
-        return self._event(self._session.marker(self.handle, self._wait_list(after)), "marker")
+        return self._event(self._session.marker(self.handle, self.wait_list(after)), "marker")
 
     def barrier(self, after: After = ()) -> Event:
-        return self._event(self._session.barrier(self.handle, self._wait_list(after)), "barrier")
+        return self._event(self._session.barrier(self.handle, self.wait_list(after)), "barrier")
 
     def launch(
         self, kernel: Kernel, size: Size, local_size: Size | None = (GROUP,), after: After = ()
     ) -> Event:
-        return self._event(kernel.launch(self.handle, size, local_size, self._wait_list(after)), "kernel")
+        return self._event(kernel.launch(self.handle, size, local_size, self.wait_list(after)), "kernel")
 
-    def _wait_list(self, after: After) -> list[Handle]:
+    def wait_list(self, after: After) -> list[Handle]:
         """OpenCL wants a queue flushed when another waits for one of its events."""
         self._rig.flush(*{event.queue for event in after if event.queue not in (None, self)})
         return [event.handle for event in after]

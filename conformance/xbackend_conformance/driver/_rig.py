@@ -9,22 +9,24 @@ from __future__ import annotations
 import functools
 import gc
 import sys
-import threading
 import time
 import zlib
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xbackend.plugin import COMPLETE, Bytes, Capability, Handle, Kernel
 
+from .. import record
 from .._verdicts import eventually, expect, unsupported
+from ..record import Task
 from ._bench import SLAB_BYTES, Bench
 from ._data import Data, Kind
 from ._gates import DeviceGate, Gate, UserGate
 from ._queue import Buffer, Event, Queue, spell
+from ._threads import let_threads_block
 
 T = TypeVar("T")
 
@@ -34,19 +36,16 @@ _GRACE_SECONDS = 0.003
 _SWITCH_INTERVAL = sys.getswitchinterval()
 
 
-class Calls:
-    """The calls that the driver made to one callback."""
+class Calls(record.Listener):
+    """A callback, and the calls that the driver has made to it."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self.statuses: list[int] = []
-        self.events: list[Handle] = []
-        self.results: list[Any] = []
-        self.errors: list[BaseException] = []
+    def __init__(self, name: str, then: Callable[[], object]) -> None:
+        super().__init__(then)
+        self._name, self.events = name, self.subjects
 
     def first(self) -> int:
         """Wait for a call, and return the status that it was given."""
-        expect(eventually(lambda: self.statuses), f"a call of the {self._name}", "it was never called")
+        expect(eventually(lambda: self.count > 0), f"a call of the {self._name}", "it was never called")
         if self.errors:
             raise self.errors[0]
         return self.statuses[0]
@@ -55,12 +54,16 @@ class Calls:
 class Rig:
     def __init__(self, bench: Bench, seed: int, id: str) -> None:
         self.bench, self.session, self.device = bench, bench.session, bench.device
+        if id.startswith("driver.measure."):  # recording takes longer than some of what they measure
+            self.session = record.unwrapped(self.session)
         self.rng = np.random.default_rng([seed, zlib.crc32(id.encode())])
         self._kept: list[object] = []
         self._queues: list[Queue] = []
         self._gates: list[Gate] = []
-        self._tasks: list[Future[Any]] = []
+        self._tasks: list[Task[Any]] = []
+        self._writable_maps: set[int] = set()
         self._slab_used = 0
+        self._noise_used = zlib.crc32(f"{seed} {id}".encode())
         gc.disable()  # it could release what an earlier check left
 
     def has(self, *capabilities: Capability) -> bool:
@@ -77,14 +80,30 @@ class Rig:
     # Memory
 
     def random(self, nbytes: int) -> Bytes:
-        return self.rng.bit_generator.random_raw(nbytes // 8 + 1).view(np.uint8)[:nbytes]
+        """Bytes that look random, and that a reproducer can make again."""
+        start, self._noise_used = self._noise_used, self._noise_used + nbytes + 1
+        return record.noise(start, nbytes)
+
+    def store(self, array: np.ndarray[Any, Any], values: ArrayLike) -> None:
+        """Write to host memory that the driver already knows."""
+        array[...] = values
+        record.written(array)
+
+    def mapped(self, array: T, writable: bool) -> T:
+        if writable:
+            self._writable_maps.add(id(array))
+        return self.keep(array)
+
+    def unmapping(self, array: Bytes) -> None:
+        if id(array) in self._writable_maps:
+            record.written(array)
 
     def pinned(self, nbytes: int) -> Bytes:
         start, end = self._slab_used, self._slab_used + nbytes
         if end > SLAB_BYTES:
-            return self.keep(self.session.allocate_pinned(nbytes))[1]
+            return record.carve(self.keep(self.session.allocate_pinned(nbytes))[1])
         self._slab_used = end + -end % 64
-        return self.bench.slab[1][start:end]
+        return record.carve(self.bench.slab[1][start:end])
 
     def empty(self, nbytes: int) -> Buffer:
         if nbytes > self.device.max_alloc:
@@ -110,16 +129,21 @@ class Rig:
     def queue(self, out_of_order: bool = False, *, profiling: bool = False) -> Queue:
         if out_of_order:
             self.require(Capability.OUT_OF_ORDER)
-        self._queues.append(queue := Queue(self, out_of_order=out_of_order, profiling=profiling))
+        return self.cover(self.session.create_queue(out_of_order=out_of_order, profiling=profiling))
+
+    def cover(self, handle: Handle) -> Queue:
+        """Make a plugin's queue one of the rig's."""
+        self._queues.append(queue := Queue(self, handle))
         return queue
 
     def kernel(self, name: str) -> Kernel:
         """A new object for a kernel of kernels.cl."""
         return self.keep(self.session.kernel(self.bench.program, name))
 
-    def user_event(self) -> UserGate:
+    def user_event(self, handle: Handle = None) -> UserGate:
+        """A new one, unless a plugin's is given."""
         self.require(Capability.USER_EVENTS)
-        self._gates.append(gate := UserGate(self))
+        self._gates.append(gate := UserGate(self, self.session.user_event() if handle is None else handle))
         return gate
 
     def gate(self) -> Gate:
@@ -158,52 +182,40 @@ class Rig:
         witness = self._service.fill(self._scratch, 0, 4, b"\0")
         self._service.flush()
         drive(witness)
-        for _ in range(_WITNESS_POLLS):
-            if witness.ended():
-                break
-            time.sleep(_POLL_SECONDS)
-        time.sleep(_GRACE_SECONDS)
+        record.poll(witness.ended, _short_sleeps(), _WITNESS_POLLS * _POLL_SECONDS)
+        record.pause(_GRACE_SECONDS)
+        let_threads_block()
 
-    def watch(self, event: Event, stage: int = COMPLETE, then: Callable[[], object] = lambda: None) -> Calls:
-        """Register a callback that runs `then`, and records the call."""
-        calls = Calls(f"{event.name}'s callback for status {spell(stage)}")
-
-        def callback(handle: Handle, status: int) -> None:
-            try:
-                calls.results.append(then())
-            except BaseException as error:
-                calls.errors.append(error)
-            calls.events.append(handle)
-            calls.statuses.append(status)
-
+    def callback(self, name: str, then: Callable[[], object] = lambda: None) -> Calls:
+        """A callback to give to the driver. It runs `then`, and notes the call."""
         # A callback that lost the GIL on its last line could keep a driver's lock from the GIL's holder.
         sys.setswitchinterval(1.0)
-        self.session.set_callback(event.handle, stage, callback)
+        return Calls(name, then)
+
+    def watch(self, event: Event, stage: int = COMPLETE, then: Callable[[], object] = lambda: None) -> Calls:
+        """Register a callback on an event."""
+        calls = self.callback(f"{event.name}'s callback for status {spell(stage)}", then)
+        self.session.set_callback(event.handle, stage, calls)
         return calls
 
-    def start(self, call: Callable[[], T]) -> Future[T]:
+    def start(self, call: Callable[[], T]) -> Task[T]:
         """Make a call in a new thread."""
-        task: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                task.set_result(call())
-            except BaseException as error:
-                task.set_exception(error)
-
-        self._tasks.append(task)
-        threading.Thread(target=run, daemon=True).start()
+        self._tasks.append(task := Task(call))
         return task
 
     def together(self, count: int, call: Callable[[int], T]) -> list[T]:
         """Make a call with each number below `count`, in threads that start at the same moment."""
-        line = threading.Barrier(count)
+        line = record.Line(count)
 
         def run(number: int) -> T:
             line.wait()
             return call(number)
 
         return [task.result() for task in [self.start(functools.partial(run, n)) for n in range(count)]]
+
+    def events(self) -> list[Event]:
+        """Those that have not been released, oldest first."""
+        return [thing for thing in self._kept if isinstance(thing, Event) and thing.handle is not None]
 
     def finish(self) -> None:
         """Let all work end."""
@@ -228,7 +240,7 @@ class Rig:
 
     @functools.cached_property
     def _service(self) -> Queue:
-        return Queue(self)
+        return Queue(self, self.session.create_queue())
 
     @functools.cached_property
     def _scratch(self) -> Buffer:
@@ -237,3 +249,9 @@ class Rig:
     def _complete(self, event: Event) -> None:
         self._service.flush()
         self.session.wait([event.handle])
+
+
+def _short_sleeps() -> Iterator[int]:
+    for number in range(_WITNESS_POLLS):
+        time.sleep(_POLL_SECONDS)
+        yield number

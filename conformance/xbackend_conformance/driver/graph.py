@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from .._check import check
-from .._verdicts import fail
+from .._verdicts import failure
 from ._clauses import WAIT_LIST
 from ._graphs import Step, describe, discrepancy, generate, shrink
 from ._rig import Rig
 
 GRAPHS, STEPS = 8, 40
-MAX_SHRINKING_RUNS = 150
+MAX_SHRINKING_RUNS, MAX_REPEATS = 150, 20
 QUEUE_KINDS = {"in_order": (False,) * 3, "out_of_order": (True,) * 3, "mixed": (False, True, False)}
 
 
@@ -29,8 +29,9 @@ def matches_model(rig: Rig, out_of_order: tuple[bool, ...]) -> None:
     for number in range(GRAPHS):
         if fails(steps := generate(rig.rng, STEPS)):
             steps = shrink(steps, lambda candidate: len(problems) < MAX_SHRINKING_RUNS and fails(candidate))
+            any(fails(steps) for _ in range(MAX_REPEATS))  # the last run is the one that is recorded
             problem = [problem for problem in problems if problem][-1]
-            fail(
+            raise failure(
                 "the results of the numpy model",
                 f"{problem} in graph {number}, shrunk from {STEPS} commands to {len(steps)} "
                 f"(gates open in order, after the last enqueue):\n{describe(steps, out_of_order)}",

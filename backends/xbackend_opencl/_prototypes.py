@@ -1,0 +1,159 @@
+"""The functions of OpenCL's C API, as the door calls them and a reproducer writes them.
+
+Each parameter has a kind. These are one C argument:
+    context, device, event, kernel, mem, platform, program, queue, sampler     an object
+    bool, int, uint, size, flags     a number         sizes      a tuple of size_t, or None
+    in, out      host memory that the driver only reads, or may write          text       a string, or None
+    format, desc, region             a structure      properties a tuple, to which the final 0 is added
+    color        16 bytes
+These are several:
+    events, devices, mems, programs  a list: its length and its address; see `RawList`
+    pointers     likewise, of shared virtual memory   sources    a list of text: length, address and NULL
+    names        a list of text: its address alone
+    pattern      bytes: their address and size        argument   bytes, an object or `Local`: size and address
+    on_event, on_program, on_mem, on_context, on_free, on_error    a callback, or None, and its user data
+
+After the arrow comes what the function gives besides its error code: an object that it returns, "enqueued"
+for an event, "mapped" and "mapped_image" for memory and an event, "svm" for memory, "devices" or "info".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class RawList(NamedTuple):
+    """A list whose length and address need not agree. None is NULL, as the list or as an item."""
+
+    length: int
+    items: Sequence[object] | None
+
+
+class Local(NamedTuple):
+    nbytes: int
+
+
+class ImageFormat(NamedTuple):
+    order: int
+    type: int
+
+
+class ImageDesc(NamedTuple):
+    type: int
+    width: int
+    height: int = 0
+    depth: int = 0
+    array_size: int = 0
+    row_pitch: int = 0
+    slice_pitch: int = 0
+    buffer: object = None
+
+
+class Region(NamedTuple):
+    origin: int
+    size: int
+
+
+class Prototype(NamedTuple):
+    parameters: list[str]
+    gives: str
+
+
+OBJECTS = ("context", "device", "event", "kernel", "mem", "platform", "program", "queue", "sampler")
+LISTS = {"events": "event", "devices": "device", "mems": "mem", "programs": "program", "pointers": "out"}
+
+_TABLE = {
+    "clGetPlatformInfo": "platform uint -> info",
+    "clGetDeviceIDs": "platform flags -> devices",
+    "clGetDeviceInfo": "device uint -> info",
+    "clCreateSubDevices": "device properties -> devices",
+    "clCreateContext": "properties devices on_error -> context",
+    "clGetContextInfo": "context uint -> info",
+    "clSetContextDestructorCallback": "context on_context",
+    "clCreateCommandQueue": "context device flags -> queue",
+    "clGetCommandQueueInfo": "queue uint -> info",
+    "clFlush": "queue",
+    "clFinish": "queue",
+    # Memory
+    "clCreateBuffer": "context flags size out -> mem",
+    "clCreateSubBuffer": "mem flags uint region -> mem",
+    "clCreateImage": "context flags format desc out -> mem",
+    "clCreateSampler": "context bool uint uint -> sampler",
+    "clGetMemObjectInfo": "mem uint -> info",
+    "clGetImageInfo": "mem uint -> info",
+    "clSetMemObjectDestructorCallback": "mem on_mem",
+    "clSVMAlloc": "context flags size uint -> svm",
+    "clSVMFree": "context out -> nothing",
+    # Programs
+    "clCreateProgramWithSource": "context sources -> program",
+    "clBuildProgram": "program devices text on_program",
+    "clCompileProgram": "program devices text programs names on_program",
+    "clLinkProgram": "context devices text programs on_program -> program",
+    "clGetProgramInfo": "program uint -> info",
+    "clGetProgramBuildInfo": "program device uint -> info",
+    "clCreateKernel": "program text -> kernel",
+    "clGetKernelInfo": "kernel uint -> info",
+    "clSetKernelArg": "kernel uint argument",
+    "clSetKernelArgSVMPointer": "kernel uint out",
+    # Events
+    "clCreateUserEvent": "context -> event",
+    "clSetUserEventStatus": "event int",
+    "clSetEventCallback": "event int on_event",
+    "clWaitForEvents": "events",
+    "clGetEventInfo": "event uint -> info",
+    "clGetEventProfilingInfo": "event uint -> info",
+    # Commands
+    "clEnqueueNDRangeKernel": "queue kernel uint sizes sizes sizes events -> enqueued",
+    "clEnqueueTask": "queue kernel events -> enqueued",
+    "clEnqueueReadBuffer": "queue mem bool size size out events -> enqueued",
+    "clEnqueueWriteBuffer": "queue mem bool size size in events -> enqueued",
+    "clEnqueueCopyBuffer": "queue mem mem size size size events -> enqueued",
+    "clEnqueueFillBuffer": "queue mem pattern size size events -> enqueued",
+    "clEnqueueReadBufferRect": "queue mem bool sizes sizes sizes size size size size out events -> enqueued",
+    "clEnqueueWriteBufferRect": "queue mem bool sizes sizes sizes size size size size in events -> enqueued",
+    "clEnqueueCopyBufferRect": "queue mem mem sizes sizes sizes size size size size events -> enqueued",
+    "clEnqueueReadImage": "queue mem bool sizes sizes size size out events -> enqueued",
+    "clEnqueueWriteImage": "queue mem bool sizes sizes size size in events -> enqueued",
+    "clEnqueueCopyImage": "queue mem mem sizes sizes sizes events -> enqueued",
+    "clEnqueueFillImage": "queue mem color sizes sizes events -> enqueued",
+    "clEnqueueCopyImageToBuffer": "queue mem mem sizes sizes size events -> enqueued",
+    "clEnqueueCopyBufferToImage": "queue mem mem size sizes sizes events -> enqueued",
+    "clEnqueueMapBuffer": "queue mem bool flags size size events -> mapped",
+    "clEnqueueMapImage": "queue mem bool flags sizes sizes events -> mapped_image",
+    "clEnqueueUnmapMemObject": "queue mem out events -> enqueued",
+    "clEnqueueMigrateMemObjects": "queue mems flags events -> enqueued",
+    "clEnqueueSVMMemcpy": "queue bool out in size events -> enqueued",
+    "clEnqueueSVMMemFill": "queue out pattern size events -> enqueued",
+    "clEnqueueSVMMap": "queue bool flags out size events -> enqueued",
+    "clEnqueueSVMUnmap": "queue out events -> enqueued",
+    "clEnqueueSVMFree": "queue pointers on_free events -> enqueued",
+    "clEnqueueSVMMigrateMem": "queue pointers sizes flags events -> enqueued",
+    "clEnqueueMarkerWithWaitList": "queue events -> enqueued",
+    "clEnqueueBarrierWithWaitList": "queue events -> enqueued",
+    "clEnqueueMarker": "queue -> enqueued",
+    "clEnqueueBarrier": "queue",
+    "clEnqueueWaitForEvents": "queue events",
+}
+COUNTED = {
+    "context": "Context",
+    "device": "Device",
+    "event": "Event",
+    "kernel": "Kernel",
+    "mem": "MemObject",
+    "program": "Program",
+    "queue": "CommandQueue",
+    "sampler": "Sampler",
+}
+_TABLE |= {f"cl{verb}{noun}": kind for verb in ("Retain", "Release") for kind, noun in COUNTED.items()}
+
+PROTOTYPES = {
+    name: Prototype(text.partition(" -> ")[0].split(), text.partition(" -> ")[2])
+    for name, text in _TABLE.items()
+}
+
+
+def object_told_by(query: str) -> str | None:
+    """The kind of object that a clGet...Info constant asks for, if it asks for one."""
+    kinds = {"MEMOBJECT": "mem"} | {kind.upper(): kind for kind in OBJECTS}
+    return kinds.get(query.rpartition("_")[2])

@@ -1,0 +1,42 @@
+"""The record of what a driver check did: its calls, data, threads and callbacks, and what it expected.
+
+A red check's report shows the last calls, and a plugin can turn the record into a program. The rig records
+all that goes through it, so a check uses this only for a native call of its own, with `call` or `Calling`.
+"""
+
+from ._calls import Calling, allowing_errors, call, code, recorded, unwrapped
+from ._claims import Claim, Constant, Seen, Told, all_of, as_claim, equality, expected
+from ._contents import PERIOD, describe, noise
+from ._flow import Line, Listener, Task, begin, clock, pause, poll
+from ._objects import alias, carve, released, written
+
+__all__ = [
+    "PERIOD",
+    "Calling",
+    "Claim",
+    "Constant",
+    "Line",
+    "Listener",
+    "Seen",
+    "Task",
+    "Told",
+    "alias",
+    "all_of",
+    "allowing_errors",
+    "as_claim",
+    "begin",
+    "call",
+    "carve",
+    "clock",
+    "code",
+    "describe",
+    "equality",
+    "expected",
+    "noise",
+    "pause",
+    "poll",
+    "recorded",
+    "released",
+    "unwrapped",
+    "written",
+]

@@ -1,0 +1,170 @@
+"""Records the calls that a check makes to a driver."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+from xbackend.plugin import Backend, DeviceInfo, EventOrigin, Kernel, Session
+
+from . import _objects
+from ._actors import current, numbers
+from ._claims import Seen, Told, plain
+from ._objects import Origin
+from .steps import Call, Name, Return, Term, Value
+
+T = TypeVar("T")
+
+_QUERIES = ("status", "profile", "event_origin")
+
+
+class Calling:
+    """A call in progress. What is written on entering survives if the call never returns."""
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[object],
+        *,
+        query: bool = False,
+        driver_writes: Sequence[object] | None = None,
+    ) -> None:
+        """A `query` changes nothing. `driver_writes` names the arrays that it may write: by default, all."""
+        self.number, self._origin = next(numbers), Origin()
+        self._result: Term = None
+        actor = self._actor = current.actor
+        terms = [_objects.term(argument, self._origin) for argument in arguments]
+        for argument in arguments:
+            written = driver_writes is None or any(argument is array for array in driver_writes)
+            _objects.hand_over(argument, written)
+        self._origin.steps.append(step := Call(self.number, name, terms, actor.may_fail))
+        actor.last_call = self.number
+        (actor.write if query else actor.act)(step)
+
+    def __enter__(self) -> Calling:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            step = Return(self.number, self._result)
+        else:
+            vars(error)["recorded_call"] = self.number
+            step = Return(self.number, None, str(error) or type(error).__name__, _code_of(error))
+        self._origin.steps.append(step)
+        self._actor.write(step)
+
+    def made(self, result: T) -> T:
+        """The call returned this object or array, or a tuple of them."""
+        self._result = _objects.result(result, self._origin)
+        return result
+
+    def saw(self, number: int) -> Seen:
+        self._result = _objects.term(int(number))
+        return Seen(number, Value(self.number))
+
+    def told(self, value: object) -> Told:
+        self._result = str(value)
+        return Told(value, Value(self.number))
+
+    def saw_each(self, numbers: Mapping[str, int]) -> dict[str, Seen]:
+        self._result = ", ".join(f"{name} {number}" for name, number in numbers.items())
+        return {name: Seen(number, Value(self.number, name)) for name, number in numbers.items()}
+
+
+def call(name: str, function: Callable[..., T], *arguments: object) -> T:
+    """Make and record a call that the plugin interface lacks."""
+    with Calling(name, arguments) as calling:
+        return calling.made(function(*map(unwrapped, arguments)))
+
+
+def code(error: BaseException | None) -> int:
+    """The error code of the call that raised `error`. With None, that of this thread's last call."""
+    if error is None:
+        number, value = current.actor.last_call, 0
+    else:
+        number, value = vars(error).get("recorded_call", 0), _code_of(error) or -1
+    return Seen(value, Value(number, "code")) if number else value
+
+
+def _code_of(error: BaseException) -> int | None:
+    return int(number) if isinstance(number := getattr(error, "code", None), int) else None
+
+
+@contextlib.contextmanager
+def allowing_errors() -> Iterator[None]:
+    """The calls in the block may fail on another driver, though they succeed on this one."""
+    actor = current.actor
+    before, actor.may_fail = actor.may_fail, True
+    try:
+        yield
+    finally:
+        actor.may_fail = before
+
+
+class _Recorded:
+    """Stands for a plugin's session or kernel, and records the calls of its methods."""
+
+    def __init__(self, inner: object) -> None:
+        self._inner = inner
+        _objects.alias(self, inner)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._inner)
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._inner, name)
+        return functools.partial(self._call, name, attribute) if callable(attribute) else attribute
+
+    def _call(self, name: str, method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        named: list[Term] = [[key, value] for key, value in keywords.items()]
+        query, written = name in _QUERIES, () if name.startswith("write") else None
+        with Calling(name, [self, *arguments, *named], query=query, driver_writes=written) as calling:
+            result = method(*map(unwrapped, arguments), **keywords)
+            if name == "status":
+                return calling.saw(result)
+            if name == "profile":
+                return calling.saw_each(result)
+            if name == "event_origin":
+                calling.told(result.command)
+                return EventOrigin(*(Told(v, Value(calling.number, k)) for k, v in result._asdict().items()))  # type: ignore[arg-type]
+            calling.made(result)
+        return _RecordedKernel(result) if isinstance(result, Kernel) else result
+
+
+class _RecordedSession(_Recorded):
+    def export(self, kind: str, handle: object, *place: int) -> object:
+        native = cast(Session, self._inner).export(kind, handle, *place)
+        if kind != "memory":
+            _objects.alias(native, self if kind == "context" else handle)
+        return native
+
+
+class _RecordedKernel(_Recorded):
+    def __del__(self) -> None:
+        _objects.released(self)
+
+
+class _Device:
+    term = Name("device")
+
+
+class _RecordedBackend(_Recorded):
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def open(self, device: DeviceInfo) -> Session:
+        with Calling("open", [_Device]) as calling:
+            return cast(Session, _RecordedSession(calling.made(cast(Backend, self._inner).open(device))))
+
+
+def recorded(backend: Backend) -> Backend:
+    """The same backend, but that the calls of its sessions and kernels are recorded."""
+    return cast(Backend, _RecordedBackend(unwrapped(backend)))
+
+
+def unwrapped(thing: T) -> T:
+    """The plugin's own backend, session, kernel or value."""
+    return cast(T, vars(thing)["_inner"] if issubclass(type(thing), _Recorded) else plain(thing))
