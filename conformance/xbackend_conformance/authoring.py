@@ -16,6 +16,7 @@ the checks that take every kind of command.
 
 from ._check import check
 from ._verdicts import (
+    all_of,
     eventually,
     expect,
     expect_equal,
@@ -23,6 +24,9 @@ from ._verdicts import (
     fail,
     inconclusive,
     info,
+    may_fail,
+    pause,
+    same,
     unsupported,
 )
 from .driver._commands import command
@@ -48,6 +52,7 @@ __all__ = [
     "Queue",
     "Rig",
     "advance",
+    "all_of",
     "blocked_by",
     "check",
     "command",
@@ -59,7 +64,10 @@ __all__ = [
     "fail",
     "inconclusive",
     "info",
+    "may_fail",
+    "pause",
     "require_pending",
+    "same",
     "status_if_called",
     "unsupported",
     "while_busy",

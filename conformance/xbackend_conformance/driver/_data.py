@@ -11,7 +11,7 @@ import numpy as np
 
 from xbackend.plugin import Bytes, Capability, Kernel
 
-from .._verdicts import expect_equal
+from .._verdicts import Claim, all_of, expect_equal, same
 from ._queue import After, Buffer, Event, Queue, word
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class Data:
         expect_equal(rig.contents(self.buffer), self.model, "the buffer")
         expect_equal(rig.contents(self._other_buffer), self._other, "the second buffer")
 
-    def untouched(self) -> bool:
+    def untouched(self) -> Claim:
         """No command has written to the buffer, and no read to the host."""
-        pending = all(e.before is None or np.array_equal(e.look(), e.before) for e in self._effects)
-        return pending and np.array_equal(self._rig.contents(self.buffer), self._initial)
+        pending = all_of(same(e.look(), e.before) for e in self._effects if e.before is not None)
+        return pending & same(self._rig.contents(self.buffer), self._initial) if pending.holds else pending

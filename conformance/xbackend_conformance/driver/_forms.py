@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from xbackend.plugin import DriverError
 
-from .._verdicts import fail
+from .. import record
+from .._verdicts import expect
 
 ORDERS = {"in_order": False, "out_of_order": True}
 """The argument of `Rig.queue`."""
@@ -20,7 +21,6 @@ def expect_refusal(what: str, name: str, code: int) -> Iterator[None]:
     try:
         yield
     except DriverError as error:
-        if error.code != code:
-            fail(expected, error)
+        expect(record.code(error) == code, expected, error)
     else:
-        fail(expected, "the call succeeded")
+        expect(record.code(None) == code, expected, "the call succeeded")

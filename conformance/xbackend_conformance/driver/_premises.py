@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
 from .._verdicts import eventually, inconclusive
+from ..record import Task
 from ._gates import Gate
 from ._queue import GROUP, Event, Queue, word
 from ._rig import Calls, Rig
@@ -23,12 +23,12 @@ def require_pending(*events: Event) -> None:
 
 def status_if_called(calls: Calls) -> int:
     """Whether a callback is called at all is another check's question."""
-    if not eventually(lambda: calls.statuses):
+    if not eventually(lambda: calls.count > 0):
         inconclusive("the callback was never called")
     return calls.first()
 
 
-def blocked_by(rig: Rig, gate: Gate, call: Callable[[], T]) -> Future[T]:
+def blocked_by(rig: Rig, gate: Gate, call: Callable[[], T]) -> Task[T]:
     """Make the call in another thread, and return when it blocks. Whether it does is another's question."""
     task = rig.start(call)
     gate.settle()

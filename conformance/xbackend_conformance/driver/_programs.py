@@ -20,4 +20,4 @@ def expect_stamp(rig: Rig, program: Handle, value: int) -> None:
     buffer, kernel = rig.buffer(np.zeros(4, np.uint8)), rig.keep(rig.session.kernel(program, "stamp"))
     kernel.set_memory(0, buffer.handle)
     rig.wait(rig.queue().launch(kernel, (1,), (1,)))
-    expect_equal(rig.contents(buffer).view(np.uint32)[0], value, "the value that the program was built with")
+    expect_equal(rig.contents(buffer).view(np.uint32), value, "the value that the program was built with")

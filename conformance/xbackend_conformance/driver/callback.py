@@ -9,7 +9,7 @@ import numpy as np
 from xbackend.plugin import COMPLETE, QUEUED, RUNNING, SUBMITTED, Capability
 
 from .._check import check
-from .._verdicts import eventually, expect, expect_equal, info
+from .._verdicts import all_of, eventually, expect, expect_equal, info, same
 from ._clauses import CALLBACK, CALLBACK_MEMORY
 from ._data import COMMANDS, Kind
 from ._forms import expect_refusal
@@ -83,7 +83,7 @@ def status_argument(rig: Rig, stage: int) -> None:
 def event_argument(rig: Rig) -> None:
     event, calls = watched_run(rig, "kernel", COMPLETE)
     status_if_called(calls)
-    expect(calls.events[0] == event.handle, "the kernel's event as the argument", "it is another event")
+    expect(calls.subject == event.handle, "the kernel's event as the argument", "it is another event")
 
 
 @check(
@@ -99,7 +99,7 @@ def exactly_once(rig: Rig, stage: int) -> None:
     rig.wait(event)
     rig.watch(event)  # a sloppy driver would run the whole list again
     rig.settle()
-    expect_equal(len(calls.statuses), 1, "the number of calls")
+    expect_equal(calls.count, 1, "the number of calls")
 
 
 @check(
@@ -114,9 +114,7 @@ def never_early(rig: Rig, stage: int) -> None:
     event = data.kernel(rig.queue(), [gate])
     calls = rig.watch(event, stage)
     gate.settle()
-    expect(
-        not calls.statuses, "no call while the kernel is held back", f"it was called with {calls.statuses}"
-    )
+    expect(calls.count == 0, "no call while the kernel is held back", f"it was called with {calls.statuses}")
     gate.open()
     rig.wait(event)
 
@@ -173,11 +171,12 @@ def data_visible_inside(rig: Rig, memory: str) -> None:
     buffer, gate = rig.buffer(wanted), rig.gate()
     event = rig.queue().read(buffer, 0, target, [gate])
     require_pending(event)
-    calls = rig.watch(event, then=lambda: target[::-4099].copy())  # the end arrives last, so look there first
+    # The end arrives last, so look there first.
+    calls = rig.watch(event, then=lambda: same(target[-64:], wanted[-64:]) & same(target, wanted))
     gate.open()
     rig.wait(event)
     status_if_called(calls)
-    expect_equal(calls.results[0], wanted[::-4099], "a sample of the host memory, inside the callback,")
+    expect(calls.results[0], "the host memory to have the data inside the callback", "some is missing")
 
 
 @check(
@@ -233,10 +232,8 @@ def hundreds_pending(rig: Rig) -> None:
 
 
 def expect_each_once(watches: list[Calls]) -> None:
-    eventually(lambda: all(calls.statuses for calls in watches))
-    expect_equal(
-        [len(calls.statuses) for calls in watches], 1, "the list of how often each callback was called"
-    )
+    eventually(lambda: all_of(calls.count > 0 for calls in watches))
+    expect_equal([calls.count for calls in watches], 1, "the list of how often each callback was called")
 
 
 @check(
@@ -249,7 +246,7 @@ def on_user_event(rig: Rig) -> None:
     gate = rig.user_event()
     calls = rig.watch(gate)
     gate.settle()
-    expect(not calls.statuses, "no call before the event is set", f"it was called with {calls.statuses}")
+    expect(calls.count == 0, "no call before the event is set", f"it was called with {calls.statuses}")
     gate.open()
     expect_equal(calls.first(), COMPLETE, "the status argument")
 

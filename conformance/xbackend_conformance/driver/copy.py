@@ -188,7 +188,7 @@ def source_reusable_after_write(rig: Rig, memory: str) -> None:
     buffer, source = rig.empty(wanted.size), rig.pinned(wanted.size) if memory == "pinned" else wanted.copy()
     source[:] = wanted
     rig.wait(rig.queue().write(buffer, 0, source))
-    source[:] = 0
+    rig.store(source, 0)
     expect_equal(rig.contents(buffer), wanted, "the buffer")
 
 
@@ -227,7 +227,7 @@ def when_source_is_taken(rig: Rig) -> None:
     event = rig.queue().write(buffer, 0, source, [gate])
     gate.settle(event)
     require_pending(event)
-    source[:] = 1
+    rig.store(source, 1)
     gate.open()
     rig.wait(event)
     moment = "when it ran" if rig.contents(buffer).all() else "early"

@@ -7,7 +7,7 @@ import itertools
 from xbackend.plugin import COMPLETE, QUEUED, SUBMITTED, Capability
 
 from .._check import check
-from .._verdicts import eventually, expect
+from .._verdicts import eventually, expect, same
 from ._clauses import EVENT_INFO, FLUSH, RELEASE_EVENT, STATUS, WAIT
 from ._data import ACCESSES, COMMANDS, Kind
 from ._premises import require_pending
@@ -205,5 +205,5 @@ def user_event_tells_its_origin(rig: Rig) -> None:
         "the command type of a user event",
         f"it is that of a {origin.command}",
     )
-    expect(origin.queue is None, "no queue", "it tells one")
+    expect(same(origin.queue, None), "no queue", "it tells one")
     expect(origin.context == rig.session.export("context", None), "its context", "it tells another")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Mapping
 
 from xbackend.plugin import Capability, DriverError
 
 from .._check import check
-from .._verdicts import expect, expect_raises
+from .._verdicts import all_of, expect, expect_raises, pause
+from ..record import clock
 from ._clauses import IN_ORDER_TIMES, NO_PROFILE, PROFILING
 from ._data import ACCESSES
 from ._forms import expect_refusal
@@ -43,7 +43,9 @@ def expect_in_sequence(rig: Rig, events: list[Event]) -> None:
 def times_are_ordered(rig: Rig, kind: str) -> None:
     recorded = times(rig, rig.data().run(kind, rig.queue(profiling=True)))
     ordered = [recorded[name] for name in ("queued", "submit", "start", "end") if name in recorded]
-    expect(ordered == sorted(ordered), "times that never decrease", dict(recorded))
+    expect(
+        all_of(a <= b for a, b in itertools.pairwise(ordered)), "times that never decrease", dict(recorded)
+    )
 
 
 @check(
@@ -82,13 +84,13 @@ def starts_after_dependency(rig: Rig) -> None:
 def counts_nanoseconds(rig: Rig) -> None:
     data, queue = rig.data(), rig.queue(profiling=True)
     rig.wait(data.kernel(queue))
-    start = time.perf_counter_ns()
+    start = clock()
     first = times(rig, data.kernel(queue))
-    time.sleep(pause := 0.05)
+    pause(seconds := 0.05)
     gap = times(rig, data.kernel(queue))["start"] - first["end"]
-    least, most = int(pause * 1e9), time.perf_counter_ns() - start
+    least, most = int(seconds * 1e9), clock() - start
     # A factor of two leaves room for a coarse timer, and none for another unit.
-    expect(least / 2 <= gap <= most * 2, f"a gap of {least} to {most} ns", f"it is {gap}")
+    expect((gap >= least // 2) & (gap <= most * 2), f"a gap of {least} to {most} ns", f"it is {gap}")
 
 
 @check(
@@ -103,7 +105,7 @@ def times_do_not_change(rig: Rig) -> None:
     before = dict(times(rig, event))
     rig.wait(*[data.kernel(queue) for _ in range(100)])
     after = dict(times(rig, event))
-    expect(after == before, f"the times {before}", after)
+    expect(all_of(after[name] == before[name] for name in before), f"the times {before}", after)
 
 
 @check(

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import threading
-
 from xbackend.plugin import Capability
 
 from .._check import check
-from .._verdicts import eventually, expect, info
+from .._verdicts import all_of, eventually, expect, info
 from ._clauses import (
     FINISH,
     FLUSH,
@@ -135,7 +133,7 @@ def flush_starts_work(rig: Rig, out_of_order: bool) -> None:
     queue, work = rig.queue(out_of_order), [(rig.data(), kind) for kind in ACCESSES]
     events = [data.run(kind, queue) for data, kind in work]
     queue.flush()
-    eventually(lambda: all(event.ended() for event in events))
+    eventually(lambda: all_of(event.ended() for event in events))
     rig.expect_complete(*events)
 
 
@@ -148,17 +146,10 @@ def flush_starts_work(rig: Rig, out_of_order: bool) -> None:
 def flush_does_not_wait(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.user_event()
     held = data.run("fill", queue, [gate])
-    returned = threading.Event()
-
-    def rescue() -> None:
-        if not eventually(returned.is_set):  # so only a driver that has failed is called from this thread
-            gate.open()
-
-    rescuer = rig.start(rescue)
-    queue.flush()
-    returned.set()
-    rescuer.result()
-    expect(gate.closed, "the flush to return", "it blocked until the user event was set")
+    returned = eventually(rig.start(queue.flush).done)
+    if not returned.holds:  # only a driver that has failed is called while that thread is inside it
+        gate.open()
+    expect(returned, "the flush to return", "it blocked until the user event was set")
     require_pending(held)
 
 

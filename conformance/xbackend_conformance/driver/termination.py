@@ -6,13 +6,12 @@ its own, which is never released, and what happens to other commands afterwards 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 
 from xbackend.plugin import COMPLETE, Capability, DriverError
 
 from .._check import check
-from .._verdicts import eventually, expect, inconclusive, info
+from .._verdicts import Claim, eventually, expect, inconclusive, info, may_fail
 from ._clauses import CALLBACK, HOST_WAIT, PREREQUISITES, SET_USER_EVENT, TERMINATION
 from ._data import ACCESSES, Data
 from ._forms import expect_refusal
@@ -29,9 +28,9 @@ callback_check = functools.partial(check, needs=[*NEEDS, Capability.CALLBACKS], 
 
 def await_end(rig: Rig, event: Event) -> None:
     """Whether the wait reports the failure is another check's question."""
-    with contextlib.suppress(DriverError):
+    with may_fail():
         rig.flush_all()
-    with contextlib.suppress(DriverError):
+    with may_fail():
         rig.session.wait([event.handle])
 
 
@@ -53,16 +52,16 @@ def watched_termination(rig: Rig) -> Calls:
     return calls
 
 
-def ran(rig: Rig, data: Data) -> bool:
+def ran(rig: Rig, data: Data) -> Claim:
     try:
         rig.settle()
-        return not data.untouched()
+        return ~data.untouched()
     except DriverError as error:
         inconclusive(f"the buffer can't be read after the termination, which is allowed: {error}")
 
 
 def fate(rig: Rig, data: Data, event: Event) -> str:
-    with contextlib.suppress(DriverError):
+    with may_fail():
         rig.flush_all()
     if not eventually(event.ended, 1.0):
         return "had not ended after 1 s"
@@ -128,7 +127,7 @@ def terminated_does_not_run(rig: Rig, kind: str) -> None:
     event = data.run(kind, rig.queue(), [gate])
     gate.fail()
     await_end(rig, event)
-    expect(not ran(rig, data), f"the {kind} not to run", "it has changed memory")
+    expect(~ran(rig, data), f"the {kind} not to run", "it has changed memory")
 
 
 @failure_check(
@@ -143,7 +142,7 @@ def one_failure_among_several(rig: Rig) -> None:
     bad.fail()
     late.open()
     await_end(rig, event)
-    expect(not ran(rig, data), "the fill not to run", "it has changed memory")
+    expect(~ran(rig, data), "the fill not to run", "it has changed memory")
 
 
 @failure_check(
@@ -157,11 +156,11 @@ def already_failed_dependency(rig: Rig) -> None:
     rig.keep(data.kernel_object)  # an error in building it is no refusal
     rig.wait(rig.data().kernel(queue))  # some drivers compile at the first launch
     gate.fail()
-    with contextlib.suppress(DriverError):
+    with may_fail():
         event = data.kernel(queue, [gate])
         rig.flush_all()
-        ended = eventually(event.ended, 1.0)
-    expect(not ran(rig, data), "the kernel not to run", "it has changed memory")
+        ended = eventually(event.ended, 1.0).holds
+    expect(~ran(rig, data), "the kernel not to run", "it has changed memory")
     if not ended:
         info("the kernel did not run, and had not ended after 1 s: a wait for it would never return")
 

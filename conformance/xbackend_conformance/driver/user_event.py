@@ -7,7 +7,7 @@ import functools
 from xbackend.plugin import COMPLETE, RUNNING, SUBMITTED, Capability
 
 from .._check import check
-from .._verdicts import eventually, expect
+from .._verdicts import all_of, eventually, expect
 from ._clauses import CREATE_USER_EVENT, HOST_WAIT, PREREQUISITES, SET_USER_EVENT
 from ._data import COMMANDS, Kind
 from ._forms import ORDERS, expect_refusal
@@ -244,7 +244,9 @@ def wakes_every_waiter(rig: Rig) -> None:
     waits = [rig.start(functools.partial(rig.session.wait, [gate.handle])) for _ in range(4)]
     gate.settle()
     expect(
-        not any(wait.done() for wait in waits), "each wait to block", "one returned before the event was set"
+        all_of(~wait.done() for wait in waits), "each wait to block", "one returned before the event was set"
     )
     gate.open()
-    expect(eventually(lambda: all(wait.done() for wait in waits)), "each wait to return", "one still blocks")
+    expect(
+        eventually(lambda: all_of(wait.done() for wait in waits)), "each wait to return", "one still blocks"
+    )
