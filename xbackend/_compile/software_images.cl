@@ -14,7 +14,8 @@
 typedef uint xb_sampler;
 typedef struct {
     int width, height, depth;
-    ushort type, channels;
+    ushort type;
+    uchar channels, log_bytes;  // of one channel
 } xb_header;
 typedef global const xb_header *xb_image;
 
@@ -88,6 +89,8 @@ XB_FIND(float)
 
 // Reading
 
+enum { XB_FLOATS, XB_HALVES, XB_NORMALIZED };
+
 #define XB_PIXELS(type, image) ((global type *)((global char *)(image) + XB_HEADER_BYTES))
 
 // The last term is zero. Intel's CPU compiler counts the branches below as so many scattered accesses, and would
@@ -99,27 +102,25 @@ XB_INLINE int xb_pixel(xb_image image, int x, int y, int z) {
 // In elements. The core keeps an image below 2^31 of them.
 XB_INLINE int xb_index(xb_image image, int x, int y, int z) { return xb_pixel(image, x, y, z) * image->channels; }
 
-// Here and below, a type that the call does not suit is taken for the narrowest.
-XB_INLINE float xb_load_float(xb_image image, int type, int at) {
-    switch (type) {
-    case CLK_FLOAT: return XB_PIXELS(float, image)[at];
-    case CLK_HALF_FLOAT: return vload_half(at, XB_PIXELS(const half, image));
-    case CLK_UNORM_INT16: return XB_PIXELS(ushort, image)[at] * (1.0f / 65535.0f);
-    case CLK_SNORM_INT16: return fmax(-1.0f, XB_PIXELS(short, image)[at] * (1.0f / 32767.0f));
-    case CLK_SNORM_INT8: return fmax(-1.0f, XB_PIXELS(char, image)[at] * (1.0f / 127.0f));
-    default: return XB_PIXELS(uchar, image)[at] * (1.0f / 255.0f);
-    }
+// Cut from the word that holds it. With a branch for each type, a kernel takes much longer to compile.
+XB_INLINE int xb_load_integer(xb_image image, int at) {
+    uint log_bytes = image->log_bytes, spare = 32 - (8 << log_bytes);
+    uint word = XB_PIXELS(uint, image)[at >> (2 - log_bytes)];
+    uint top = word << (spare - (((uint)at << (3 + log_bytes)) & 31));
+    bool is_signed = (image->type == CLK_SNORM_INT8) | (image->type == CLK_SNORM_INT16) |
+                     (image->type == CLK_SIGNED_INT8) | (image->type == CLK_SIGNED_INT16);
+    return ((int)top >> spare) & (is_signed ? ~0u : ~0u >> spare);
 }
 
-XB_INLINE int xb_load_integer(xb_image image, int at) {
-    switch (image->type) {
-    case CLK_SIGNED_INT32:
-    case CLK_UNSIGNED_INT32: return XB_PIXELS(int, image)[at];
-    case CLK_SIGNED_INT16: return XB_PIXELS(short, image)[at];
-    case CLK_UNSIGNED_INT16: return XB_PIXELS(ushort, image)[at];
-    case CLK_SIGNED_INT8: return XB_PIXELS(char, image)[at];
-    default: return XB_PIXELS(uchar, image)[at];
-    }
+XB_INLINE float xb_load_float(xb_image image, int kind, int at) {
+    if (kind == XB_FLOATS) return XB_PIXELS(float, image)[at];
+    if (kind == XB_HALVES) return vload_half(at, XB_PIXELS(const half, image));
+    float unit = image->type == CLK_UNORM_INT8    ? 1.0f / 255.0f
+                 : image->type == CLK_UNORM_INT16 ? 1.0f / 65535.0f
+                 : image->type == CLK_SNORM_INT8  ? 1.0f / 127.0f
+                                                  : 1.0f / 32767.0f;
+    float value = xb_load_integer(image, at) * unit;
+    return value < -1.0f ? -1.0f : value;
 }
 
 XB_INLINE float xb_blend(xb_span span, float first, float second) {
@@ -127,47 +128,42 @@ XB_INLINE float xb_blend(xb_span span, float first, float second) {
            span.weight * (span.second_is_border ? 0.0f : second);
 }
 
-XB_INLINE float xb_line(xb_image image, int type, xb_place at, int channel, int y, int z) {
-    return xb_blend(at.x, xb_load_float(image, type, xb_index(image, at.x.first, y, z) + channel),
-                    xb_load_float(image, type, xb_index(image, at.x.second, y, z) + channel));
+XB_INLINE float xb_line(xb_image image, int kind, xb_place at, int channel, int y, int z) {
+    return xb_blend(at.x, xb_load_float(image, kind, xb_index(image, at.x.first, y, z) + channel),
+                    xb_load_float(image, kind, xb_index(image, at.x.second, y, z) + channel));
 }
 
-XB_INLINE float xb_plane(xb_image image, int type, xb_place at, int channel, int z) {
-    float first = xb_line(image, type, at, channel, at.y.first, z);
-    return at.ndim < 2 ? first : xb_blend(at.y, first, xb_line(image, type, at, channel, at.y.second, z));
+XB_INLINE float xb_plane(xb_image image, int kind, xb_place at, int channel, int z) {
+    float first = xb_line(image, kind, at, channel, at.y.first, z);
+    return at.ndim < 2 ? first : xb_blend(at.y, first, xb_line(image, kind, at, channel, at.y.second, z));
 }
 
 XB_INLINE bool xb_is_border(xb_place at) {
     return at.x.first_is_border | at.y.first_is_border | at.z.first_is_border;
 }
 
-XB_INLINE float xb_channel(xb_image image, int type, xb_place at, int channel) {
+XB_INLINE float xb_channel(xb_image image, int kind, xb_place at, int channel) {
     if (!at.linear) {
-        float nearest = xb_load_float(image, type, xb_index(image, at.x.first, at.y.first, at.z.first) + channel);
+        float nearest = xb_load_float(image, kind, xb_index(image, at.x.first, at.y.first, at.z.first) + channel);
         return xb_is_border(at) ? 0.0f : nearest;
     }
-    float first = xb_plane(image, type, at, channel, at.z.first);
-    return at.ndim < 3 ? first : xb_blend(at.z, first, xb_plane(image, type, at, channel, at.z.second));
+    float first = xb_plane(image, kind, at, channel, at.z.first);
+    return at.ndim < 3 ? first : xb_blend(at.z, first, xb_plane(image, kind, at, channel, at.z.second));
 }
 
 // A channel at a time, so that those which the kernel ignores cost nothing.
-XB_INLINE float4 xb_color(xb_image image, int type, xb_place at) {
-    float red = xb_channel(image, type, at, 0), green = 0.0f, blue = 0.0f, alpha = 1.0f;
-    if (image->channels > 1) green = xb_channel(image, type, at, 1);
-    if (image->channels > 2) blue = xb_channel(image, type, at, 2), alpha = xb_channel(image, type, at, 3);
+XB_INLINE float4 xb_color(xb_image image, int kind, xb_place at) {
+    float red = xb_channel(image, kind, at, 0), green = 0.0f, blue = 0.0f, alpha = 1.0f;
+    if (image->channels > 1) green = xb_channel(image, kind, at, 1);
+    if (image->channels > 2) blue = xb_channel(image, kind, at, 2), alpha = xb_channel(image, kind, at, 3);
     return (float4)(red, green, blue, alpha);
 }
 
 // One branch on the type for a whole sample, not one for each pixel in it.
 XB_INLINE float4 xb_sample_floats(xb_image image, xb_place at) {
-    if (image->type == CLK_FLOAT) return xb_color(image, CLK_FLOAT, at);
-    switch (image->type) {
-    case CLK_HALF_FLOAT: return xb_color(image, CLK_HALF_FLOAT, at);
-    case CLK_UNORM_INT16: return xb_color(image, CLK_UNORM_INT16, at);
-    case CLK_SNORM_INT16: return xb_color(image, CLK_SNORM_INT16, at);
-    case CLK_SNORM_INT8: return xb_color(image, CLK_SNORM_INT8, at);
-    default: return xb_color(image, CLK_UNORM_INT8, at);
-    }
+    if (image->type == CLK_FLOAT) return xb_color(image, XB_FLOATS, at);
+    if (image->type == CLK_HALF_FLOAT) return xb_color(image, XB_HALVES, at);
+    return xb_color(image, XB_NORMALIZED, at);
 }
 
 XB_INLINE int4 xb_sample_integers(xb_image image, xb_place at) {
@@ -181,7 +177,7 @@ XB_INLINE int4 xb_sample_integers(xb_image image, xb_place at) {
 
 // Writing
 
-// The test of the bounds comes last: under it, a CPU's vectorizer would run every branch.
+// A type that the call does not suit is taken for the narrowest.
 #define XB_STORE(type, converted)                                                                                \
     {                                                                                                            \
         type##4 color = converted;                                                                               \

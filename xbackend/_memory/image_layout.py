@@ -47,7 +47,8 @@ CONSTANTS = {
 def header(size: Size, format: ImageFormat) -> bytes:
     """An `xb_header` of software_images.cl."""
     _, code = CHANNEL_TYPES[format.dtype.str[1:], format.normalized]
-    return struct.pack("=3i2H", *(*size, 1, 1)[:3], code, format.channels)
+    log_bytes = format.dtype.itemsize.bit_length() - 1
+    return struct.pack("=3iH2B", *(*size, 1, 1)[:3], code, format.channels, log_bytes)
 
 
 def sampler(normalized: bool, addressing: str, filter: str) -> bytes:
