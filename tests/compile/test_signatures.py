@@ -18,6 +18,9 @@ kernel void every(IN(real) a, global fixed *b, global float3 *const c, constant 
                 global float m[], global const short (*n)[4], volatile global uint *o,
                 global struct Hidden *p, signed char q, global bool *r) {}
 """
+WIDE = np.dtype(
+    {"names": ["tag", "v", "s"], "formats": ["i1", "4f4", "3i2"], "offsets": [0, 16, 32], "itemsize": 48}
+)
 
 
 def test_types_spaces_and_accesses(ctx):
@@ -29,8 +32,8 @@ def test_types_spaces_and_accesses(ctx):
         ("d", "constant", "u1", 1, "r"),
         ("e", "local", "i8", 2, "rw"),
         ("f", "global", None, 1, "rw"),
-        ("g", "global", "V48", 1, "rw"),
-        ("h", "private", "V5", 1, "r"),
+        ("g", "global", WIDE, 1, "rw"),
+        ("h", "private", [("tag", "i1"), ("n", "i4")], 1, "r"),
         ("j", "private", "u2", 4, "r"),
         ("k", "private", "i4", 1, "r"),
         ("l", "global", "f2", 1, "rw"),

@@ -68,7 +68,8 @@ def test_only_what_is_needed_reaches_the_driver(ctx, watch, answer, source):
 def test_a_call_that_the_cut_misses_falls_back_to_the_whole_source(one, watch, answer):
     driver = watch(one)
     program = one.program(
-        "int helper(void) { return 7; } kernel void k(global int *out) { *out = hel\\\nper(); }"
+        """int helper(void) { return 7; } int alias(void) __asm__("helper");
+        kernel void k(global int *out) { *out = alias(); }"""
     )
     assert answer(one, program["k"])[0] == 7
     assert len(driver.sources) == 2

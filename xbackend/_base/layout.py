@@ -21,6 +21,21 @@ _ANYTHING = 0xFFFF
 _STORED_AS = {"S": "u1", "U": "u4", "M": "i8", "m": "i8"}
 
 
+class TooLarge(Exception):
+    """A parameter's type is beyond the limits."""
+
+    @classmethod
+    def in_bytes(cls) -> TooLarge:
+        return cls("is 2 GiB or larger")
+
+    @classmethod
+    def in_depth(cls) -> TooLarge:
+        return cls(f"is nested more than {DEPTH_LIMIT} deep")
+
+    def explain(self, kernel: str) -> str:
+        return f"kernel {kernel!r} can't be called: the type of a parameter {self}"
+
+
 class Member(NamedTuple):
     name: str
     offset: int

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import ctypes
-import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -12,32 +11,27 @@ from typing import Any, NamedTuple, TypeAlias
 from clang import cindex
 
 from .._base.errors import BuildError
+from . import _standard
+from ._libclang import index, library
 
 Cursor: TypeAlias = Any
 Type: TypeAlias = Any
 
-# What drivers declare in a header that libclang's wheel lacks.
-_TYPES = "".join(
-    [
-        "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n",
-        *(f"typedef unsigned {name} u{name};" for name in ("char", "short", "int", "long")),
-        "typedef ulong size_t, uintptr_t; typedef long ptrdiff_t, intptr_t; typedef uint cl_mem_fence_flags;",
-        "typedef enum memory_order { memory_order_relaxed } memory_order;",
-        "typedef enum memory_scope { memory_scope_work_item } memory_scope;",
-        *(
-            f"typedef {name} {name}{lanes} __attribute__((ext_vector_type({lanes})));"
-            for name in re.findall(r"\w+", "char uchar short ushort int uint long ulong half float double")
-            for lanes in (2, 3, 4, 8, 16)
-        ),
-        "\n#define __kernel_exec(n, t) kernel __attribute__((work_group_size_hint(n, 1, 1)))\n",
-        "#define kernel_exec __kernel_exec\n",
-    ]
-)
-# Newer drivers have these whichever version is asked for.
-_ATOMICS = "".join(f"typedef {t} atomic_{t};" for t in ("int", "uint", "long", "ulong", "float", "double"))
 _ARGUMENTS = (
     *("-x", "cl", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-undef"),
-    *("-w", "-ferror-limit=0", "-fno-spell-checking", "-fbracket-depth=1024"),
+    *("-Wno-everything", "-Wundef", "-ferror-limit=0", "-fno-spell-checking", "-fbracket-depth=1024"),
+)
+_PASSED_ON = ("-cl-single-precision-constant",)  # the driver's options that change a type
+# What libclang defines even under -undef, and the driver may define otherwise.
+_FORGET = "".join(
+    f"#undef {name}\n"
+    for name in (
+        *_standard.OF_THE_DEVICE,
+        "__STDC__",
+        "__STDC_VERSION__",
+        "__STDC_HOSTED__",
+        "CL_VERSION_2_0",
+    )
 )
 _TERSE_OUTPUT = 17
 
@@ -48,6 +42,29 @@ class Dialect(NamedTuple):
     options: Sequence[str]
     """The driver's."""
     driver_macros: str
+    """Directives and declarations that come after the specification's."""
+
+
+class Inclusion(NamedTuple):
+    path: str
+    depth: int
+    """1 for a header that the text itself includes."""
+    offset: int
+    """Of the directive, in bytes of the file that has it."""
+    includer: str
+    line: int
+    """With `includer`, the place of `offset` as `#line` directives have it."""
+
+
+class Message(NamedTuple):
+    text: str
+    is_error: bool
+    path: str
+    offset: int
+    place: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: error: {self.text}"
 
 
 class Unit:
@@ -66,20 +83,27 @@ class Unit:
         include_dirs: Sequence[str] = (),
         bodies: bool = True,
         builtins: bool = False,
+        standard_macros: bool = True,
+        traced: bool = False,
     ) -> None:
-        versions = [o.upper()[8:] for o in dialect.options if re.fullmatch(r"(?i)-cl-std=CL[23]\.0", o)]
-        arguments = [*_ARGUMENTS, f"-cl-std={versions[-1] if versions else 'CL1.2'}"]
+        """`traced` keeps what `skipped` needs."""
+        version = _standard.version(dialect.options)
+        arguments = [*_ARGUMENTS, f"-cl-std=CL{max(1.2, min(3.0, version / 100))}"]
+        arguments += [option for option in dialect.options if option in _PASSED_ON]
         arguments += [f"-I{folder}" for folder in include_dirs]
         arguments += ["-Xclang", "-fdeclare-opencl-builtins"] * builtins
-        prelude = f"{_TYPES}{'' if versions else _ATOMICS}\n{dialect.driver_macros}\n"
+        macros = _standard.definitions(version) * standard_macros
+        prelude = f"{_standard.types(version)}{_FORGET}{macros}{dialect.driver_macros}\n"
         self.text, self.name = text, name
         self.offsets = Offsets(text, len(prelude.encode()))
+        flags = cindex.TranslationUnit
         try:
-            self.native = _index().parse(
+            self.native = index().parse(
                 name,
                 arguments,
                 [(name, (prelude + text).encode()), *((p, t.encode()) for p, t in headers.items())],
-                0 if bodies else cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES,
+                flags.PARSE_SKIP_FUNCTION_BODIES * (not bodies)
+                | flags.PARSE_DETAILED_PROCESSING_RECORD * traced,
             )
         except cindex.TranslationUnitLoadError:
             raise BuildError(f"libclang could not parse {name}") from None
@@ -94,10 +118,41 @@ class Unit:
         extent = cursor.extent
         return self.offsets(extent.start.offset), self.offsets(extent.end.offset)
 
-    def errors(self) -> list[str]:
-        """As a compiler prints them. libclang's own objects would not outlive the unit."""
-        errors = (each for each in self.native.diagnostics if each.severity >= cindex.Diagnostic.Error)
-        return [f"{_place(each.location)}: error: {each.spelling}" for each in errors]
+    def messages(self) -> list[Message]:
+        """The errors, and the warnings of undefined macros. libclang's own objects die with the unit."""
+        return [
+            Message(
+                each.spelling,
+                each.severity >= cindex.Diagnostic.Error,
+                at.file.name if at.file else "",
+                at.offset,
+                "{}:{}:{}".format(*_presumed(at)),
+            )
+            for each in self.native.diagnostics
+            for at in [each.location]
+        ]
+
+    def skipped(self) -> list[tuple[int, int]]:
+        """What conditions left out, in the order of reading. The offsets are bytes, each in its own file."""
+        found = library().clang_getAllSkippedRanges(self.native)
+        ranges = found.contents.ranges[: found.contents.count]
+        offsets = [(each.start.offset, each.end.offset) for each in ranges]
+        library().clang_disposeSourceRangeList(found)
+        return offsets
+
+    def inclusions(self) -> list[Inclusion]:
+        """The headers that were entered, in the order of reading."""
+        found = []
+
+        def visit(file: Any, stack: Any, depth: int, _: object) -> None:
+            if depth:  # the stack lasts only for this call
+                found.append(
+                    Inclusion(cindex.File(file).name, depth, stack[0].offset, *_presumed(stack[0])[:2])
+                )
+
+        visitor = cindex.callbacks["translation_unit_includes"](visit)
+        cindex.conf.lib.clang_getInclusions(self.native, visitor, None)
+        return found
 
 
 class Offsets:
@@ -113,61 +168,27 @@ class Offsets:
         return offset - bisect.bisect_left(self._continuations, offset)
 
 
-def printed(cursor: Cursor) -> str:
-    """A declaration as C, with macros expanded, attributes evaluated and no body."""
-    library = _library()
-    policy = library.clang_getCursorPrintingPolicy(cursor)
-    library.clang_PrintingPolicy_setProperty(policy, _TERSE_OUTPUT, 1)
-    text: str = library.clang_getCursorPrettyPrinted(cursor, policy)
-    library.clang_PrintingPolicy_dispose(policy)
+def printed(cursor: Cursor, body: bool = False) -> str:
+    """A declaration as C, with macros expanded and attributes evaluated."""
+    policy = library().clang_getCursorPrintingPolicy(cursor)
+    library().clang_PrintingPolicy_setProperty(policy, _TERSE_OUTPUT, not body)
+    text: str = library().clang_getCursorPrettyPrinted(cursor, policy)
+    library().clang_PrintingPolicy_dispose(policy)
     return text
 
 
 def is_invalid(cursor: Cursor) -> bool:
-    return bool(_library().clang_isInvalidDeclaration(cursor))
+    return bool(library().clang_isInvalidDeclaration(cursor))
 
 
 def without_atomic(type_: Type) -> Type:
-    inner = _library().clang_Type_getValueType(type_)
+    inner = library().clang_Type_getValueType(type_)
     inner._tu = type_.translation_unit
     return type_ if inner.kind == cindex.TypeKind.INVALID else inner
 
 
-def _place(location: Any) -> str:
+def _presumed(location: Any) -> tuple[str, int, int]:
     """The file, line and column, as `#line` directives have them."""
     file, line, column = cindex._CXString(), ctypes.c_uint(), ctypes.c_uint()
-    _library().clang_getPresumedLocation(location, *map(ctypes.byref, (file, line, column)))
-    return f"{cindex._CXString.from_result(file)}:{line.value}:{column.value}"
-
-
-@functools.cache
-def _index() -> Any:
-    library = _library()
-    index = cindex.Index.create()
-    library.clang_toggleCrashRecovery(0)  # it has just taken over the crash signals of the whole process
-    return index
-
-
-@functools.cache
-def _library() -> Any:
-    """libclang, with the functions that its Python module leaves out."""
-    try:
-        cindex.conf.lib  # noqa: B018
-        library = cindex.conf.get_cindex_library()
-    except cindex.LibclangError as error:
-        raise BuildError(f"libclang reads the signatures of kernels, and can't be loaded: {error}") from error
-    pointer = ctypes.c_void_p
-    for name, result, *parameters in (
-        ("getCursorPrintingPolicy", pointer, cindex.Cursor),
-        ("PrintingPolicy_setProperty", None, pointer, ctypes.c_int, ctypes.c_uint),
-        ("PrintingPolicy_dispose", None, pointer),
-        ("getCursorPrettyPrinted", cindex._CXString, cindex.Cursor, pointer),
-        ("getPresumedLocation", None, cindex.SourceLocation, pointer, pointer, pointer),
-        ("isInvalidDeclaration", ctypes.c_uint, cindex.Cursor),
-        ("Type_getValueType", cindex.Type, cindex.Type),
-        ("toggleCrashRecovery", None, ctypes.c_uint),
-    ):
-        function = getattr(library, f"clang_{name}")
-        function.restype, function.argtypes = result, parameters
-    library.clang_getCursorPrettyPrinted.errcheck = cindex._CXString.from_result
-    return library
+    library().clang_getPresumedLocation(location, *map(ctypes.byref, (file, line, column)))
+    return cindex._CXString.from_result(file), line.value, column.value

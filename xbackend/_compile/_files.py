@@ -7,6 +7,7 @@ import os
 import stat
 
 from .._base.errors import BuildError
+from ._lexer import plain
 
 SIZE_LIMIT = 64 << 20
 
@@ -52,7 +53,7 @@ def read_text(path: str) -> str:
 
 
 def normalize(text: str, name: str) -> str:
-    """The text with plain newlines, and without what compilers stop at."""
+    """The text with plain newlines and spelling, and without what compilers stop at."""
     check_size(len(text), name)
     text = text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
@@ -61,4 +62,4 @@ def normalize(text: str, name: str) -> str:
             f"{name} is not source text: line {line} has a NUL. For SPIR-V, use program_from_spirv"
         )
     # Lone surrogates can't be passed on.
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return plain(text if text.isascii() else text.encode(errors="replace").decode())

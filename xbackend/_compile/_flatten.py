@@ -1,110 +1,106 @@
-"""Puts a source's headers in its text.
+"""Writes out what libclang's preprocessor decided: which headers were entered, and which branches taken.
 
-So the driver sees exactly what the cache key covers, and never a file's encoding or an awkward path.
-libclang says which includes take effect.
+Nothing is evaluated here. The texts are walked in step with libclang's record of what it skipped and entered.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Mapping, Sequence
 
-from .._base.errors import BuildError
 from . import _files, _lexer
-from ._clang import Dialect, Offsets, Unit
-from ._headers import Headers
-from ._lexer import DIRECTIVE, Edit
-from ._recipe import Recipe
+from ._clang import Inclusion, Offsets, Unit
+from ._conditions import CONDITIONS, Conditions
+from ._lexer import DIRECTIVE
 
 _INCLUDES = ("include", "include_next", "import")
-_MARKER = re.compile(r'\s*line\s+(\d+)\s*("(?:\\.|[^"\\])*")?')
+_DECIDED = (*CONDITIONS, "else", "endif", *_INCLUDES)
+_SKIP = "#if 0\n#endif\n"
 
 
-class _File(NamedTuple):
-    """One inclusion of a file, and those in it by their offsets."""
-
-    path: str
-    text: str
-    offsets: Offsets
-    included: dict[int, _File]
+class OutOfStep(Exception):
+    """The walk does not fit libclang's record, as after an error in a directive."""
 
 
-def flatten(
-    recipe: Recipe, driver_macros: Callable[[Iterable[str]], str]
-) -> tuple[str, Dialect, dict[str, str | None]]:
-    """Return the one text, its dialect and the files read. `driver_macros` takes every text involved."""
-    headers = Headers(recipe.include_dirs)
-    defines = "".join(f"#define {name} {value}\n" for name, value in recipe.defines)
-    text = f'#line 1 "<defines>"\n{defines}#line 1 {_lexer.quote(recipe.name)}\n'
-    text += headers.scan(recipe.text, recipe.path) + "\n\n"
-    while True:
-        dialect = Dialect(recipe.options, driver_macros([text, *headers.texts.values()]))
-        if not re.search(r"#\s*(include|import)", text):
-            return text, dialect, headers.files
-        # A folder that can't exist keeps the working directory out of the search.
-        name = os.path.join(os.path.dirname(recipe.path) or os.devnull, "<source>")
-        unit = Unit(
-            text, dialect, name=name, headers=headers.texts, include_dirs=recipe.include_dirs, bodies=False
-        )
-        if root := _tree(unit, recipe, headers):
-            _check_found(unit, recipe)
-            return _inline(root), dialect, headers.files
+def framed(text: str) -> str:
+    """A text as libclang gets it.
+
+    Its record does not say which inclusion of a file a skipped range is in. One at each end tells them apart.
+    """
+    return f"{_SKIP}#line 1\n{text}\n\n{_SKIP}"
 
 
-def _tree(unit: Unit, recipe: Recipe, headers: Headers) -> _File | None:
-    """None if libclang came upon a header that was not loaded yet."""
-    stack = [_File(recipe.name, unit.text, unit.offsets, {})]
-    size, complete = len(unit.text), True
-    for inclusion in unit.native.get_includes():
-        path = inclusion.include.name
-        del stack[inclusion.depth :]
-        real = os.path.realpath(path)
-        if real not in headers.texts:
-            headers.add(path, stack[-1].path if len(stack) > 1 else recipe.path)
-            complete = False
-        text = headers.texts[real]
-        size += len(text)
-        _files.check_size(size, f"{recipe.name}, with its includes,")
-        file = _File(path, text, Offsets(text), {})
-        stack[-1].included[stack[-1].offsets(inclusion.location.offset)] = file
-        stack.append(file)
-        if len(stack) > 190:  # clang gives up at 200
-            raise BuildError(f"include cycle: {_cycle([each.path for each in stack])}; add an include guard")
-    return stack[0] if complete else None
+class _File:
+    def __init__(self, text: str, offsets: Offsets) -> None:
+        self.text, self.offsets, self.masked = text, offsets, _lexer.mask(text)
+
+    def end_of_line(self, offset: int) -> int:
+        """Of the logical line."""
+        return self.masked.index("\n", self.offsets(offset))
 
 
-def _cycle(paths: list[str]) -> str:
-    paths = [os.path.realpath(path) for path in paths]
-    earlier = paths[-2::-1]
-    length = earlier.index(paths[-1]) + 1 if paths[-1] in earlier else len(earlier)
-    first = min(paths.index(path) for path in paths[-length:])
-    return " -> ".join(paths[first : first + length + 1])
+class Flattening:
+    def __init__(self, unit: Unit, headers: Mapping[str, str], inclusions: Sequence[Inclusion]) -> None:
+        """`headers` has the framed texts by real path."""
+        self.conditions = Conditions()
+        self._name, self._headers = unit.name, headers
+        self._skipped, self._inclusions = deque(unit.skipped()), deque(inclusions)
+        self._files = {unit.name: _File(unit.text, unit.offsets)}
+        self._parts: list[str] = []
+        self._size = 0
 
+    def run(self) -> str:
+        """The one text, with no include and no condition, and every line in its place."""
+        self._walk(self._file(self._name), 1)
+        if self._skipped or self._inclusions:
+            raise OutOfStep
+        return "".join(self._parts)
 
-def _check_found(unit: Unit, recipe: Recipe) -> None:
-    for error in unit.errors():
-        if re.search("' file not found|cannot open file|FILENAME", error):
-            searched = ", ".join(dict.fromkeys(recipe.include_dirs)) or "no folder; pass include_dirs"
-            raise BuildError(f"{error}\nsearched {searched}", error)
+    def hides(self, path: str, offset: int) -> bool:
+        """Whether the place is in a directive that the driver won't see."""
+        file = self._file(path)
+        found = DIRECTIVE.match(file.masked, file.masked.rfind("\n", 0, max(0, file.offsets(offset))) + 1)
+        return found is not None and found[1] in _DECIDED
 
+    def _file(self, path: str) -> _File:
+        if path not in self._files:
+            text = self._headers.get(os.path.realpath(path), "")
+            self._files[path] = _File(text, Offsets(text))
+        return self._files[path]
 
-def _inline(file: _File) -> str:
-    text, masked = file.text, _lexer.mask(file.text)
-    name, line, position = _lexer.quote(file.path), 1, 0
-    edits = []
-    for found in DIRECTIVE.finditer(masked):
-        start, end = found.span()
-        line, position = line + text.count("\n", position, end), end
-        if marker := _MARKER.match(text, found.start(1)):
-            name, line = marker[2] or name, int(marker[1]) - 1
-        elif found[1] in _INCLUDES or (found[1], found[2].strip()) == ("pragma", "once"):
-            header = next((each for at, each in file.included.items() if start <= at < end), None)
-            replacement = _lexer.newlines(text, start, end)
-            if header is not None:
-                replacement = (
-                    f"#line 1 {_lexer.quote(header.path)}\n{_inline(header)}\n\n#line {line + 1} {name}"
-                )
-            edits.append(Edit(start, end, replacement))
-    return _lexer.edit(text, edits)
+    def _walk(self, file: _File, depth: int) -> None:
+        written = position = 0
+        while found := DIRECTIVE.search(file.masked, position):
+            start, position = found.span()
+            if self._skipped and start <= file.offsets(self._skipped[0][0]) < position:
+                position = file.end_of_line(self._skipped.popleft()[1] - 1)
+            self.conditions.note(file.masked, found, position)
+            if found[1] not in _DECIDED and (found[1], found[2].strip()) != ("pragma", "once"):
+                continue
+            self._write(file.text[written:start])
+            if found[1] in _INCLUDES and self._enters(file, found, depth):
+                self._include(file, position, depth)
+            else:
+                self._write(_lexer.newlines(file.text, start, position))
+            written = position
+        self._write(file.text[written:])
+
+    def _enters(self, file: _File, directive: re.Match[str], depth: int) -> bool:
+        """False for a header that is read only once."""
+        if not self._inclusions or self._inclusions[0].depth != depth:
+            return False
+        return directive.start() <= file.offsets(self._inclusions[0].offset) <= directive.end()
+
+    def _include(self, file: _File, end: int, depth: int) -> None:
+        header = self._inclusions.popleft()
+        self._write(f"#line 1 {_lexer.quote(header.path)}\n")
+        self._walk(self._file(header.path), depth + 1)
+        line = header.line + file.text.count("\n", file.offsets(header.offset), end)
+        self._write(f"#line {line + 1} {_lexer.quote(header.includer)}")
+
+    def _write(self, text: str) -> None:
+        self._size += len(text)
+        _files.check_size(self._size, "the source, with its includes,")
+        self._parts.append(text)

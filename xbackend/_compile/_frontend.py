@@ -1,27 +1,27 @@
-"""Finds the kernels and functions of a text that has no includes left."""
+"""Finds the kernels and functions of a text that has no includes or conditions left."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from clang.cindex import CursorKind
 
 from . import _lexer
-from ._clang import Cursor, Dialect, Unit
+from ._clang import Cursor, Dialect, Unit, printed
 from ._lexer import DIRECTIVE, Edit, Macros
 from ._outline import Outline, Piece, Signature
 from ._signatures import Signatures, is_mutable
 
 _STATIC_VARIABLE = re.compile(r"\bstatic\b(?![^;={(\n]*const)[^;={(\n]*[;=]")
+_LOCAL = re.compile(r"\b(?:__)?local\b|##|address_space")
 _CALL = re.compile(r"\w+\s*(\()?")
-_BUILT_IN_NAME = re.compile(
-    r"undeclared identifier '(as_|CLK?_|M_|memory_|printf|NULL|NAN|INF|HUGE|MAXF|\w+_M[AI])"
-)
+# The second form is a call whose arguments use a built-in function, which is undeclared.
+_PRINTED_CALL = re.compile(r"(\w+)\(|<recovery-expr>\((\w+), ")
+_BUILT_IN_NAME = re.compile(r"undeclared identifier '(as_|CLK?_|FP_|__|memory_|printf|NULL)")
 _STRINGIFY = "#define XB_TEXT_(...) #__VA_ARGS__\n#define XB_TEXT(...) XB_TEXT_(__VA_ARGS__)\n"
-# libclang's own macros must stay as they are, for the driver to expand.
-_OWN_MACROS = ("__OPENCL_C_VERSION__", "__OPENCL_VERSION__", "__ENDIAN_LITTLE__", "__IMAGE_SUPPORT__")
 
 
 class Group(NamedTuple):
@@ -51,7 +51,7 @@ def groups(unit: Unit, masked: str) -> list[Group]:
     merged: list[Group] = []
     for start, end, cursor in sorted(unit.declarations(), key=lambda declaration: declaration[0]):
         if end <= start:  # how libclang reports an end inside a macro's argument
-            end = _end_of_call(masked, start)
+            end = end_of_call(masked, start)
         if merged and start < merged[-1].end:
             last = merged.pop()
             merged.append(Group(last.start, max(last.end, end), [*last.cursors, cursor]))
@@ -68,6 +68,7 @@ def expand(text: str, dialect: Dialect, ranges: Sequence[Piece | Group]) -> str:
     """Expand the macros in those of the ranges where that is safe.
 
     libclang has no preprocessed output, so each range is made the string of an attribute and read back.
+    The specification's macros stay as they are, for the driver to expand.
     """
     masked = _lexer.mask(text)
     spans = [(each.start, each.end) for each in ranges if not DIRECTIVE.search(masked, each.start, each.end)]
@@ -77,11 +78,11 @@ def expand(text: str, dialect: Dialect, ranges: Sequence[Piece | Group]) -> str:
         )
         for start, end in spans
     ]
-    undefine = "".join(f"#undef {name}\n" for name in _OWN_MACROS)
-    quoting = dialect._replace(driver_macros=_STRINGIFY + undefine + dialect.driver_macros)
+    quoting = dialect._replace(driver_macros=_STRINGIFY + dialect.driver_macros)
+    unit = Unit(_lexer.edit(text, quoted), quoting, bodies=False, standard_macros=False)
     expansions = {
         cursor.spelling: child.spelling
-        for _, _, cursor in Unit(_lexer.edit(text, quoted), quoting, bodies=False).declarations()
+        for _, _, cursor in unit.declarations()
         if cursor.spelling.startswith("xb_text_")
         for child in cursor.get_children()
     }
@@ -99,14 +100,15 @@ def expand(text: str, dialect: Dialect, ranges: Sequence[Piece | Group]) -> str:
 
 def complaints(text: str, dialect: Dialect) -> str:
     """libclang's errors, in a compiler's format. Only the driver can say for sure that a source is wrong."""
-    errors = Unit(text, dialect, builtins=True).errors()
+    errors = [str(each) for each in Unit(text, dialect, builtins=True).messages() if each.is_error]
     return "\n".join([error for error in errors if not _BUILT_IN_NAME.search(error)][:20])
 
 
 def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outline:
     masked = _lexer.mask(text)
     kernels: dict[str, Signature] = {}
-    signatures = Signatures()
+    definitions: dict[str, Cursor] = {}
+    signatures = Signatures(has_locals=bool(_LOCAL.search(masked)))
     pieces, counts = [], "__COUNTER__" in masked
     stateful = bool(_STATIC_VARIABLE.search(masked))
     for start, end, cursors in groups(Unit(text, dialect), masked):
@@ -114,6 +116,7 @@ def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outli
         for cursor in cursors:
             if is_function(cursor):
                 names.append(cursor.spelling)
+                definitions[cursor.spelling] = cursor
                 if kernel := signatures.read(cursor):
                     kernels[kernel.name] = kernel
                 continue
@@ -123,10 +126,35 @@ def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outli
             removable &= cursor.kind == CursorKind.UNEXPOSED_DECL  # a stray semicolon
         if names:
             pieces.append(Piece(start, end, tuple(names), removable))
+    kernels = _with_callees_locals(kernels, definitions, masked)
     return Outline(text, dialect.driver_macros, files, kernels, tuple(pieces), stateful)
 
 
-def _end_of_call(masked: str, start: int) -> int:
+def _with_callees_locals(
+    kernels: dict[str, Signature], definitions: Mapping[str, Cursor], masked: str
+) -> dict[str, Signature]:
+    """A kernel needs room for the `local` variables of any kernel that it calls."""
+    owners = {name: each.static_local_bytes for name, each in kernels.items() if each.static_local_bytes}
+    mentions = Counter(_lexer.IDENTIFIER.findall(masked) if owners else ())
+    if all(mentions[name] == 1 for name in owners):
+        return kernels
+    calls = {
+        name: definitions.keys()
+        & map("".join, _PRINTED_CALL.findall(_lexer.mask(printed(cursor, body=True))))
+        for name, cursor in definitions.items()
+    }
+
+    def total(kernel: str) -> int:
+        reached, new = {kernel}, {kernel}
+        while new := {callee for name in new for callee in calls[name]} - reached:
+            reached |= new
+        return sum(owners.get(name, 0) for name in reached)
+
+    return {name: kernel._replace(static_local_bytes=total(name)) for name, kernel in kernels.items()}
+
+
+def end_of_call(masked: str, start: int) -> int:
+    """The end of the name at `start`, or of the parentheses that follow it."""
     call = _CALL.match(masked, start)
     if call is None or not call[1]:
         return call.end() if call else start

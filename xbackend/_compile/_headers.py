@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.util
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,12 +12,11 @@ from .._base.errors import BuildError
 from . import _files, _lexer
 from .cache import digest
 
-_INCLUDE = re.compile(r'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')
-_HAS_INCLUDE = re.compile(r'\b__has_include\s*\(\s*(?:"([^"\n]+)"|<([^>\n]+)>)\s*\)')
+_LITERAL_INCLUDE = re.compile(r'\b(?:include|include_next|import)\s*(?:"([^"\n]+)"|<([^>\n]+)>)')
 
 
 class Headers:
-    """Every header that a text names, under any conditions, so that libclang reads none undecoded."""
+    """The headers that were read, and the places where a new file would change the program."""
 
     def __init__(self, include_dirs: Sequence[str]) -> None:
         self.include_dirs = include_dirs
@@ -24,49 +25,52 @@ class Headers:
         self.files: dict[str, str | None] = {}
         """As in `Outline`."""
 
-    def scan(self, text: str, path: str) -> str:
-        """Load what a text includes. Return it with `__has_include` answered, which the driver can't do."""
-        pending: list[str] = []
-        text = self._follow(text, path, pending)
-        self._load(pending)
-        return text
+    def foresee(self, text: str, path: str) -> None:
+        """Load what a text seems to include, so that libclang needs few rounds and reads little undecoded."""
+        self._load(self._named(text, path))
 
     def add(self, path: str, includer: str) -> None:
-        """Load a header that a macro named."""
-        for folder in (os.path.dirname(includer), *self.include_dirs):
-            if path.startswith(os.path.join(folder, "")):
-                self._find(path[len(folder) :].lstrip(os.sep), includer)
-        self._load([path])
+        """Load a header that libclang entered."""
+        rivals = [
+            rival
+            for folder in (os.path.dirname(includer), *self.include_dirs)
+            if path.startswith(os.path.join(folder, ""))
+            for rival in self._find(path[len(folder) :].lstrip(os.sep), includer)
+        ]
+        self._load([*rivals, path])
 
     def _load(self, pending: list[str]) -> None:
         while pending:
-            path = pending.pop()
-            real = os.path.realpath(path)
-            if real in self.texts and path in self.files:
+            if self.files.get(path := pending.pop()) is not None:
                 continue
             text = _read(path)
             self.files[path] = digest(text)
-            if real not in self.texts:
-                self.texts[real] = self._follow(text, path, pending)
+            if (real := os.path.realpath(path)) not in self.texts:
+                self.texts[real] = text
+                pending += self._named(text, path)
 
-    def _follow(self, text: str, path: str, pending: list[str]) -> str:
-        def find(found: re.Match[str]) -> str | None:
-            if header := self._find(found[1] or found[2], path if found[1] else ""):
-                pending.append(header)
-            return header
+    def _named(self, text: str, path: str) -> list[str]:
+        return [
+            header
+            for quoted, angled in _LITERAL_INCLUDE.findall(text)
+            for header in self._find(quoted or angled, path if quoted else "")
+        ]
 
-        for found in _INCLUDE.finditer(text):
-            find(found)
-        return _HAS_INCLUDE.sub(lambda found: "1" if find(found) else "0", text)
-
-    def _find(self, name: str, includer: str) -> str | None:
+    def _find(self, name: str, includer: str) -> list[str]:
+        """Every file of that name: `#include_next` goes past the first."""
         beside = [os.path.dirname(includer)] if includer or os.path.isabs(name) else []
-        for folder in (*beside, *self.include_dirs):
-            path = os.path.join(folder, name)
-            if _exists(path):
-                return path
-            self.files[path] = None
-        return None
+        paths = [os.path.join(folder, name) for folder in (*beside, *self.include_dirs)]
+        found = list(filter(_exists, paths))
+        self.files.update((path, None) for path in paths if path not in found)
+        return found
+
+
+def bundled_dirs() -> tuple[str, ...]:
+    """The folder of `pyopencl-complex.h` and its neighbours, which pyopencl adds to every build."""
+    with contextlib.suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec("pyopencl"):
+            return tuple(os.path.join(folder, "cl") for folder in spec.submodule_search_locations or ())
+    return ()
 
 
 def unchanged(files: Mapping[str, str | None]) -> bool:

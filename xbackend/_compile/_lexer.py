@@ -6,15 +6,20 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+_SPLICE = r"\\[ \t\f\v]*\n"
+
 IDENTIFIER = re.compile(r"(?!\d)\w+")
-DIRECTIVE = re.compile(r"^[ \t\f\v]*#[ \t]*(\w*)(.*)", re.MULTILINE)
+DIRECTIVE = re.compile(r"^[ \t\f\v]*+(?:#|%:)[ \t\f\v]*+(\w*)(.*)", re.MULTILINE)
 """For masked text. The groups are the directive's name and the rest."""
 COMMENT_OR_LITERAL = re.compile(
-    r"""/\*.*?(?:\*/|\Z) | //(?:\\[ \t]*\n|[^\n])*+ | \\[ \t]*\n
-      | "(?:\\.|[^"\\\n])*+" | '(?:\\.|[^'\\\n])*+'""",
+    r"""/(?:~)*+\*.*?(?:\*(?:~)*+/|\Z) | /(?:~)*+/(?:~|[^\n])*+ | ~
+      | "(?:~|\\(?:~)*+.|[^"\n])*+"? | '(?:~|\\(?:~)*+.|[^'\n])*+'?""".replace("~", _SPLICE),
     re.DOTALL | re.VERBOSE,
 )
+"""Line continuations too. A quote that is never closed takes the rest of its line, as in clang."""
 
+_TRIGRAPHS = dict(zip("=(/)'<!>-", "#[\\]^{|}~", strict=True))
+_CUT_TOKEN = re.compile(rf"\b\w++(?:(?:{_SPLICE})++\w++)+|%(?:{_SPLICE})++:|#(?:{_SPLICE})++#")
 _WORD = re.compile(r"\w+")
 _DEFINITION = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?(.*)")
 # Other pragmas belong to the statement after them.
@@ -30,18 +35,22 @@ class Edit(NamedTuple):
 class Macros:
     """What each macro of a text may expand to, under any of its definitions."""
 
-    def __init__(self, masked: str) -> None:
+    def __init__(self, masked: str = "") -> None:
         self.bodies: dict[str, set[str]] = {}
         self.taking_arguments: set[str] = set()
         self.pasting: set[str] = set()
         for directive, rest in DIRECTIVE.findall(masked):
-            if directive == "define" and (found := _DEFINITION.match(rest)):
-                name, params, body = found.groups()
-                self.bodies.setdefault(name, set()).update(words(body) - words(params or ""))
-                if params is not None:
-                    self.taking_arguments.add(name)
-                if "##" in body:
-                    self.pasting.add(name)
+            if directive == "define":
+                self.define(rest)
+
+    def define(self, definition: str) -> None:
+        if found := _DEFINITION.match(definition):
+            name, params, body = found.groups()
+            self.bodies.setdefault(name, set()).update(words(body) - words(params or ""))
+            if params is not None:
+                self.taking_arguments.add(name)
+            if "##" in body or "%:%:" in body:
+                self.pasting.add(name)
 
     def expansion(self, used: set[str]) -> set[str]:
         """The words that the macros among `used` may bring in."""
@@ -52,6 +61,16 @@ class Macros:
             found |= new
             pending += new
         return found
+
+
+def plain(text: str) -> str:
+    """The same program on the same lines, with no trigraph, and no line continuation inside a word."""
+
+    def join(cut: re.Match[str]) -> str:
+        return re.sub(_SPLICE, "", cut[0]) + "\\\n" * cut[0].count("\n")
+
+    text = re.sub(r"\?\?([=(/)'<!>-])", lambda found: _TRIGRAPHS[found[1]], text)
+    return _CUT_TOKEN.sub(join, text) if re.search(rf"{_SPLICE}[\w:#]", text) else text
 
 
 def mask(text: str) -> str:
@@ -91,4 +110,4 @@ def blank(text: str, masked: str, start: int, end: int) -> str:
 def quote(text: str) -> str:
     """A C string literal."""
     text = text.encode(errors="replace").decode()
-    return '"' + re.sub(r'(["\\])', r"\\\1", re.sub(r"[\x00-\x1f]", " ", text)) + '"'
+    return '"' + re.sub(r'(["\\]|(?<=\?)\?)', r"\\\1", re.sub(r"[\x00-\x1f]", " ", text)) + '"'

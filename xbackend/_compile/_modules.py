@@ -15,7 +15,7 @@ from ..plugin import Handle
 from . import _files, _recipe, _report
 from ._builder import Build, Builder, Finish
 from ._crew import Once
-from ._outline import Outline, Signature
+from ._outline import Outline, Signature, Variant
 from ._reader import Reader
 from ._recipe import Defines, Recipe
 from ._split import Splitter
@@ -77,7 +77,11 @@ class Module(ABC):
     def load(self, name: str) -> Handle:
         return self._builder.now(self, name)
 
-    def load_shifted(self, kernel: Signature) -> tuple[Handle, str] | None:
+    def load_variant(self, kernel: Signature, variant: Variant) -> Handle | None:
+        if payload := self._builder.aside(functools.partial(self._rewrite, kernel, variant)):
+            with contextlib.suppress(BuildError):
+                return _Whole(self._builder, self._name, payload, self.options).load(kernel.name)
+        self.load(kernel.name)  # raises if the fault is the user's
         return None
 
     def build(self, names: Sequence[str], finish: Finish) -> None:
@@ -93,6 +97,9 @@ class Module(ABC):
 
     def specialize(self, defines: Defines) -> Module:
         raise Unsupported("a SPIR-V program has no macros, so it can't be specialized")
+
+    def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
+        return None
 
     def _headline(self, names: Sequence[str]) -> str:
         return f"could not compile {self.title(names)} for {self._builder.selector}"
@@ -122,18 +129,18 @@ class SpirvModule(Module):
         return self._data
 
 
-class _Variant(Module):
-    """A text that was made for one kernel."""
+class _Whole(Module):
+    """A text or a module that is built as it stands."""
 
-    def __init__(self, builder: Builder, name: str, text: str, options: tuple[str, ...]) -> None:
+    def __init__(self, builder: Builder, name: str, payload: Payload, options: tuple[str, ...]) -> None:
         super().__init__(builder, name)
-        self._text, self.options = text, options
+        self._payload, self.options = payload, options
 
     def kernels(self) -> Mapping[str, Signature]:
         return {}
 
     def payload(self, names: Sequence[str] | None) -> Payload:
-        return self._text
+        return self._payload
 
     def keys(self, name: str) -> tuple[str, str]:
         key = super().keys(name)[1]
@@ -208,25 +215,19 @@ class SourceModule(Module):
             with contextlib.suppress(BuildError):
                 self.signature(name)
 
-    def load_shifted(self, kernel: Signature) -> tuple[Handle, str] | None:
-        if self._outline.stateful:
-            return None
-        preload(f"{__package__}._shift")
-        from ._clang import Dialect
-        from ._shift import shifted
-
-        name = f"{kernel.name}_shifted_"
-        dialect = Dialect(self.options, self._outline.driver_macros)
-        if text := self._builder.aside(
-            lambda: shifted(self._splitter.text([kernel.name]), dialect, kernel, name)
-        ):
-            with contextlib.suppress(BuildError):
-                return _Variant(self._builder, self._name, text, self.options).load(name), name
-        self.load(kernel.name)  # raises if the fault is the user's
-        return None
-
     def specialize(self, defines: Defines) -> Module:
         return SourceModule(self._builder, self._reader, self._recipe.with_defines(defines))
+
+    def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
+        if self._outline.stateful:  # a second program would have variables of its own
+            return None
+        preload(f"{__package__}._variants")
+        from ._clang import Dialect
+        from ._variants import SEE_THE_ORIGIN, rewrite
+
+        dialect = Dialect(self.options, self._outline.driver_macros)
+        helpers = self._splitter.callers(SEE_THE_ORIGIN) - {kernel.name} if variant.origin else ()
+        return rewrite(self._splitter.text([kernel.name]), dialect, kernel, variant, helpers)
 
     def _check_whole(self, sought: str = "") -> None:
         """Raise the driver's error if a kernel may be missing because the source is wrong."""
@@ -236,7 +237,7 @@ class SourceModule(Module):
         if not self._complaints or (self.kernels() and sought not in self._outline.text):
             return
         try:
-            _Variant(self._builder, self._name, self._outline.text, self.options).load("")
+            _Whole(self._builder, self._name, self._outline.text, self.options).load("")
         except BuildError as error:
             raise self.explain((), error) from None
 
@@ -249,7 +250,7 @@ class Code:
         self.name, self.params = signature.name, signature.params
         self.unsupported, self.required_local_size = signature.unsupported, signature.required_local_size
         self.static_local_bytes = signature.static_local_bytes
-        self._shifted: list[tuple[Handle, str] | None] = []
+        self._variants: dict[Variant, tuple[Handle, str] | None] = {}
 
     def build(self, finish: Finish) -> None:
         self._module.build([self.name], finish)
@@ -258,9 +259,13 @@ class Code:
         return self._module.load(self.name), self.name
 
     def load_shifted(self) -> tuple[Handle, str] | None:
-        if not self._shifted:
-            self._shifted.append(self._module.load_shifted(self._signature))
-        return self._shifted[0]
+        return self._load_variant(Variant(shifted=True, origin=False))
 
     def load_offset(self, shifted: bool) -> tuple[Handle, str] | None:
-        return None
+        return self._load_variant(Variant(shifted, origin=True))
+
+    def _load_variant(self, variant: Variant) -> tuple[Handle, str] | None:
+        if variant not in self._variants:
+            program = self._module.load_variant(self._signature, variant)
+            self._variants.setdefault(variant, None if program is None else (program, self.name))
+        return self._variants[variant]

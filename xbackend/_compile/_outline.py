@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._base.layout import Struct
 from .._base.signature import Param
 from ..plugin import Size
 
@@ -20,6 +21,15 @@ class Signature(NamedTuple):
     readable: bool = True
     """False if the declaration has an error, so that `params` means nothing."""
     static_local_bytes: int = 0
+
+
+class Variant(NamedTuple):
+    """What a rewritten kernel takes after its own parameters, in this order."""
+
+    shifted: bool
+    """A byte offset for each buffer."""
+    origin: bool
+    """The three numbers of the global offset."""
 
 
 def unsupported(kernel: str, params: Sequence[Param]) -> str:
@@ -44,7 +54,7 @@ class Piece(NamedTuple):
 
 class Outline(NamedTuple):
     text: str
-    """The source with its defines and includes in place, and `#line` directives."""
+    """The source with its defines and includes in place, its conditions decided, and `#line` directives."""
     driver_macros: str
     """Directives that give the front end the driver's macros."""
     files: dict[str, str | None]
@@ -62,7 +72,15 @@ class Outline(NamedTuple):
         text, driver_macros, files, records, pieces, stateful = json.loads(data)
         kernels = {}
         for name, params, size, *rest in records.values():
-            typed = tuple(Param(p[0], p[1], p[2] and np.dtype(p[2]), *p[3:]) for p in params)
+            typed = tuple(_restored(Param(*each)) for each in params)
             kernels[name] = Signature(name, typed, size and tuple(size), *rest)
         pieces = tuple(Piece(start, end, tuple(names), removable) for start, end, names, removable in pieces)
         return cls(text, driver_macros, files, kernels, pieces, stateful)
+
+
+def _restored(param: Any) -> Any:
+    """A `Param` that has been through JSON."""
+    if param.struct is None:
+        return param._replace(dtype=param.dtype and np.dtype(param.dtype))
+    struct = Struct.from_lists(*param.struct)
+    return param._replace(dtype=struct.dtype(), struct=struct)

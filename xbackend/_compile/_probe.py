@@ -1,4 +1,4 @@
-"""Asks the driver about the macros that a source's conditions test.
+"""Asks the driver about its macros.
 
 No list of ours could keep up with what drivers define, so a small kernel reports them.
 """
@@ -6,27 +6,27 @@ No list of ours could keep up with what drivers define, so a small kernel report
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..plugin import Session
-from . import _lexer
-from ._lexer import DIRECTIVE, IDENTIFIER, Macros
+from . import _standard
 
-# Asked along with any others, so that one probe serves most sources.
-COMMON = frozenset(
-    {
-        *("cl_khr_fp64", "cl_khr_fp16", "cl_amd_fp64", "cl_khr_int64_base_atomics", "cl_khr_subgroups"),
-        *("__OPENCL_VERSION__", "__OPENCL_C_VERSION__", "__ENDIAN_LITTLE__", "__IMAGE_SUPPORT__"),
-        *("CL_VERSION_1_1", "CL_VERSION_1_2", "CL_VERSION_2_0", "CL_VERSION_3_0"),
-        *("__cplusplus", "__CUDACC__", "__NV_CL_C_VERSION", "__opencl_c_fp64", "FP_FAST_FMA", "FP_FAST_FMAF"),
-    }
+# Operators that each compiler answers for itself. `__has_builtin(f)` is asked as `xb__has_builtin__f`.
+_FEATURE_TESTS = (
+    *("__has_builtin", "__has_attribute", "__has_feature", "__has_extension", "__is_identifier"),
+    *("__is_target_arch", "__is_target_os", "__is_target_vendor"),
 )
-
-_CONDITIONS = ("if", "elif", "ifdef", "ifndef", "elifdef", "elifndef")
-_OPERATOR = re.compile(r"defined$|__has_|__is_|__(LINE|FILE|COUNTER|VA_ARGS|VA_OPT|DATE|TIME)__$|_Pragma$")
-_RESERVED = re.compile(r"cl_|CL_VERSION|__opencl|__OPENCL|FP_FAST")
+_FEATURE_QUESTION = re.compile(rf"xb({'|'.join(_FEATURE_TESTS)})__(\w+)")
+_OPERATOR = re.compile(
+    r"defined|__has_include(_next)?|__has_warning|_Pragma"
+    r"|__(LINE|FILE|FILE_NAME|BASE_FILE|INCLUDE_LEVEL|COUNTER|VA_ARGS|VA_OPT|DATE|TIME|TIMESTAMP)__"
+)
+_POPULAR = """
+    cl_khr_fp64 cl_khr_fp16 cl_amd_fp64 cl_khr_int64_base_atomics cl_khr_subgroups __opencl_c_fp64
+    __cplusplus __CUDACC__ __NV_CL_C_VERSION __clang__ __GNUC__
+"""
 _ROOM = 256  # for one answer
 _KERNEL = """
 #define XB_TEXT_(x) #x
@@ -39,27 +39,32 @@ kernel void xb_probe(global char *xb_out) {
 """
 
 
-def tested(texts: Iterable[str]) -> set[str]:
-    """The names that conditions depend on, and that the driver may be the one to define."""
-    masked = "\n".join(_lexer.mask(text) for text in texts if "#" in text)
-    used = _lexer.words(" ".join(rest for name, rest in DIRECTIVE.findall(masked) if name in _CONDITIONS))
-    if not used:
-        return used
-    macros = Macros(masked)
-    return {
-        name
-        for name in used | macros.expansion(used)
-        if IDENTIFIER.fullmatch(name)
-        and name.isascii()
-        and not _OPERATOR.match(name)
-        and (name not in macros.bodies or _RESERVED.match(name))
-    }
+def common() -> frozenset[str]:
+    """Asked along with any others, so that one probe serves most sources."""
+    return _standard.macro_names().union(_POPULAR.split())
+
+
+def can_ask(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not _OPERATOR.fullmatch(name)
+
+
+def directives(answers: Mapping[str, str | None]) -> str:
+    """What gives libclang the driver's macros."""
+    lines = []
+    for name, value in sorted(answers.items()):
+        if value == name and name in _standard.macro_names():
+            continue  # it takes arguments, and the specification's definition stands
+        lines.append(f"#undef {name}\n")
+        if value is not None and name in _FEATURE_TESTS:
+            lines.append(f"#define {name}(name) xb{name}__##name\n")
+        elif value is not None:
+            lines.append(f"#define {name} {value}\n")
+    return "".join(lines)
 
 
 def ask(session: Session, names: Sequence[str], options: Sequence[str]) -> dict[str, str | None]:
     """Each macro's expansion; None if it is undefined."""
-    # The parentheses keep a value's commas inside one argument.
-    lines = "".join(f'#ifdef {name}\n"{name}" XB_TEXT(({name})) "\\n"\n#endif\n' for name in names)
+    lines = "".join(map(_question, names))
     result = np.zeros(_ROOM * len(names), np.uint8)
     kernel = session.kernel(session.build(_KERNEL % (lines, result.size), options), "xb_probe")
     queue, memory = session.create_queue(), session.allocate(result.size)
@@ -71,3 +76,12 @@ def ask(session: Session, names: Sequence[str], options: Sequence[str]) -> dict[
     session.free(memory)
     answers = dict(re.findall(r"(\w+)\((.*)\)\n", result.tobytes().decode(errors="replace")))
     return {name: answers.get(name) for name in names}
+
+
+def _question(name: str) -> str:
+    """Lines that leave the string `name(value)`, or nothing."""
+    if test := _FEATURE_QUESTION.fullmatch(name):
+        return f'#if {test[1]}({test[2]})\n"{name}(1)\\n"\n#else\n"{name}(0)\\n"\n#endif\n'
+    # The parentheses keep a value's commas inside one argument.
+    value = '"(1)"' if name in _FEATURE_TESTS else f"XB_TEXT(({name}))"
+    return f'#ifdef {name}\n"{name}" {value} "\\n"\n#endif\n'

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from .._base.errors import BuildError
 from .._base.lazy import preload
@@ -13,6 +13,8 @@ from ._builder import Builder
 from ._crew import Once
 from ._outline import Outline
 from ._recipe import Recipe
+
+_FORMAT = "2"  # of cached outlines
 
 
 class Reader:
@@ -23,47 +25,47 @@ class Reader:
 
     def outline(self, recipe: Recipe) -> Outline:
         builder = self._builder
-        key = builder.key("outline", recipe.text, repr(recipe[1:]))
+        if "include" in recipe.text:
+            recipe = recipe._replace(include_dirs=recipe.include_dirs + _headers.bundled_dirs())
+        key = builder.key("outline", _FORMAT, recipe.text, repr(recipe[1:]))
         if (entry := builder.cache.get(key)) is not None:
             outline = Outline.loads(entry)
             if _headers.unchanged(outline.files):
                 builder.count(signature_hits=1)
                 return outline
-        preload(f"{__package__}._flatten", f"{__package__}._frontend")
-        from . import _flatten, _frontend
+        preload(f"{__package__}._preprocess", f"{__package__}._frontend")
+        from ._frontend import outline as read
+        from ._preprocess import preprocess
 
-        driver_macros = functools.partial(self._driver_macros, recipe.options)
-        outline = _frontend.outline(*_flatten.flatten(recipe, driver_macros))
+        source = preprocess(recipe, functools.partial(self._ask, recipe.options))
+        outline = read(source.text, source.dialect, source.files)
         builder.count(parses=1)
-        builder.cache.put(key, outline.dumps())
+        if source.lasting:
+            builder.cache.put(key, outline.dumps())
         return outline
 
-    def _driver_macros(self, options: tuple[str, ...], texts: Iterable[str]) -> str:
-        """Directives that make libclang agree with the driver on every condition in the texts."""
-        if not (names := _probe.tested(texts)):
-            return ""
+    def _ask(
+        self, options: tuple[str, ...], names: set[str], likely: Callable[[], Iterable[str]]
+    ) -> dict[str, str | None]:
+        """The driver's macros of these names. A probe costs a build, so it asks about `likely` too."""
         known = self._macros.setdefault(options, {})
         if not names <= known.keys():
-            probe = Once(self._builder.crew, functools.partial(self._learn, known, names, options))
-            self._probes.setdefault((options, frozenset(names | _probe.COMMON)), probe).result()
-        return "".join(
-            f"#undef {name}\n" + ("" if known[name] is None else f"#define {name} {known[name]}\n")
-            for name in sorted(names)
-        )
+            known.update(json.loads(self._builder.cache.get(self._builder.key("macros", *options)) or "{}"))
+        if not names <= known.keys():
+            wanted = _probe.common().union(names, filter(_probe.can_ask, likely()))
+            probe = Once(self._builder.crew, functools.partial(self._learn, known, wanted, options))
+            self._probes.setdefault((options, wanted), probe).result()
+        return {name: known[name] for name in names}
 
-    def _learn(self, known: dict[str, str | None], names: set[str], options: tuple[str, ...]) -> None:
+    def _learn(self, known: dict[str, str | None], names: frozenset[str], options: tuple[str, ...]) -> None:
         builder = self._builder
-        key = builder.key("macros", *options)
-        known.update(json.loads(builder.cache.get(key) or "{}"))
-        if names <= known.keys():
+        if not (unknown := sorted(names.difference(known))):
             return
         try:
             with builder.span("probe the driver's macros"):
-                known.update(
-                    _probe.ask(builder.session, sorted((names | _probe.COMMON) - known.keys()), options)
-                )
+                known.update(_probe.ask(builder.session, unknown, options))
         except BuildError as error:
             message = f"nothing compiles with the options {' '.join(options)}: {error}\n{error.log}"
             raise BuildError(message.strip(), error.log) from None
         builder.count(probes=1)
-        builder.cache.put(key, json.dumps(known).encode())
+        builder.cache.put(builder.key("macros", *options), json.dumps(known.copy()).encode())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import os
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from .._base.ctype import ctype
 from .._base.errors import ArgumentError
-from . import _files
+from . import _files, _options
 from ._lexer import COMMENT_OR_LITERAL, IDENTIFIER
 
 Defines: TypeAlias = tuple[tuple[str, str], ...]
@@ -47,28 +46,40 @@ class Recipe(NamedTuple):
         if isinstance(include_dirs, str | os.PathLike):
             include_dirs = [include_dirs]
         folders = [os.path.dirname(path)] if path else []
-        folders += map(_absolute, _items(include_dirs, "include_dirs", (str, os.PathLike)))
-        macros: dict[str, str] = {}
+        folders += map(_absolute, _folders(include_dirs))
+        macros: Defines = ()
         plain = []
-        for flag, value in _options(options):
+        for flag, value in _options.split(options):
             if flag == "-I":
                 folders.append(_absolute(value))
             elif flag == "-D":
                 name, equals, body = value.partition("=")
-                macros[_macro_name(name)] = _one_line(name, body) if equals else "1"
+                macros = _merged(macros, ((_macro_name(name), _one_line(name, body) if equals else "1"),))
+            elif (
+                flag == "-U" and (rest := tuple(each for each in macros if _bare(each[0]) != value)) != macros
+            ):
+                macros = rest
             else:
-                plain.append(value)
-        macros.update(spell(defines or {}))
+                plain.append(flag + value)
         # Drivers count warnings aloud on the terminal.
         quiet = [] if "-Werror" in plain or "-w" in plain else ["-w"]
-        return cls(text, path, tuple(sorted(macros.items())), tuple(folders), (*plain, *quiet))
+        return cls(text, path, _merged(macros, spell(defines or {})), tuple(folders), (*plain, *quiet))
 
     @property
     def name(self) -> str:
         return self.path or "<source>"
 
     def with_defines(self, defines: Defines) -> Recipe:
-        return self._replace(defines=tuple(sorted(dict(self.defines + defines).items())))
+        return self._replace(defines=_merged(self.defines, defines))
+
+
+def _merged(earlier: Defines, later: Defines) -> Defines:
+    return tuple(sorted({_bare(name): (name, text) for name, text in earlier + later}.values()))
+
+
+def _bare(name: str) -> str:
+    """A macro's name, without its parameters."""
+    return name.partition("(")[0]
 
 
 def spell(defines: Mapping[Any, object]) -> Defines:
@@ -94,7 +105,7 @@ def _macro_name(name: object) -> str:
         if name.isascii() and name.isidentifier():
             return name
         head, _, params = name.partition("(")
-        names = [head, *filter(None, params[:-1].replace(" ", "").split(","))]
+        names = [head, *filter(None, params[:-1].replace(" ", "").removesuffix("...").split(","))]
         if params.endswith(")") and all(map(IDENTIFIER.fullmatch, names)):
             return name
     raise ArgumentError(f"{name!r} can't be the name of a macro")
@@ -138,31 +149,11 @@ def _absolute(path: Any) -> str:
     return os.path.join(os.getcwd(), os.fsdecode(path)) if not os.path.isabs(path) else os.fsdecode(path)
 
 
-def _items(values: object, what: str, kinds: tuple[type, ...]) -> list[Any]:
-    if not isinstance(values, Iterable):
-        raise ArgumentError(f"{what} must be a sequence, not {type(values).__name__}")
-    items = list(values)
-    for item in items:
-        if not isinstance(item, kinds):
-            raise ArgumentError(f"{what} can't hold {item!r}")
-    return items
-
-
-def _options(options: object) -> Iterable[tuple[str, str]]:
-    """Yield ("-I", folder), ("-D", definition) or ("", option). One string is split as a shell would."""
-    try:
-        items = shlex.split(options) if isinstance(options, str) else _items(options, "options", (str,))
-    except ArgumentError:
-        raise
-    except ValueError as error:
-        raise ArgumentError(f"can't split the options {options!r}: {error}") from None
-    remaining = map(str.strip, items)
-    for item in remaining:
-        if item[:2] in ("-I", "-D"):
-            if not (value := item[2:].lstrip() or next(remaining, "")):
-                raise ArgumentError(f"the option {item} needs a value")
-            yield item[:2], value
-        elif not item.isprintable():
-            raise ArgumentError(f"the option {item!r} has a control character")
-        else:
-            yield from (("", word) for word in item.split())
+def _folders(include_dirs: object) -> list[Any]:
+    if not isinstance(include_dirs, Iterable):
+        raise ArgumentError(f"include_dirs must be a sequence, not {type(include_dirs).__name__}")
+    folders = list(include_dirs)
+    for folder in folders:
+        if not isinstance(folder, str | os.PathLike):
+            raise ArgumentError(f"include_dirs can't hold {folder!r}")
+    return folders

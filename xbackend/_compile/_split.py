@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from . import _lexer
 from ._lexer import Edit, Macros
@@ -31,7 +31,8 @@ class Splitter:
             return self._text
         pending = list(kept)
         while pending:
-            called = {piece for name in self._calls(pending.pop()) for piece in self._homes[name]}
+            names = self._calls(pending.pop(), self._homes)
+            called = {piece for name in names for piece in self._homes[name]}
             pending += called - kept
             kept |= called
         edits = [
@@ -41,7 +42,16 @@ class Splitter:
         ]
         return _lexer.edit(self._text, edits)
 
-    def _calls(self, piece: Piece) -> set[str]:
+    def callers(self, built_ins: Collection[str]) -> set[str]:
+        """The functions that may come to call one of these."""
+        candidates = {*built_ins, *self._homes}
+        calls = {piece: self._calls(piece, candidates) for piece in self._pieces}
+        found, new = set[str](), set(built_ins)
+        while new := {name for piece in calls if calls[piece] & new for name in piece.functions} - found:
+            found |= new
+        return found
+
+    def _calls(self, piece: Piece, candidates: Collection[str]) -> set[str]:
         code = self._masked[piece.start : piece.end]
         macros, written = self._macros, _lexer.words(code)
         brought = macros.expansion(written)
@@ -50,10 +60,10 @@ class Splitter:
             # A pasted name may be a macro's, which brings in more words to paste.
             while new := {name for name in macros.bodies if name not in seen and _joins(name, seen)}:
                 seen |= new | macros.expansion(new)
-            return {name for name in self._homes if _joins(name, seen)}
+            return {name for name in candidates if _joins(name, seen)}
         if not seen.isdisjoint(macros.taking_arguments):
-            return seen & self._homes.keys()
-        return (brought | set(_CALLED.findall(code))) & self._homes.keys()
+            return {name for name in seen if name in candidates}
+        return {name for name in brought.union(_CALLED.findall(code)) if name in candidates}
 
 
 def _joins(name: str, parts: set[str]) -> bool:

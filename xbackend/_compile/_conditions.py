@@ -1,0 +1,75 @@
+"""Finds the names that a source's conditions depend on, and that the driver may be the one to define."""
+
+from __future__ import annotations
+
+import re
+
+from . import _lexer, _standard
+from ._lexer import DIRECTIVE, Macros
+
+CONDITIONS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef")
+
+_RESERVED = re.compile(r"_[A-Z_]|cl_|CLK?_")
+_HEADER_GUARD = re.compile(r"(?i)_+\w+_(h|hpp|cl|included)_*")
+_IF_UNDEFINED = re.compile(r"ifndef\s+(\w+)\s*|if\s*!\s*defined[\s(]+(\w+)[\s)]*")
+_PASTED_WORDS = 32  # of more, the pairs would be too many to ask
+
+
+class Conditions:
+    """It is shown each directive that takes effect, in order."""
+
+    def __init__(self) -> None:
+        self.open_names: set[str] = set()
+        self.words: set[str] = set()
+        """All that the conditions may expand to."""
+        self._macros = Macros()
+        self._settled: set[str] = set()
+
+    def note(self, masked: str, directive: re.Match[str], end: int) -> None:
+        """If the directive starts a range that is skipped, `end` is the end of that."""
+        kind, rest = directive.groups()
+        if kind in ("define", "undef"):
+            self._settled.update(re.findall(r"^\s*(\w+)", rest))
+            if kind == "define":
+                self._macros.define(rest)
+        elif kind in CONDITIONS and not _gives_default(masked, directive):
+            self._test(rest, expanded=not kind.endswith("def"))
+        for kind, rest in DIRECTIVE.findall(masked, directive.end(), end):
+            if kind.startswith("elif"):
+                self._test(rest, expanded=kind == "elif")
+
+    def _test(self, condition: str, expanded: bool) -> None:
+        words = _lexer.words(re.sub(r"<[\w./-]+>", "", condition))
+        brought = self._macros.expansion(words) if expanded else set()
+        words |= brought
+        # libclang warns of any other undefined name that pasting makes.
+        if "defined" in brought and words & self._macros.pasting and len(words) <= _PASTED_WORDS:
+            words |= {left + right for left in words for right in words}
+        self.words |= words
+        self.open_names |= words - self._settled
+
+
+def mentioned(text: str) -> set[str]:
+    """The words of all conditions, whether or not they are reached."""
+    directives = DIRECTIVE.findall(_lexer.mask(text))
+    return _lexer.words(" ".join(rest for kind, rest in directives if kind in CONDITIONS))
+
+
+def _gives_default(masked: str, condition: re.Match[str]) -> bool:
+    """Whether it is an include guard or a default, for a name that no driver has a right to."""
+    tested = _IF_UNDEFINED.fullmatch("".join(condition.groups()))
+    if tested is None:
+        return False
+    name = tested[1] or tested[2]
+    if name in _standard.macro_names() or (_RESERVED.match(name) and not _HEADER_GUARD.fullmatch(name)):
+        return False
+    following = DIRECTIVE.finditer(masked, condition.end())
+    first = next(following, None)
+    if first is None or first[1] != "define" or not re.match(rf"\s*{name}\b", first[2]):
+        return False
+    depth = 0
+    for directive in following:
+        if not depth and directive[1].startswith(("el", "endif")):
+            return directive[1] == "endif"
+        depth += directive[1].startswith("if") - (directive[1] == "endif")
+    return False
