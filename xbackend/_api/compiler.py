@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .._base.build_stats import BuildStats
 from .._base.errors import ArgumentError, Error, Unsupported
-from .._compile import _elementwise
+from .._compile import _elementwise, _translation
 from .._compile._builder import Builder
 from .._compile._modules import SourceModule, SpirvModule
 from .._compile._reader import Reader
@@ -64,6 +64,10 @@ class Compiler:
         self._context._engine.check()
         device = self._context.device
         if language in device.capabilities:
+            return
+        if language is Capability.OPENCL_C and _translation.is_needed(device):
+            if self._builder.refusal:
+                raise Unsupported(self._builder.refusal)
             return
         taken = " and ".join(name for other, name in _LANGUAGES.items() if other in device.capabilities)
         raise Unsupported(

@@ -24,3 +24,7 @@ class BuildStats(NamedTuple):
     """Sources whose signatures came from the disk cache."""
     probes: int = 0
     """Times that the driver was asked which macros it defines."""
+    translations: int = 0
+    """Sources that were made SPIR-V, for a device that takes nothing else."""
+    translation_hits: int = 0
+    """Such modules that came from the disk cache."""

@@ -15,12 +15,14 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias, TypeVar
 
 from .._base.build_stats import BuildStats
-from .._base.errors import BuildError, Error
+from .._base.errors import BuildError, Error, Unsupported
 from .._devices.listing import Device
 from ..plugin import Capability, Handle, Session
+from . import _translation
 from ._crew import Backlog, Crew, Once, closed, on_helper
+from ._translation import TranslatingSession
 from ._worker import Payload, build
-from ._workers import Worker, Workers
+from ._workers import Worker, Workers, cores
 from .cache import Cache, digest
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ T = TypeVar("T")
 _FORMAT = "1"  # of the cache's entries
 _VERSION = importlib.metadata.version("xbackend")
 _BATCH = 64  # kernels in one build, so that workers can share a large program
+_TRANSLATORS = 8  # at most, at once
 _POINTER, _BINARY = b">", b"="
 
 
@@ -75,13 +78,18 @@ class Builder:
         self.cache = Cache()
         self.has_binaries = Capability.BINARIES in device.capabilities
         self._counts = BuildStats()._asdict()
-        self._identity = (
+        self._identity: tuple[str, ...] = (
             device.backend,
             device.name,
             device.platform,
             device.platform_version,
             device.driver_version,
         )
+        self.refusal = ""
+        """Why OpenCL C can't be translated for a device that needs it."""
+        self._translating: TranslatingSession | None = None
+        if _translation.is_needed(device):
+            self._translate_for(device)
         self._pid = os.getpid()
         self._shared: weakref.WeakValueDictionary[str, Build] = weakref.WeakValueDictionary()
         self.batches: weakref.WeakValueDictionary[str, _Built] = weakref.WeakValueDictionary()
@@ -89,8 +97,9 @@ class Builder:
         self._recent: deque[Build] = deque(maxlen=256)  # these outlive their programs
         self._unfinished: set[Finish] = set()
         self._plans = Backlog(self.crew, 1)
-        # More threads would only queue for the driver's lock, holding builds that workers could take.
-        self._ahead = Backlog(self.crew, 1)
+        # Unless they translate, more threads would only queue for the driver's lock, holding builds that
+        # workers could take.
+        self._ahead = Backlog(self.crew, min(cores(), _TRANSLATORS) if self._translating else 1)
         self._workers = Workers(device, self.crew, self._ahead)
 
     @property
@@ -143,8 +152,20 @@ class Builder:
         for finish in self._unfinished.copy():
             finish(closed())
         self.crew.join()
+        if self._translating:
+            self._translating.translator.close()
         for held in (self._unfinished, self._plans, self._ahead, self._recent):
             held.clear()
+
+    def _translate_for(self, device: Device) -> None:
+        try:
+            translator = _translation.translator_for(device)
+        except Unsupported as error:  # the device still takes SPIR-V
+            self.refusal = str(error)
+            return
+        self._translating = TranslatingSession(self.session, device, translator, self.cache, self.count)
+        self.session = self._translating
+        self._identity += (self._translating.identity,)
 
     def _plan(
         self, source: Buildable, names: Callable[[], Sequence[str]], finish: Finish, at_once: bool = False
@@ -161,7 +182,7 @@ class Builder:
         for each in dict.fromkeys(builds.values()):
             if not each.started:
                 self._ahead.add(each)
-        if self.has_binaries:
+        if self.has_binaries and not self._translating:
             self._workers.consider()
 
     def _builds(self, source: Buildable, names: Sequence[str]) -> dict[str, Build]:

@@ -2,11 +2,9 @@
 
 import os
 import pickle
-import signal
 import sys
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business
     replies = os.fdopen(os.dup(1), "wb")  # drivers print, so replies get a descriptor of their own
     os.dup2(2, 1)
     sys.path[:], *arguments = pickle.load(sys.stdin.buffer)

@@ -130,6 +130,7 @@ def _start() -> Process:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C is the parent's business
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # numpy would start a thread for each core
     )
 
