@@ -87,14 +87,14 @@ def _build(program: Handle, device: cl.Device, options: Sequence[str]) -> Handle
                 program.build(list(options), [device], cache_dir=False)
     except cl.Error as error:
         refusal = translate(error)
-        log = _log(program, device) if _Program else str(error)
+        log = build_log(program, device) if _Program else str(error)
         if log.strip() or getattr(refusal, "code", None) in _BUILD_FAULTS:
             raise BuildError(str(error).partition("\n")[0], log) from None
         raise refusal from None
     return program
 
 
-def _log(program: Handle, device: cl.Device) -> str:
+def build_log(program: Handle, device: cl.Device) -> str:
     try:
         return str(program.get_build_info(device, cl.program_build_info.LOG))
     except UnicodeDecodeError as error:  # the compiler cut a quoted line in the middle of a character

@@ -70,7 +70,7 @@ def test_other_threads_run_while_the_driver_compiles(ctx, request):
     """With so long a switch interval, this thread gets a turn only if the call lets go of the GIL."""
     request.addfinalizer(functools.partial(sys.setswitchinterval, sys.getswitchinterval()))
     sys.setswitchinterval(100)
-    session, turns = ctx._engine.session, [0]
+    session, turns = ctx._compiler._builder.session, [0]
 
     def build():
         before = turns[0]

@@ -163,7 +163,7 @@ class Builder:
         except Unsupported as error:  # the device still takes SPIR-V
             self.refusal = str(error)
             return
-        self._translating = TranslatingSession(self.session, device, translator, self.cache, self.count)
+        self._translating = TranslatingSession(self.session, device, translator, self.cache, self.count)  # type: ignore[abstract]
         self.session = self._translating
         self._identity += (self._translating.identity,)
 

@@ -34,10 +34,11 @@ def _serve(path: str, idle: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     library = ctypes.CDLL(path)
-    while sys.stdin.buffer.peek(1):
-        replies.write(marshal.dumps(_compile(library, *marshal.load(sys.stdin.buffer))))
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        replies.write(marshal.dumps(_compile(library, *marshal.load(requests))))
         replies.flush()
-        if not select.select([sys.stdin], [], [], float(idle))[0]:
+        if not select.select([requests], [], [], float(idle))[0]:
             break
     os._exit(0)
 

@@ -56,16 +56,16 @@ def translator_for(device: Device | DeviceInfo) -> Translator:
         ) from None
 
 
-def diagnose(device: Device) -> list[Finding]:
+def diagnose(device: Device) -> Finding | None:
     """What `xbackend doctor` says of a device that needs a translator."""
     if not is_needed(device):
-        return []
+        return None
     try:
         translator = _translators.find(device.kind)
     except Unsupported as error:
         text = f"{device.selector} takes only SPIR-V, and no translator from OpenCL C is installed"
-        return [Finding(text, True, str(error))]
-    return [Finding(f"{device.selector} takes OpenCL C through {translator.name} ({translator.path})")]
+        return Finding(text, True, str(error))
+    return Finding(f"OpenCL C is translated by {translator.name} ({translator.path})")
 
 
 def build_source(session: Session, device: DeviceInfo, source: str, options: Sequence[str] = ()) -> Handle:
@@ -73,7 +73,7 @@ def build_source(session: Session, device: DeviceInfo, source: str, options: Seq
     if not is_needed(device):
         return session.build(source, options)
     with contextlib.closing(translator_for(device)) as translator:
-        return TranslatingSession(session, device, translator, Cache()).build(source, options)
+        return TranslatingSession(session, device, translator).build(source, options)  # type: ignore[abstract]
 
 
 class TranslatingSession(ForwardingSession):
@@ -84,7 +84,7 @@ class TranslatingSession(ForwardingSession):
         inner: Session,
         device: Device | DeviceInfo,
         translator: Translator,
-        cache: Cache,
+        cache: Cache | None = None,
         count: Callable[..., None] = lambda **amounts: None,
     ) -> None:
         super().__init__(inner)
@@ -96,14 +96,15 @@ class TranslatingSession(ForwardingSession):
 
     def build(self, source: str, options: Sequence[str]) -> Handle:
         key = digest("module", self.identity, source, *options)
-        if module := self._cache.get(key):
+        if self._cache and (module := self._cache.get(key)):
             self._count(translation_hits=1)
         else:
             module, log = self.translate(source, options)
             if not module:
                 raise BuildError(f"{self.translator.name} could not translate the source", log)
             self._count(translations=1)
-            self._cache.put(key, module)
+            if self._cache:
+                self._cache.put(key, module)
         return self._build_module(module, [each for each in options if not _FRONT_END.fullmatch(each)])
 
     def translate(self, source: str, options: Sequence[str]) -> Translated:
