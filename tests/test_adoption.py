@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import sys
 from pathlib import Path
 
 import pytest
@@ -93,3 +95,24 @@ def test_the_pytest_plugin(python, tmp_path, devices_under_test):
     done = python(["-m", "pytest"], XBACKEND="nonesuch")
     assert "1 passed, 1 error" in done.stdout
     assert "no backend 'nonesuch'" in done.stdout
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or sys.platform != "linux", reason="no driver is embedded")
+def test_with_no_system_driver(python, tmp_path):
+    """The README's commands run on Intel's runtime. The tests say that they had no PoCL, or fail in CI."""
+    (tmp_path / "vendors").mkdir()
+    bare = {"OCL_ICD_VENDORS": tmp_path / "vendors", "OCL_ICD_FILENAMES": None, "XBACKEND_TEST_DEVICES": None}
+    done = python(["-m", "xbackend", "conformance", "-k", "library.copy.overlap", "--json", "r.json"], **bare)
+    runs = json.loads((tmp_path / "r.json").read_text())["runs"]
+    assert (done.returncode, [run["device"]["selector"] for run in runs]) == (
+        0,
+        ["opencl:intel", "sycl:intel"],
+    )
+
+    one_test = f"{ROOT}/tests/core/test_selectors.py::test_a_miss_lists_the_candidates"
+    command = ["-m", "pytest", "-p", "no:cacheprovider", one_test]
+    done = python(command, XBACKEND_TEST_EVERYTHING=None, **bare)
+    assert done.returncode == 0, done.stdout
+    assert "PoCL WAS NOT RUN" in done.stdout
+    assert "2 passed" in done.stdout
+    assert "1 failed, 2 passed" in python(command, XBACKEND_TEST_EVERYTHING=1, **bare).stdout

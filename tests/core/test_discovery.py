@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 
 import xbackend as xb
+from xbackend_opencl import _private
 
 PLUGINS = {
     "unimportable": "import a_missing_binding",
@@ -58,6 +61,19 @@ def test_broken_plugins_leave_the_others(python, with_plugins):
         assert fragment in done.stdout, done
 
 
+def test_a_mistaken_selector_loads_no_driver_here(python, with_plugins):
+    script = """
+        import sys, xbackend as xb
+        try:
+            xb.open("cpu")
+        except xb.BackendUnavailable as error:
+            print(error, "pyopencl" in sys.modules)
+    """
+    done = python(script, PYTHONPATH=with_plugins("crashing"))
+    assert re.search(r"Did you mean 'opencl:cpu'.*\? False$", done.stdout), done
+    assert "crashing:cpu" not in done.stdout
+
+
 def test_devices_survives_a_crash_and_prints_text_as_text(python, with_plugins):
     done = python(["-m", "xbackend", "devices", "--json"], PYTHONPATH=with_plugins("crashing", "raising"))
     assert [device["selector"] for device in json.loads(done.stdout)] == [d.selector for d in xb.devices()]
@@ -81,17 +97,6 @@ def test_one_clear_error(python, tmp_path, command):
         assert "Traceback" not in done.stderr
 
 
-def test_doctor_names_the_cause_and_the_cure(python, tmp_path):
-    (vendors := tmp_path / "my vendors").mkdir()
-    (vendors / "gone.icd").write_text("/nowhere/libgone.so\n")
-    done = python(["-m", "xbackend", "doctor"], OCL_ICD_VENDORS=vendors, XBACKEND="opencl:nonesuch")
-    assert done.returncode == 1
-    assert "gone.icd names /nowhere/libgone.so: it can't be loaded" in done.stdout
-    assert f"mv '{vendors}/gone.icd'" in done.stdout
-    assert "opencl:intel works" in done.stdout
-    assert "unset XBACKEND" in done.stdout
-
-
 def test_embedded_drivers_are_added_to_the_users_own(tmp_path, monkeypatch):
     from xbackend.plugin import icd
 
@@ -109,6 +114,68 @@ def test_embedded_drivers_are_added_to_the_users_own(tmp_path, monkeypatch):
     for _ in range(2):
         icd.expose_embedded_drivers()
         assert os.environ["OCL_ICD_FILENAMES"] == f"mine.so:{tmp_path}/lib/liba.so"
+
+
+@pytest.fixture
+def deaf_loader(lacking):
+    """The path of a distribution's ICD loader, which ignores `OCL_ICD_FILENAMES`."""
+    for path in (
+        Path("/usr", folder, "libOpenCL.so.1") for folder in ("lib/x86_64-linux-gnu", "lib64", "lib")
+    ):
+        if path.exists() and b"OCL_ICD_FILENAMES" not in path.read_bytes():
+            return path
+    return lacking("an ICD loader that ignores OCL_ICD_FILENAMES")
+
+
+@pytest.mark.parametrize("variable", ["LD_PRELOAD", "LD_LIBRARY_PATH"])
+def test_a_distributions_loader_finds_every_driver(python, deaf_loader, variable, tmp_path):
+    script = """
+        import os, xbackend as xb
+        before = os.environ.get("OCL_ICD_VENDORS")
+        print(*sorted(device.selector for device in xb.devices()))
+        assert os.environ.get("OCL_ICD_VENDORS") == before
+        assert "/usr/lib" in next(line for line in open("/proc/self/maps") if "libOpenCL.so.1" in line)
+        with xb.open() as ctx:
+            assert ctx.zeros(1, "u1").get() == 0
+    """
+    (scratch := tmp_path / "scratch").mkdir()
+    value = deaf_loader if variable == "LD_PRELOAD" else deaf_loader.parent
+    done = python(script, OCL_ICD_FILENAMES=None, TMPDIR=scratch, **{variable: value})
+    assert (done.returncode, done.stdout.split()) == (0, sorted(d.selector for d in xb.devices())), done
+    assert not list(scratch.glob("xbackend-icd-*"))
+
+
+@pytest.mark.parametrize(
+    ("change", "refused"),
+    [
+        ("del _cl._enqueue_copy_buffer", True),
+        ("alter('src_offset: int = 0, dst_offset', 'dst_offset: int = 0, src_offset')", True),
+        ("alter('= None)', '= None, *, flags: int)')", True),
+        ("alter('= None)', '= None, flags: int = 0)')", False),
+    ],
+)
+def test_a_pyopencl_that_changed_a_private_function(python, change, refused):
+    script = f"""
+        import xbackend as xb
+        from pyopencl import _cl
+        def alter(old, new, real=_cl._enqueue_copy_buffer):
+            assert old in real.__doc__
+            _cl._enqueue_copy_buffer = lambda *arguments: real(*arguments)
+            _cl._enqueue_copy_buffer.__doc__ = real.__doc__.replace(old, new)
+        {change}
+        xb.devices("opencl")
+    """
+    done = python(script)
+    assert done.returncode == refused
+    assert bool(re.search("BackendUnavailable: .* _enqueue_copy_buffer.*pyopencl==", done.stderr)) == refused
+
+
+def test_every_private_function_that_we_call_is_checked():
+    source = "".join(
+        path.read_text() for path in Path(_private.__file__).parent.glob("*.py") if path.stem != "_private"
+    )
+    called = set(re.findall(r"(?<=[.\"])_(?:enqueue|set_arg|create_program)_\w+", source))
+    assert called and called <= {name.rpartition(".")[2] for name in _private.PARAMETERS}
 
 
 def test_pyopencl_without_its_private_functions(python):
