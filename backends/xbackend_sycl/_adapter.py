@@ -51,6 +51,10 @@ class Adapter:
     def build_binary(self, binary: bytes, options: Sequence[str]) -> Program:
         raise Unsupported("this device takes no program binaries")
 
+    def build_log(self, program: Program) -> str:
+        """dpctl keeps none."""
+        return ""
+
     def binary(self, program: Program) -> bytes:
         raise Unsupported("this device gives no program binaries")
 

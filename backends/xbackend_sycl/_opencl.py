@@ -81,6 +81,9 @@ class OpenCLAdapter(Adapter):
             raise _error(_cl.clBuildProgram, failure)
         raise BuildError("the driver could not build the program", log)
 
+    def build_log(self, program: Program) -> str:
+        return _text(_cl.clGetProgramBuildInfo, program.native, self._device, _BUILD_LOG)
+
     def binary(self, program: Program) -> bytes:
         devices = memoryview(_info(_cl.clGetProgramInfo, program.native, _PROGRAM_DEVICES)).cast("P")
         sizes = memoryview(_info(_cl.clGetProgramInfo, program.native, _PROGRAM_BINARY_SIZES)).cast("P")

@@ -161,6 +161,9 @@ class SyclSession(Session):
     def build_spirv(self, module: bytes, options: Sequence[str]) -> Handle:
         return self._adapter.build_spirv(module, options)
 
+    def build_log(self, program: Handle) -> str:
+        return self._adapter.build_log(program)
+
     def binary(self, program: Handle) -> bytes:
         return self._adapter.binary(program)
 
