@@ -14,6 +14,7 @@ import xbackend as xb
 
 from .._base.errors import BackendUnavailable, BuildError, Error, EventFailed
 from .._base.text import printable
+from .._compile import _translation
 from .._devices import listing
 from .._devices.isolation import in_child
 from ..plugin import Capability, Finding, backend_names, load_backend
@@ -115,9 +116,13 @@ def _list(backend: str) -> tuple[list[str], list[Finding]]:
 def _compute(selector: str) -> Finding:
     context = xb.open(selector)
     device = f"{context.device.name} ({context.device.platform})"
+    if translation := _translation.diagnose(context.device):
+        if translation.problem:
+            return translation
+        device += f"; {translation.text}"
     buffer, expected = context.to_device(np.arange(4, dtype="i4")), [0, 1, 2, 3]
     try:
-        if Capability.OPENCL_C in context.device.capabilities:
+        if translation or Capability.OPENCL_C in context.device.capabilities:
             context.elementwise("int *x", "x[i] = 3 * x[i] + 1;")(buffer)
             expected = [1, 4, 7, 10]
         got = buffer.get(timeout=60).tolist()
