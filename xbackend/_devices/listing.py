@@ -44,6 +44,8 @@ class Device(NamedTuple):
     local_memory: int
     max_local_size: int
     capabilities: frozenset[Capability]
+    compute_units: int = 1
+    extensions: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Device {self.selector}: {self.name} ({self.kind}, {self.platform})>"
