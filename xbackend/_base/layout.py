@@ -13,6 +13,8 @@ DEPTH_LIMIT = 100
 SIZE_LIMIT = (1 << 31) - 1
 """numpy's, for one element."""
 
+_MOST_AXES = 16  # numpy has a limit, which a buffer's own axes count towards
+
 # What a byte of a record is: the first of a number of some type, a later one, or part of no field.
 _NUMBERS = ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "b1")
 _FIRST = {code: 1 << bit for bit, code in enumerate(_NUMBERS)}
@@ -51,6 +53,8 @@ class Member(NamedTuple):
     def dtype(self) -> np.dtype[Any]:
         element = self.element.dtype() if isinstance(self.element, Struct) else np.dtype(self.element)
         shape = self.shape + (room(self.lanes),) * (self.lanes > 1)
+        if len(shape) > _MOST_AXES:
+            shape = (math.prod(shape),)
         return np.dtype((element, shape)) if shape else element
 
 

@@ -128,6 +128,11 @@ class SpirvModule(Module):
     def payload(self, names: Sequence[str] | None) -> Payload:
         return self._data
 
+    def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
+        from ._spirv import with_origin
+
+        return None if variant.shifted else with_origin(self._data, kernel.name)
+
 
 class _Whole(Module):
     """A text or a module that is built as it stands."""
