@@ -57,7 +57,7 @@ class Watch:
 
     def __init__(self, context, monkeypatch):
         self.sources, self.held, self.gate = [], threading.Event(), threading.Event()
-        session = context._engine.session
+        session = context._compiler._builder.session
         real = session.build
 
         def build(source, options):
