@@ -1,5 +1,6 @@
-"""SPIR-V programs. spirv/kernels.cl says how the modules are made."""
+"""SPIR-V programs. Each source in spirv/ says how the modules are made."""
 
+import array
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,13 @@ def spirv(ctx, needs):
 def test_signatures_equal_those_of_the_source(spirv):
     module, source = spirv.program_from_spirv(FOLDER / "typed.spv"), spirv.program(FOLDER / "kernels.cl")
     assert module.names == source.names
+
+    def facts(param):  # SPIR-V has no names for members
+        layout = [field[:2] for field in param.dtype.fields.values()] if param.struct else param.dtype
+        return param.name, param.space, layout, param.access, param.lanes, param.alignment
+
     for name in source.names:
-        assert [(*p[:4], p.lanes) for p in module[name].params] == [
-            (*p[:4], p.lanes) for p in source[name].params
-        ]
+        assert list(map(facts, module[name].params)) == list(map(facts, source[name].params))
 
 
 @pytest.mark.parametrize(
@@ -79,3 +83,48 @@ def test_a_device_without_spirv_says_what_it_takes(ctx, needs):
     with pytest.raises(xb.Unsupported, match="it takes OpenCL C") as caught:
         ctx.program_from_spirv(TYPED)
     assert all(d.selector in str(caught.value) for d in xb.devices("opencl") if "spirv" in d.capabilities)
+
+
+@pytest.mark.parametrize("kind", ["bare", "typed"])
+def test_opaque_pointers(spirv, kind):
+    program, x = spirv.program_from_spirv(FOLDER / f"current_{kind}.spv"), spirv.zeros(4, "f4")
+    program["widened"](x, global_size=1)
+    program["third"](x, global_size=1)
+    assert x.get().tolist() == [2, 2, 7, 2]
+    marks = spirv.zeros(1, {"names": ["tag", "at"], "formats": ["i2", "2f4"], "offsets": [0, 8]})
+    program["move"](marks, global_size=1)
+    program["tag"](marks, global_size=1)
+    assert (marks.get()["tag"].tolist(), marks.get()["at"].tolist()) == ([3], [[5, 5]])
+    for name, wrong in {"tag": "i2,2f4,V6", **({"third": "i4", "move": "i8,f8"} if kind == "typed" else {})}.items():
+        with pytest.raises(xb.ArgumentError):
+            program[name](spirv.zeros(4, wrong), global_size=1)
+    with pytest.raises(xb.ArgumentError, match="multiple of 4"):
+        program["third"](spirv.zeros(20, "u1")[1:17].view("f4"), global_size=1)
+
+
+def test_local_arrays_are_counted_for_their_own_kernel(spirv):
+    program = spirv.program_from_spirv(FOLDER / "current_bare.spv")
+    assert [program[name]._code.static_local_bytes for name in ("tiles", "where")] == [1220, 0]
+
+
+def module_with(types, pointee):
+    """One kernel `k(global T *)`. Type 2 is int and 3 is the constant 1."""
+    instructions = [(14, 2, 2), (15, 6, 9000, ord("k")), (19, 1), (21, 2, 32, 0), (43, 2, 3, 1), *types]
+    instructions += [(32, 8000, 5, pointee), (54, 1, 9000, 0, 9001), (55, 8000, 9002), (56,)]
+    words = [word for op, *rest in instructions for word in ((len(rest) + 1) << 16 | op, *rest)]
+    return array.array("I", [0x07230203, 0x10000, 0, 10000, 0, *words])
+
+
+def test_cyclic_and_deep_types(spirv):
+    for cycle in ([(28, 10, 11, 3), (28, 11, 10, 3)], [(30, 10, 2, 10)]):
+        with pytest.raises(xb.BuildError, match="damaged"):
+            spirv.program_from_spirv(module_with(cycle, 10))
+
+    def nested(op, depth, *more):
+        types = [(op, 10 + i, inner, *(each or inner for each in more)) for i in range(depth) for inner in [9 + i if i else 2]]
+        return spirv.program_from_spirv(module_with(types, 9 + depth))["k"]
+
+    assert nested(30, 26, None).params[0].dtype == f"V{4 << 26}"
+    for kernel, cause in ((nested(30, 60, None), "2 GiB"), (nested(30, 3000), "100 deep"), (nested(28, 3000, 3), "100 deep")):
+        with pytest.raises(xb.Unsupported, match=cause):
+            kernel(None, global_size=1)

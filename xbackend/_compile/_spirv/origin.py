@@ -79,7 +79,9 @@ class _Rewriter:
         ]
         instructions = [_INT64] * (_INT64 not in self._preamble) + list(map(self._metadata, self._preamble))
         header = [*binary.header[:_BOUND], next(self._ids), *binary.header[_BOUND + 1 :]]
-        return array.array("I", header + [word for each in instructions + code for word in each.words()]).tobytes()
+        return array.array(
+            "I", header + [word for each in instructions + code for word in each.words()]
+        ).tobytes()
 
     def _reads(self, instruction: Instruction) -> bool:
         return not self._variables.isdisjoint(instruction.pointers())
@@ -119,7 +121,9 @@ class _Rewriter:
                     continue
                 case Op.BITCAST | Op.PTR_CAST_TO_GENERIC, [_, result, pointer] if pointer in pointers:
                     pointers[result] = pointers[pointer]
-                case op, [_, result, pointer, *_, index] if op in _CHAINS and pointers.get(pointer, 0) is None:
+                case op, [_, result, pointer, *_, index] if (
+                    op in _CHAINS and pointers.get(pointer, 0) is None
+                ):
                     pointers[result] = index
                 case _ if not pointers.keys().isdisjoint(instruction.pointers()):
                     raise _Untraceable
