@@ -50,7 +50,7 @@ def test_an_error_in_common_code_is_not_sought_in_every_kernel(one, watch):
     driver = watch(one)
     with pytest.raises(xb.BuildError, match="oops"):
         one.program("constant int c = oops;\n" + numbered(*range(20))).build().wait()
-    assert len(driver.sources) == 2
+    assert len(driver.sources) - one.build_stats.probes == 2
 
 
 def test_build_returns_at_once_and_threads_share_it(ctx, watch, answer):
@@ -245,3 +245,11 @@ def test_an_idle_worker_ends(busy, monkeypatch):
     monkeypatch.setattr(_workers, "stop", lambda process: (stop(process), stopped.set()))
     ctx.program(numbered(6)).build().wait(60)
     assert stopped.wait(60)
+
+
+def test_closing_lets_go_of_the_drivers_programs(opencl):
+    with xb.open(opencl) as ctx:
+        kernel = ctx.program(numbered(1))["k0"]
+        program, _ = kernel._code.load()
+        shifted, _ = kernel._code.load_shifted()
+    assert (sys.getrefcount(program), sys.getrefcount(shifted)) == (2, 2)  # a variable and the argument

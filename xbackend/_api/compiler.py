@@ -54,6 +54,7 @@ class Compiler:
 
     def close(self) -> None:
         self._builder.close()
+        self._elementwise.cache_clear()
 
     def _make_elementwise(self, params: str, body: str, preamble: str) -> Kernel:
         recipe = Recipe.from_arguments(_elementwise.source(params, body, preamble))

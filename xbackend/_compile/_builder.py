@@ -18,7 +18,7 @@ from .._base.build_stats import BuildStats
 from .._base.errors import BuildError, Error, Unsupported
 from .._devices.listing import Device
 from ..plugin import Capability, Handle, Session
-from . import _translation
+from . import _translation, _warnings
 from ._crew import Backlog, Crew, Once, closed, on_helper
 from ._translation import TranslatingSession
 from ._worker import Payload, build
@@ -34,11 +34,12 @@ _TRANSLATORS = 8  # at most, at once
 _POINTER, _BINARY = b">", b"="
 
 
-@dataclass
+@dataclass(eq=False)
 class _Built:
     """A program that can be referred to weakly."""
 
-    program: Handle
+    program: Handle | None
+    """None once the builder has closed."""
 
 
 Outcomes: TypeAlias = Mapping[str, _Built | BuildError]
@@ -94,6 +95,7 @@ class Builder:
         self._shared: weakref.WeakValueDictionary[str, Build] = weakref.WeakValueDictionary()
         self.batches: weakref.WeakValueDictionary[str, _Built] = weakref.WeakValueDictionary()
         """The batches that were loaded from disk."""
+        self._programs: set[weakref.ref[_Built]] = set()
         self._recent: deque[Build] = deque(maxlen=256)  # these outlive their programs
         self._unfinished: set[Finish] = set()
         self._plans = Backlog(self.crew, 1)
@@ -114,6 +116,11 @@ class Builder:
         for name, amount in amounts.items():
             self._counts[name] += amount
 
+    def keep(self, program: Handle) -> _Built:
+        built = _Built(program)
+        self._programs.add(weakref.ref(built, self._programs.discard))
+        return built
+
     def aside(self, function: Callable[[], T]) -> T:
         """Call a function on a helper, away from Ctrl-C, which libclang's callbacks would swallow."""
         return Once(self.crew, function).result()
@@ -123,7 +130,9 @@ class Builder:
         ((key, found),) = self._builds(source, [name]).items()
         if isinstance(outcome := found.result()[key], BuildError):
             raise copy.copy(outcome)  # a shared one would pile up its callers' tracebacks
-        return outcome.program
+        if (program := outcome.program) is None:
+            raise closed()
+        return program
 
     def ahead(self, source: Buildable, names: Callable[[], Sequence[str]], finish: Finish) -> None:
         """Build in the background, and call `finish` with the first error. Only its first call may count.
@@ -156,6 +165,10 @@ class Builder:
             self._translating.translator.close()
         for held in (self._unfinished, self._plans, self._ahead, self._recent):
             held.clear()
+        # A program holds the driver's context, and on a GPU that holds half a gigabyte.
+        for reference in self._programs.copy():
+            if built := reference():
+                built.program = None
 
     def _translate_for(self, device: Device) -> None:
         try:
@@ -237,7 +250,7 @@ class _Batch:
             if not entry or (program := self._load([name], entry[1:])) is None:
                 return False
             builder.count(cache_hits=1)
-            built = _Built(program)
+            built = builder.keep(program)
             if batch:
                 builder.batches[batch] = built
         self._outcomes[name] = built
@@ -270,6 +283,7 @@ class _Batch:
     def _compiles(self, payload: Payload) -> bool:
         with contextlib.suppress(BuildError):
             build(self._builder.session, payload, self._source.options)
+            _refuse_warnings(payload, self._source.options)
             return True
         return False
 
@@ -278,11 +292,13 @@ class _Batch:
         try:
             with builder.span(f"build {self._source.title(names)}"):
                 if worker is not None and (binary := worker.compile(payload, options)):
+                    _refuse_warnings(payload, options)
                     self._binaries.append((names, binary))
                     return None
                 if builder.crew.closed:
                     raise closed()
                 program = build(builder.session, payload, options)
+                _refuse_warnings(payload, options)
         except BuildError as error:
             return error
         self._deliver(names, program, b"")
@@ -294,7 +310,7 @@ class _Batch:
             with contextlib.suppress(Error):
                 self._store(names, binary or builder.session.binary(program))
         builder.count(builds=1, kernels=len(names), worker_builds=bool(binary))
-        self._outcomes |= dict.fromkeys(names, _Built(program))
+        self._outcomes |= dict.fromkeys(names, builder.keep(program))
 
     def _store(self, names: list[str], binary: bytes) -> None:
         builder = self._builder
@@ -305,6 +321,14 @@ class _Batch:
         for key in keys:
             if key != home:
                 builder.cache.put(key, _POINTER + home.encode())
+
+
+def _refuse_warnings(payload: Payload, options: Sequence[str]) -> None:
+    """Make `-Werror` count on a driver that has let a source pass in spite of it."""
+    is_strict = "-Werror" in options and "-w" not in options
+    if is_strict and isinstance(payload, str) and (found := _warnings.warnings(payload, options)):
+        log = "\n".join(f"{place}: error: {text} [-Werror]" for place, text in found.items())
+        raise BuildError("warnings are errors", log)
 
 
 def _when_all(builds: Mapping[str, Build], finish: Finish) -> None:

@@ -89,7 +89,7 @@ class TranslatingSession(ForwardingSession):
     ) -> None:
         super().__init__(inner)
         self.translator, self._cache, self._count = translator, cache, count
-        self._extensions = {*_CORE, *filter(str.isidentifier, getattr(device, "extensions", ()))}
+        self._extensions = {*_CORE, *filter(str.isidentifier, device.extensions)}
         self._extensions -= {*_BY_CAPABILITY.values()}
         self._extensions |= {name for each, name in _BY_CAPABILITY.items() if each in device.capabilities}
         self.identity = digest(translator.identity, *sorted(self._extensions))
