@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
 from .._base.lazy import cached, preload
 from ..plugin import Handle
-from . import _files, _recipe, _report
+from . import _files, _logs, _recipe, _report
 from ._builder import Build, Builder, Finish
 from ._crew import Once
 from ._outline import Outline, Signature, Variant
@@ -31,6 +31,7 @@ class Module(ABC):
     def __init__(self, builder: Builder, name: str) -> None:
         self._builder, self._name = builder, name
         self.builds: dict[str, Build] = {}
+        self._variants: dict[tuple[str, Variant], Module | None] = {}
         self._instance = os.urandom(16)
 
     @abstractmethod
@@ -78,9 +79,15 @@ class Module(ABC):
         return self._builder.now(self, name)
 
     def load_variant(self, kernel: Signature, variant: Variant) -> Handle | None:
-        if payload := self._builder.aside(functools.partial(self._rewrite, kernel, variant)):
+        key = kernel.name, variant
+        if key not in self._variants:
+            payload = self._builder.aside(functools.partial(self._rewrite, kernel, variant))
+            self._variants[key] = (
+                _Whole(self._builder, self._name, payload, self.options) if payload else None
+            )
+        if whole := self._variants[key]:
             with contextlib.suppress(BuildError):
-                return _Whole(self._builder, self._name, payload, self.options).load(kernel.name)
+                return whole.load(kernel.name)
         self.load(kernel.name)  # raises if the fault is the user's
         return None
 
@@ -91,6 +98,9 @@ class Module(ABC):
             return names or self.names()
 
         self._builder.ahead(self, checked, finish)
+
+    def log(self, names: Sequence[str] | None) -> str:
+        return _logs.build_log(self._builder, self, names)
 
     def spell(self, defines: Mapping[str, object]) -> Defines:
         return _recipe.spell(defines)
@@ -255,10 +265,13 @@ class Code:
         self.name, self.params = signature.name, signature.params
         self.unsupported, self.required_local_size = signature.unsupported, signature.required_local_size
         self.static_local_bytes = signature.static_local_bytes
-        self._variants: dict[Variant, tuple[Handle, str] | None] = {}
 
     def build(self, finish: Finish) -> None:
         self._module.build([self.name], finish)
+
+    @cached
+    def build_log(self) -> str:
+        return self._module.log([self.name])
 
     def load(self) -> tuple[Handle, str]:
         return self._module.load(self.name), self.name
@@ -270,7 +283,5 @@ class Code:
         return self._load_variant(Variant(shifted, origin=True))
 
     def _load_variant(self, variant: Variant) -> tuple[Handle, str] | None:
-        if variant not in self._variants:
-            program = self._module.load_variant(self._signature, variant)
-            self._variants.setdefault(variant, None if program is None else (program, self.name))
-        return self._variants[variant]
+        program = self._module.load_variant(self._signature, variant)
+        return None if program is None else (program, self.name)

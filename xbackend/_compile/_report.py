@@ -19,6 +19,7 @@ def build_error(headline: str, log: str, text: str) -> BuildError:
     entries = [entry for entry in log.replace("\0", "").splitlines() if entry.strip()]
     if not any(f"{name}:" in log for name in {name for name, _ in places}):
         entries = [_relocate(entry, lines) for entry in entries]
+    entries = _distinct(entries)
     shown = [headline + ":" * bool(entries)]
     for entry, following in zip(entries, [*entries[1:], ""], strict=False):
         shown.append(entry)
@@ -30,6 +31,18 @@ def build_error(headline: str, log: str, text: str) -> BuildError:
         shown[_MESSAGE_LINES:] = ["... the rest is in this error's `log`"]
     message = "\n".join(line if len(line) < 400 else f"{line[:400]}..." for line in shown)
     return BuildError(message, "\n".join(entries))
+
+
+def _distinct(entries: list[str]) -> list[str]:
+    """Each message once, with its notes. A reduction has the user's expressions in several places."""
+    kept, seen, is_new = [], set(), True
+    for entry in entries:
+        if _PLACE.match(entry) and "note:" not in entry:
+            is_new = entry not in seen
+            seen.add(entry)
+        if is_new:
+            kept.append(entry)
+    return kept
 
 
 def _relocate(entry: str, lines: list[tuple[str, int, str]]) -> str:
