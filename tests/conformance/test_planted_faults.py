@@ -55,7 +55,8 @@ def test_the_fault_turns_its_checks_red(hunt, name):
 
 def test_every_form_of_every_check_that_can_fail_has_a_fault():
     covered = {check.id for fault in FAULTS.values() for check in fault.checks}
-    ids = {check.id for check in CHECKS if check.level == "driver"}
+    # tests/sycl plants the faults for the checks that the SYCL plugin brings.
+    ids = {check.id for check in CHECKS if check.level == "driver" and check.backends != {"sycl"}}
     assert ids - covered == set(filter(ONLY_INFO.search, ids))
 
 

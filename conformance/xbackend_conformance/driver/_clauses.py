@@ -9,15 +9,17 @@ _SYCL_MEMORY = "SYCL functions for explicit memory operations"
 # SYCL 2020 has no queue barrier, so there the plugin's own promise is the rule.
 _PLUGIN_BARRIER = "; elsewhere xbackend.plugin.Session.{}"
 
-CALLBACK = _cite("clSetEventCallback")
-CALLBACK_MEMORY = _cite("Memory Ordering Rules, Host-Side and Device-Side Commands")
-CREATE_USER_EVENT = _cite("clCreateUserEvent")
-SET_USER_EVENT = _cite("clSetUserEventStatus")
+CALLBACK = _cite("clSetEventCallback", "Host tasks")
+CALLBACK_MEMORY = _cite("Memory Ordering Rules, Host-Side and Device-Side Commands", "Host tasks")
+CREATE_USER_EVENT = _cite("clCreateUserEvent", "Event command status")
+SET_USER_EVENT = _cite("clSetUserEventStatus", "Host tasks")
 TERMINATION = _cite("Event Objects, the note on terminated commands")
-PREREQUISITES = _cite("Execution Model, prerequisites of a command")
+PREREQUISITES = _cite(
+    "Execution Model, prerequisites of a command", "SYCL command groups and execution order"
+)
 WAIT_LIST = _cite("Execution Model, prerequisites of a command", "Controlling execution order with events")
 WAIT = _cite("clWaitForEvents", "Event class, wait")
-HOST_WAIT = _cite("clWaitForEvents")
+HOST_WAIT = _cite("clWaitForEvents", "Event class, wait")
 STATUS = _cite("Event Objects; clGetEventInfo", "Event command status")
 EVENT_INFO = _cite("clGetEventInfo")
 RELEASE_EVENT = _cite("clReleaseEvent", "Common reference semantics")
@@ -26,9 +28,11 @@ RELEASE_KERNEL = _cite("clReleaseKernel", "Common reference semantics")
 IN_ORDER = _cite("Execution Model, In-order Execution", "property::queue::in_order")
 OUT_OF_ORDER = _cite("Out-of-Order Execution of Kernels and Memory Object Commands", "Queue class")
 QUEUES = _cite("Execution Model, multiple command-queues", "Queue class")
-INDEPENDENT_QUEUES = _cite("Execution Model, multiple command-queues")
-FLUSH = _cite("clFlush", "Queue class")
-FLUSH_RETURNS = _cite("clFlush, which clSetEventCallback recommends where blocking calls are undefined")
+INDEPENDENT_QUEUES = _cite("Execution Model, multiple command-queues", "Forward progress")
+FLUSH = _cite("clFlush", "sycl_khr_queue_flush")
+FLUSH_RETURNS = _cite(
+    "clFlush, which clSetEventCallback recommends where blocking calls are undefined", "sycl_khr_queue_flush"
+)
 FINISH = _cite("clFinish", "Host-device coordination")
 MARKER = _cite("clEnqueueMarkerWithWaitList") + _PLUGIN_BARRIER.format("marker")
 BARRIER = _cite("clEnqueueBarrierWithWaitList") + _PLUGIN_BARRIER.format("barrier")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from .._verdicts import eventually, inconclusive
+from .._verdicts import eventually, inconclusive, unsupported
 from ..record import Task
 from ._gates import Gate
 from ._queue import GROUP, Event, Queue, word
@@ -19,6 +19,12 @@ def require_pending(*events: Event) -> None:
     for event in events:
         if event.ended():
             inconclusive(f"the {event.name} had ended, though it should have been held back")
+
+
+def require_driver_events(rig: Rig, why: str) -> None:
+    """The check's rule is OpenCL's, and a runtime whose user events are host tasks has another."""
+    if "host_tasks" in rig.device.capabilities:
+        unsupported(why)
 
 
 def status_if_called(calls: Calls) -> int:

@@ -13,7 +13,7 @@ from ..record import clock
 from ._clauses import IN_ORDER_TIMES, NO_PROFILE, PROFILING
 from ._data import ACCESSES
 from ._forms import expect_refusal
-from ._premises import require_pending
+from ._premises import require_driver_events, require_pending
 from ._queue import Event
 from ._rig import Rig
 
@@ -127,6 +127,7 @@ def needs_profiling_queue(rig: Rig) -> None:
     needs=[*NEEDS, Capability.USER_EVENTS],
 )
 def unavailable_while_pending(rig: Rig) -> None:
+    require_driver_events(rig, "in SYCL a query for a time may wait for the command")
     event = rig.data().kernel(rig.queue(profiling=True), [rig.user_event()])
     require_pending(event)
     with expect_refusal("the times of a held kernel", *UNAVAILABLE):
@@ -140,6 +141,7 @@ def unavailable_while_pending(rig: Rig) -> None:
     needs=[*NEEDS, Capability.USER_EVENTS],
 )
 def unavailable_for_user_event(rig: Rig) -> None:
+    require_driver_events(rig, "in SYCL a host task has times, as any command")
     gate = rig.user_event()
     gate.open()
     with expect_refusal("the times of a user event", *UNAVAILABLE):

@@ -10,7 +10,7 @@ from .._check import check
 from ._clauses import SAME_CONTEXT, WAIT_LIST
 from ._data import ACCESSES, COMMANDS, WRITERS, Kind
 from ._forms import ORDERS, expect_refusal
-from ._premises import require_pending
+from ._premises import require_driver_events, require_pending
 from ._rig import Rig
 
 
@@ -201,6 +201,7 @@ def released_entry(rig: Rig) -> None:
     needs=[Capability.USER_EVENTS],
 )
 def rejects_other_context(rig: Rig) -> None:
+    require_driver_events(rig, "in SYCL a command may wait for an event of another context")
     other = rig.keep(rig.bench.backend.open(rig.device))
     foreign, queue = rig.keep(other.user_event()), rig.queue()
     other.set_user_event(foreign, COMPLETE)
