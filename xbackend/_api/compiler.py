@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from .._base.build_stats import BuildStats
 from .._base.errors import ArgumentError, Error, Unsupported
-from .._compile import _elementwise, _translation
+from .._base.signature import KernelCode
+from .._compile import _elementwise, _reduction, _translation
 from .._compile._builder import Builder
+from .._compile._generated import generated
 from .._compile._modules import SourceModule, SpirvModule
 from .._compile._reader import Reader
 from .._compile._recipe import Recipe
@@ -16,6 +18,7 @@ from .._devices.listing import devices
 from ..plugin import Capability, backend_names
 from .kernel import Kernel
 from .program import Program
+from .reduction import Reduction
 
 if TYPE_CHECKING:
     from .context import Context
@@ -29,6 +32,7 @@ class Compiler:
         self._builder = Builder(context.device, context._engine.session, context._engine.span, context)
         self._reader = Reader(self._builder)
         self._elementwise = functools.lru_cache(maxsize=1024)(self._make_elementwise)
+        self._reduction = functools.lru_cache(maxsize=1024)(self._make_reduction)
 
     @property
     def stats(self) -> BuildStats:
@@ -45,21 +49,37 @@ class Compiler:
         self._require(Capability.SPIRV)
         return Program(self._context, SpirvModule(self._builder, data))
 
-    def elementwise(self, params: str, body: str, preamble: str = "") -> Kernel:
+    def elementwise(self, params: str, body: str, preamble: str = "", name: str = "elementwise") -> Kernel:
         self._require(Capability.OPENCL_C)
-        for name, value in (("params", params), ("body", body), ("preamble", preamble)):
+        for part, value in (("params", params), ("body", body), ("preamble", preamble)):
             if not isinstance(value, str):
-                raise ArgumentError(f"elementwise takes {name} as OpenCL C text, not {type(value).__name__}")
-        return self._elementwise(params, body, preamble)
+                raise ArgumentError(f"elementwise takes {part} as OpenCL C text, not {type(value).__name__}")
+        return self._elementwise(params, body, preamble, _checked(name))
+
+    def reduction(
+        self, params: str, map: str, reduce: str, neutral: object, dtype: object, preamble: str, name: str
+    ) -> Reduction:
+        self._require(Capability.OPENCL_C)
+        return self._reduction(
+            _reduction.Request.of(params, map, reduce, neutral, dtype, preamble), _checked(name)
+        )
 
     def close(self) -> None:
         self._builder.close()
         self._elementwise.cache_clear()
+        self._reduction.cache_clear()
 
-    def _make_elementwise(self, params: str, body: str, preamble: str) -> Kernel:
-        recipe = Recipe.from_arguments(_elementwise.source(params, body, preamble))
-        code = SourceModule(self._builder, self._reader, recipe).code(_elementwise.NAME)
+    def _make_elementwise(self, params: str, body: str, preamble: str, name: str) -> Kernel:
+        source = _elementwise.source(params, body, preamble)
+        code = generated(self._builder, self._reader, source, _elementwise.NAME, name)
         return Kernel(self._context, code, sized_by_output=True)
+
+    def _make_reduction(self, request: _reduction.Request, name: str) -> Reduction:
+        def code(source: str) -> KernelCode:
+            return generated(self._builder, self._reader, source, _reduction.NAME, name)
+
+        plan = request.plan(self._context.device, lambda source: code(source).params)
+        return Reduction(self._context, Kernel(self._context, code(plan.source)), plan)
 
     def _require(self, language: Capability) -> None:
         self._context._engine.check()
@@ -75,6 +95,12 @@ class Compiler:
             f"{device.selector} does not take {_LANGUAGES[language]}; it takes {taken or 'no kernels'}. "
             f"Devices that do: {', '.join(_selectors_with(language)) or 'none is installed'}"
         )
+
+
+def _checked(name: object) -> str:
+    if not isinstance(name, str) or not name.isprintable() or not name.strip():
+        raise ArgumentError(f"a kernel's name is one line of text, not {name!r}")
+    return name
 
 
 def _selectors_with(capability: Capability) -> list[str]:
