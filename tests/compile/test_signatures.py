@@ -130,9 +130,9 @@ def test_required_size_from_a_macro_or_a_prototype(ctx, answer):
     assert answer(ctx, program["k"]) == [2] * 4
 
 
-def test_an_image_kernel_is_unsupported_and_its_neighbour_works(ctx, answer):
+def test_an_image_array_kernel_is_unsupported_and_its_neighbour_works(ctx, answer):
     program = ctx.program("""
-        kernel void look(read_only image2d_t picture, sampler_t how) {}
+        kernel void look(read_only image2d_array_t picture, sampler_t how) {}
         kernel void plain(global int *out) { out[get_global_id(0)] = 5; }
     """)
     with pytest.raises(xb.Unsupported, match=r"look.*picture"):

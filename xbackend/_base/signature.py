@@ -36,6 +36,7 @@ class Param(NamedTuple):
     image_calls: str = ""
     """The built-in functions that the kernel applies to an image."""
     overwrites: bool = False
+    """`with_access` has promised that the kernel writes every pixel of this image."""
 
 
 class KernelCode(Protocol):
@@ -49,7 +50,7 @@ class KernelCode(Protocol):
 
     @property
     def unsupported(self) -> str:
-        """Why the kernel can't be called (it takes an image, say); empty if it can."""
+        """Why the kernel can't be called (it takes a pipe, say); empty if it can."""
 
     @property
     def required_local_size(self) -> tuple[int, ...] | None:
@@ -78,3 +79,6 @@ class KernelCode(Protocol):
         It has three more `ulong` parameters at its end, one for each dimension. With `shifted`, they
         follow those of `load_shifted`.
         """
+
+    def with_software_images(self) -> KernelCode:
+        """The same kernel, taking a buffer for each image and a `uint` for each sampler."""

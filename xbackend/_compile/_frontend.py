@@ -11,6 +11,7 @@ from clang.cindex import CursorKind
 
 from . import _lexer
 from ._clang import Cursor, Dialect, Unit, printed
+from ._image_params import with_image_calls
 from ._lexer import DIRECTIVE, Edit, Macros
 from ._outline import Outline, Piece, Signature
 from ._signatures import Signatures, is_mutable
@@ -126,7 +127,7 @@ def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outli
             removable &= cursor.kind == CursorKind.UNEXPOSED_DECL  # a stray semicolon
         if names:
             pieces.append(Piece(start, end, tuple(names), removable))
-    kernels = _with_callees_locals(kernels, definitions, masked)
+    kernels = with_image_calls(_with_callees_locals(kernels, definitions, masked), text, dialect)
     return Outline(text, dialect.driver_macros, files, kernels, tuple(pieces), stateful)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
 from .._base.lazy import cached, preload
 from ..plugin import Handle
-from . import _files, _logs, _recipe, _report
+from . import _files, _logs, _recipe, _report, _software_images
 from ._builder import Build, Builder, Finish
 from ._crew import Once
 from ._outline import Outline, Signature, Variant
@@ -95,7 +95,7 @@ class Module(ABC):
         def checked() -> Sequence[str]:
             for name in names:
                 self.signature(name)
-            return names or self.names()
+            return names or [name for name in self.names() if not self.kernels()[name].unsupported]
 
         self._builder.ahead(self, checked, finish)
 
@@ -107,6 +107,9 @@ class Module(ABC):
 
     def specialize(self, defines: Defines) -> Module:
         raise Unsupported("a SPIR-V program has no macros, so it can't be specialized")
+
+    def with_software_images(self) -> Module:
+        raise Unsupported(f"{self._name} is SPIR-V, which can take only a driver's own images and samplers")
 
     def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
         return None
@@ -180,7 +183,12 @@ class SourceModule(Module):
 
     @cached
     def _digest(self) -> str:
-        return digest(self._outline.text, *self.options)
+        library = _software_images.library(half=True) if self._recipe.software_images else ""
+        return digest(self._outline.text, library, *self.options)
+
+    @cached
+    def _software_twin(self) -> Module:
+        return SourceModule(self._builder, self._reader, self._recipe._replace(software_images=True))
 
     @cached
     def _complaints(self) -> str:
@@ -196,9 +204,11 @@ class SourceModule(Module):
 
     def payload(self, names: Sequence[str] | None) -> Payload:
         if names is None or self._outline.stateful:
-            return self._outline.text
+            return self._for_driver(self._outline.text)
         # Not every driver builds a program with no kernel.
-        return self._splitter.text(names) + ("" if names else "kernel void xb_empty(void) {}\n")
+        return self._for_driver(self._splitter.text(names)) + (
+            "" if names else "kernel void xb_empty(void) {}\n"
+        )
 
     def keys(self, name: str) -> tuple[str, str]:
         if self._outline.stateful:
@@ -233,6 +243,21 @@ class SourceModule(Module):
     def specialize(self, defines: Defines) -> Module:
         return SourceModule(self._builder, self._reader, self._recipe.with_defines(defines))
 
+    def with_software_images(self) -> Module:
+        if self._recipe.software_images:
+            return self
+        if self._outline.stateful:
+            raise Unsupported(
+                f"{self._name} has variables, so it can't be built again for an image that the driver can't "
+                "hold; set XBACKEND_IMAGES=software"
+            )
+        return self._software_twin
+
+    def _for_driver(self, text: str) -> str:
+        if not self._recipe.software_images:
+            return text
+        return _software_images.rewrite(text, self._outline, self.options)
+
     def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
         if self._outline.stateful:  # a second program would have variables of its own
             return None
@@ -242,7 +267,8 @@ class SourceModule(Module):
 
         dialect = Dialect(self.options, self._outline.driver_macros)
         helpers = self._splitter.callers(SEE_THE_ORIGIN) - {kernel.name} if variant.origin else ()
-        return rewrite(self._splitter.text([kernel.name]), dialect, kernel, variant, helpers)
+        text = rewrite(self._splitter.text([kernel.name]), dialect, kernel, variant, helpers)
+        return text and self._for_driver(text)
 
     def _check_whole(self, sought: str = "") -> None:
         """Raise the driver's error if a kernel may be missing because the source is wrong."""
@@ -252,7 +278,7 @@ class SourceModule(Module):
         if not self._complaints or (self.kernels() and sought not in self._outline.text):
             return
         try:
-            _Whole(self._builder, self._name, self._outline.text, self.options).load("")
+            _Whole(self._builder, self._name, self.payload(None), self.options).load("")
         except BuildError as error:
             raise self.explain((), error) from None
 
@@ -281,6 +307,10 @@ class Code:
 
     def load_offset(self, shifted: bool) -> tuple[Handle, str] | None:
         return self._load_variant(Variant(shifted, origin=True))
+
+    def with_software_images(self) -> Code:
+        module = self._module.with_software_images()
+        return self if module is self._module else module.code(self.name)
 
     def _load_variant(self, variant: Variant) -> tuple[Handle, str] | None:
         program = self._module.load_variant(self._signature, variant)

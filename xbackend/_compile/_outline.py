@@ -34,10 +34,11 @@ class Variant(NamedTuple):
 
 def unsupported(kernel: str, params: Sequence[Param]) -> str:
     for param in params:
-        if param.space == "private" and param.dtype is None:
+        if param.space == "private" and param.dtype is None and not (param.image_ndim or param.is_sampler):
             return (
                 f"kernel {kernel!r} can't be called: its parameter {param.name!r} has the type "
-                f"{param.ctype}, and images, samplers, pipes and device queues are not offered"
+                f"{param.ctype}, and image arrays, image buffers, depth images, pipes and device queues "
+                "are not offered"
             )
     return ""
 

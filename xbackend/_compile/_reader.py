@@ -13,8 +13,9 @@ from ._builder import Builder
 from ._crew import Once
 from ._outline import Outline
 from ._recipe import Recipe
+from ._software_images import PREDEFINED
 
-_FORMAT = "2"  # of cached outlines
+_FORMAT = "3"  # of cached outlines
 
 
 class Reader:
@@ -37,7 +38,7 @@ class Reader:
         from ._frontend import outline as read
         from ._preprocess import preprocess
 
-        source = preprocess(recipe, functools.partial(self._ask, recipe.options))
+        source = preprocess(recipe, functools.partial(self._ask, recipe))
         outline = read(source.text, source.dialect, source.files)
         builder.count(parses=1)
         if source.lasting:
@@ -45,9 +46,10 @@ class Reader:
         return outline
 
     def _ask(
-        self, options: tuple[str, ...], names: set[str], likely: Callable[[], Iterable[str]]
+        self, recipe: Recipe, names: set[str], likely: Callable[[], Iterable[str]]
     ) -> dict[str, str | None]:
         """The driver's macros of these names. A probe costs a build, so it asks about `likely` too."""
+        options, ours = recipe.options, PREDEFINED if recipe.software_images else {}
         known = self._macros.setdefault(options, {})
         if not names <= known.keys():
             known.update(json.loads(self._builder.cache.get(self._builder.key("macros", *options)) or "{}"))
@@ -55,7 +57,7 @@ class Reader:
             wanted = _probe.common().union(names, filter(_probe.can_ask, likely()))
             probe = Once(self._builder.crew, functools.partial(self._learn, known, wanted, options))
             self._probes.setdefault((options, wanted), probe).result()
-        return {name: known[name] for name in names}
+        return {name: ours.get(name, known[name]) for name in names}
 
     def _learn(self, known: dict[str, str | None], names: frozenset[str], options: tuple[str, ...]) -> None:
         builder = self._builder

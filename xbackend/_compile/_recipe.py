@@ -26,6 +26,8 @@ class Recipe(NamedTuple):
     include_dirs: tuple[str, ...]
     options: tuple[str, ...]
     """For the driver. Defines and folders never reach it, as drivers disagree on how to quote them."""
+    software_images: bool = False
+    """Its kernels take buffers for images, and integers for samplers."""
 
     @classmethod
     def from_arguments(

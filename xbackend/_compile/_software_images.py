@@ -9,16 +9,16 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Mapping
-from importlib import resources
+from pathlib import Path
 
+from .._base.lazy import preload
 from .._memory import image_layout
 from . import _lexer
 from ._lexer import Edit
 from ._outline import Outline
 
-PREDEFINED = dict.fromkeys(
-    ("__IMAGE_SUPPORT__", "cl_khr_3d_image_writes", "__opencl_c_images", "__opencl_c_3d_image_writes"), "1"
-)
+_FEATURES = ("__IMAGE_SUPPORT__", "cl_khr_3d_image_writes", "__opencl_c_images", "__opencl_c_3d_image_writes")
+PREDEFINED = dict.fromkeys(_FEATURES, "1") | {name: str(n) for name, n in image_layout.CONSTANTS.items()}
 """What a source's conditions should see, whatever the driver says."""
 
 _TYPES = ("image1d", "image2d", "image3d", "sampler")
@@ -44,13 +44,13 @@ def rewrite(text: str, outline: Outline, options: tuple[str, ...]) -> str:
         return text
     if "sampler_t" in masked:
         text = _with_constant_samplers(text, outline, options)
-    return _library(half=bool(_HALF.search(masked))) + text
+    return library(half=bool(_HALF.search(masked))) + text
 
 
 @functools.cache
-def _library(half: bool) -> str:
+def library(half: bool) -> str:
     constants = {**image_layout.CONSTANTS, "XB_HEADER_BYTES": image_layout.HEADER_BYTES, "XB_HALF": int(half)}
-    code = resources.files(__package__).joinpath("software_images.cl").read_text()
+    code = Path(__file__).with_name("software_images.cl").read_text()
     return f'{_define(constants)}#line 1 "<software images>"\n{code}{_define(_RENAMED)}'
 
 
@@ -61,6 +61,7 @@ def _define(macros: Mapping[str, object]) -> str:
 
 def _with_constant_samplers(text: str, outline: Outline, options: tuple[str, ...]) -> str:
     """A sampler at file scope need only be `const`; an integer must be `constant`."""
+    preload(f"{__package__}._frontend")
     from clang.cindex import CursorKind
 
     from . import _frontend

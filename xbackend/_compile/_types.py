@@ -11,6 +11,7 @@ from clang.cindex import CursorKind, TypeKind
 from .._base.layout import DEPTH_LIMIT, MEMBER_LIMIT, SIZE_LIMIT, Member, Struct, TooLarge
 from .._base.signature import Param
 from ._clang import Cursor, Type, is_invalid, without_atomic
+from ._image_params import opaque_param
 
 ARRAYS = (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY)
 
@@ -50,6 +51,8 @@ class Types:
 
     def param(self, declared: Type) -> Param:
         """With no name yet. Raise Broken or TooLarge."""
+        if opaque := opaque_param(declared):
+            return opaque
         spelling = re.sub(r"\b__(global|constant|local)\b", r"\1", _NOISE.sub("", declared.spelling)).strip()
         type_, canonical = self._bare(declared), declared.get_canonical()
         if type_.kind == TypeKind.POINTER:
