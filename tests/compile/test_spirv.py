@@ -47,8 +47,7 @@ def test_kernels_run_from_one_build(spirv, data):
     assert numbers.get().tolist() == [3, 2, 1, 0, 7, 6, 5, 4]
     program.build().wait()
     assert spirv.build_stats.builds == 1
-    with pytest.raises(xb.Unsupported, match="picture"):
-        program["sample"](None, numbers, global_size=1)
+    assert program["sample"].params[0].image_ndim == 2
     with pytest.raises(xb.Unsupported, match="SPIR-V"):
         program.specialize(A=1)
 
@@ -95,7 +94,8 @@ def test_opaque_pointers(spirv, kind):
     program["move"](marks, global_size=1)
     program["tag"](marks, global_size=1)
     assert (marks.get()["tag"].tolist(), marks.get()["at"].tolist()) == ([3], [[5, 5]])
-    for name, wrong in {"tag": "i2,2f4,V6", **({"third": "i4", "move": "i8,f8"} if kind == "typed" else {})}.items():
+    misfits = {"tag": "i2,2f4,V6"} | ({"third": "i4", "move": "i8,f8"} if kind == "typed" else {})
+    for name, wrong in misfits.items():
         with pytest.raises(xb.ArgumentError):
             program[name](spirv.zeros(4, wrong), global_size=1)
     with pytest.raises(xb.ArgumentError, match="multiple of 4"):
@@ -121,10 +121,15 @@ def test_cyclic_and_deep_types(spirv):
             spirv.program_from_spirv(module_with(cycle, 10))
 
     def nested(op, depth, *more):
-        types = [(op, 10 + i, inner, *(each or inner for each in more)) for i in range(depth) for inner in [9 + i if i else 2]]
+        inners = [2, *range(10, 9 + depth)]
+        types = [(op, 10 + i, inner, *(each or inner for each in more)) for i, inner in enumerate(inners)]
         return spirv.program_from_spirv(module_with(types, 9 + depth))["k"]
 
     assert nested(30, 26, None).params[0].dtype == f"V{4 << 26}"
-    for kernel, cause in ((nested(30, 60, None), "2 GiB"), (nested(30, 3000), "100 deep"), (nested(28, 3000, 3), "100 deep")):
+    for kernel, cause in (
+        (nested(30, 60, None), "2 GiB"),
+        (nested(30, 3000), "100 deep"),
+        (nested(28, 3000, 3), "100 deep"),
+    ):
         with pytest.raises(xb.Unsupported, match=cause):
             kernel(None, global_size=1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -15,11 +16,15 @@ SIZE_LIMIT = (1 << 31) - 1
 
 _MOST_AXES = 16  # numpy has a limit, which a buffer's own axes count towards
 
-# What a byte of a record is: the first of a number of some type, a later one, or part of no field.
+# Bits that say what a byte of a record is.
 _NUMBERS = ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "b1")
-_FIRST = {code: 1 << bit for bit, code in enumerate(_NUMBERS)}
-_LATER, _GAP, _RAW, _FOREIGN = (1 << bit for bit in range(12, 16))
-_ANYTHING = 0xFFFF
+_FIRST = {code: 1 << bit for bit, code in enumerate(_NUMBERS)}  # the first byte of such a number
+_LATER = 1 << 12  # another byte of it
+_FOLLOWS = 1 << 13  # in an array, after its first byte
+_RAW_FIRST, _RAW = 1 << 14, 1 << 15
+_GAP = 1 << 16  # in no field
+_FOREIGN = 1 << 17  # of a type or byte order that no device has
+_ANYTHING = (1 << 18) - 1
 _STORED_AS = {"S": "u1", "U": "u4", "M": "i8", "m": "i8"}
 
 
@@ -92,10 +97,11 @@ def room(lanes: int) -> int:
     return 4 if lanes == 3 else lanes
 
 
+@functools.lru_cache(maxsize=256)  # a value is checked at each launch
 def disagreement(struct: Struct, record: np.dtype[Any]) -> str:
     """Why the record can't stand for the struct; empty if it can.
 
-    They are compared number by number, so names and grouping don't count, nor what lies in padding.
+    They are compared number by number, so names don't count, nor fields that lie wholly in padding.
     """
     if record.itemsize != struct.size:
         return f"an element has {record.itemsize} bytes, not {struct.size}"
@@ -104,44 +110,52 @@ def disagreement(struct: Struct, record: np.dtype[Any]) -> str:
     if not struct.members:
         return f"a struct of more than {MEMBER_LIMIT} members takes only raw bytes"
     given = _given(record)
-    wrong = np.flatnonzero(np.where(given, given, _GAP) & ~_allowed(struct))
-    if not wrong.size:
+    wrong = np.where(given, given, _GAP) & ~_allowed(struct)
+    if not wrong.any():
         return ""
-    offset = int(wrong[0])
+    offset = int(np.argmax(wrong > 0))
     if given[offset] & _FOREIGN:
         return f"the field at byte {offset} has another byte order, or a type that the device lacks"
     name, start, member = _member_at(struct, offset)
+    if wrong[offset] == _FOLLOWS:
+        return f"a field starts in the padding before {name}, which the device has at byte {start}"
     return f"it has no {np.dtype(str(member.element))} at byte {start}, where the device has {name}"
 
 
 def _given(dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """What each byte of a record is."""
     if dtype.subdtype:
-        return np.tile(_given(dtype.base), math.prod(dtype.shape))
-    marks = np.zeros(dtype.itemsize, np.uint16)
+        marks = np.tile(_given(dtype.base), math.prod(dtype.shape))
+        marks[1:] |= np.uint32(_FOLLOWS * (dtype.base.kind != "V"))
+        return marks
+    marks = np.zeros(dtype.itemsize, np.uint32)
     if dtype.fields is not None:
         for field, offset, *_ in dtype.fields.values():
             marks[offset : offset + field.itemsize] |= _given(field)
         return marks
     code = f"f{dtype.itemsize // 2}" if dtype.kind == "c" else _STORED_AS.get(dtype.kind, dtype.str[1:])
     if dtype.kind == "V":
-        marks[:] = _RAW
+        marks[:1], marks[1:] = _RAW_FIRST, _RAW
     elif code not in _FIRST or not dtype.isnative:
         marks[:] = _FOREIGN
     else:
         marks[:] = _LATER
         marks[:: int(code[1:])] = _FIRST["b1" if dtype.kind == "S" else code]  # either sign of char
+        marks[1:] |= _FOLLOWS
     return marks
 
 
 def _allowed(struct: Struct) -> np.ndarray[Any, Any]:
     """What each byte of a struct may be."""
-    marks = np.zeros(struct.size, np.uint16)
+    marks = np.zeros(struct.size, np.uint32)
     for member in struct.members:
         one = _allowed_in_element(member)
-        whole = np.tile(one, math.prod(member.shape)) | np.uint16(_GAP * member.optional)
+        whole = np.tile(one, math.prod(member.shape)) | np.uint32(_GAP * member.optional)
+        whole[:1] |= _RAW_FIRST
         marks[member.offset : member.offset + whole.size] |= whole
-    marks[marks == 0] = _ANYTHING
+    padding = marks == 0
+    marks[1:][padding[:-1]] &= _ANYTHING - _FOLLOWS
+    marks[padding] = _ANYTHING
     return marks
 
 
@@ -150,12 +164,12 @@ def _allowed_in_element(member: Member) -> np.ndarray[Any, Any]:
     if isinstance(element, Struct):
         return _allowed(element)
     size = int(element[1:])
-    marks = np.full((room(member.lanes), size), _ANYTHING, np.uint16)
+    marks = np.full((room(member.lanes), size), _ANYTHING, np.uint32)
     if element in _FIRST:
         codes = [f"i{size}", f"u{size}"] if member.signless else [element]
         codes += ["i1", "u1"] if element == "b1" else ["b1"] if size == 1 else []
-        marks[: member.lanes] = _LATER | _RAW
-        marks[: member.lanes, 0] = sum(_FIRST[code] for code in codes) | _RAW
+        marks[: member.lanes] = _LATER | _FOLLOWS | _RAW
+        marks[: member.lanes, 0] = sum(_FIRST[code] for code in codes) | _FOLLOWS | _RAW
     return marks.ravel()
 
 

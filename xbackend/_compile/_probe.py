@@ -20,7 +20,7 @@ _FEATURE_TESTS = (
 )
 _FEATURE_QUESTION = re.compile(rf"xb({'|'.join(_FEATURE_TESTS)})__(\w+)")
 _OPERATOR = re.compile(
-    r"defined|__has_include(_next)?|__has_warning|_Pragma"
+    r"defined|__has_\w+|__is_\w+|__building_module|_Pragma"
     r"|__(LINE|FILE|FILE_NAME|BASE_FILE|INCLUDE_LEVEL|COUNTER|VA_ARGS|VA_OPT|DATE|TIME|TIMESTAMP)__"
 )
 _POPULAR = """
@@ -45,7 +45,8 @@ def common() -> frozenset[str]:
 
 
 def can_ask(name: str) -> bool:
-    return name.isascii() and name.isidentifier() and not _OPERATOR.fullmatch(name)
+    is_operator = _OPERATOR.fullmatch(name) and name not in _FEATURE_TESTS
+    return name.isascii() and name.isidentifier() and not is_operator
 
 
 def directives(answers: Mapping[str, str | None]) -> str:

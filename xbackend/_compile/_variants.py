@@ -14,7 +14,7 @@ from clang.cindex import CursorKind
 from . import _frontend, _lexer
 from ._clang import Cursor, Dialect, Unit, printed
 from ._frontend import Group
-from ._lexer import DIRECTIVE, Edit, Macros
+from ._lexer import DIRECTIVE, Edit
 from ._outline import Signature, Variant
 from ._signatures import body
 from ._types import ARRAYS
@@ -42,7 +42,7 @@ def rewrite(
     text: str, dialect: Dialect, kernel: Signature, variant: Variant, helpers: Collection[str]
 ) -> str | None:
     """`helpers` are the functions that the global offset must reach. None if macros are in the way."""
-    if variant.origin and not Macros(_lexer.mask(text)).bodies.keys().isdisjoint({*helpers, *SEE_THE_ORIGIN}):
+    if variant.origin and not SEE_THE_ORIGIN.union(helpers).isdisjoint(_redefined(text)):
         return None
     for _ in range(2):
         masked, unit = _lexer.mask(text), Unit(text, dialect)
@@ -61,6 +61,12 @@ def rewrite(
             return _ORIGIN_PRELUDE * variant.origin + "".join(macros.values()) + _lexer.edit(text, edits)
         text = _frontend.expand(text, dialect, hidden)
     return None
+
+
+def _redefined(text: str) -> set[str]:
+    """The names that the text's own directives would take from the macros that pass the offset on."""
+    rests = (rest for kind, rest in DIRECTIVE.findall(_lexer.mask(text)) if kind in ("define", "undef"))
+    return {name for rest in rests for name in _lexer.IDENTIFIER.findall(rest)[:1]}
 
 
 def _functions(unit: Unit, masked: str, names: Collection[str]) -> Iterator[tuple[Group, Cursor]]:
@@ -103,8 +109,10 @@ def _head(cursor: Cursor, kernel: Signature, variant: Variant) -> str:
     params, offsets, variables = [], [], []
     for i, (argument, param) in enumerate(zip(cursor.get_arguments(), kernel.params, strict=True)):
         declaration = printed(argument)
+        if param.space == "private" and param.dtype is None:  # clang misprints an image's qualifiers
+            declaration = f"{argument.type.spelling.replace('__private', '')} {param.name}"
         if not variant.shifted or param.space not in ("global", "constant"):
-            params.append(declaration if param.dtype else re.sub(r"\b__private\b", "", declaration))
+            params.append(declaration)
             continue
         if argument.type.kind in ARRAYS:
             declaration = f"__typeof__({argument.type.element_type.spelling}) *{param.name}"

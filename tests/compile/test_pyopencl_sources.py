@@ -1,0 +1,68 @@
+"""Sources and options that were written for pyopencl."""
+
+import sys
+
+import pytest
+
+import xbackend as xb
+
+COMPLEX = """
+#include <pyopencl-complex.h>
+kernel void k(global cfloat_t *z, cfloat_t w) { *z = cfloat_mul(*z, w); }
+"""
+SPELLINGS = [
+    (["-DA=1 -DB=2"], "1|2"),
+    (["-D A=1  -cl-mad-enable -D", "B"], "1|1"),
+    ("-DA= -D B=-2", "|-2"),
+    (['-DA="unsigned int" "-DB=1 + 2"'], "unsigned int|1 + 2"),
+    (["-D", 'A="x', 'y"', r"-DB=\"text\""], 'x y|"text"'),
+    (["-DF(x)=x+x -DA=F(1)", "-DG(x,...)=__VA_ARGS__ -DB=G(1,2)"], "1+1|2"),
+    (["-DF(x, y)=(x -y)", "-DA=F(1, 2) - 3 -DB='\"'"], "(1 -2) - 3|'\"'"),
+    ([b"-DA=1", "-DB(x)=1 -DB=2 -UA"], "A|2"),
+    (None, "A|B"),
+]
+
+
+@pytest.mark.parametrize(("options", "expected"), SPELLINGS)
+def test_defines_in_options(one, options, expected):
+    source = """
+        #define TEXT_(x) #x
+        #define TEXT(x) TEXT_(x)
+        constant char text[] = TEXT(A) "|" TEXT(B);
+        kernel void k(global char *out) { for (int i = 0; i < sizeof text; i++) out[i] = text[i]; }"""
+    out = one.zeros(32, "i1")
+    one.program(source, options=options)["k"](out, global_size=1)
+    assert out.get().tobytes().rstrip(b"\0").decode() == expected
+
+
+def test_folders_in_options(one, tmp_path):
+    folder = tmp_path / "my apps -Dx"
+    folder.mkdir()
+    (folder / "a.h").write_text("kernel void NAME() {}")
+    for options in (
+        ["-I", f'"{folder}"', "-DNAME=k"],
+        [f'-I"{folder}" -DNAME=k'],
+        [f'-DNAME=k -I "{folder}"'],
+        [f"-I{folder}", "-DNAME=k"],
+        ["-I", folder, "-DNAME=k"],
+        f'-I "{folder}" -DNAME=k',
+        f"""-I '"{folder}"' -DNAME=k""",
+    ):
+        assert one.program("#include <a.h>", options=options).names == ("k",)
+
+
+def test_pyopencls_headers_are_found(python, selector):
+    done = python(f"""
+        import sys, numpy as np, xbackend as xb
+        with xb.open({selector!r}) as ctx:
+            z = ctx.to_device(np.array([1 + 2j], "c8"))
+            ctx.program({COMPLEX!r})["k"](z, 1j, global_size=1)
+            print(z.get()[0], "pyopencl" in sys.modules)
+    """)
+    assert done.stdout == f"(-2+1j) {selector.startswith('opencl')}\n", done.stderr
+
+
+def test_without_pyopencl_the_error_says_where_they_come_from(one, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyopencl", None)
+    with pytest.raises(xb.BuildError, match=r"(?s)pyopencl-complex\.h.*comes with the package pyopencl"):
+        one.program(COMPLEX)["k"]
