@@ -32,6 +32,7 @@ from ._prototypes import OBJECTS, PROTOTYPES, ImageDesc, ImageFormat, Local, Raw
 __all__ = ["CL", "Door", "ImageDesc", "ImageFormat", "Local", "RawList", "Region", "invoke"]
 
 _RETURN_POINTERS = (*OBJECTS, "mapped", "mapped_image", "svm")
+_COMMANDS = ("enqueued", "mapped", "mapped_image")
 _SIGNED_QUERIES = ("CL_EVENT_COMMAND_EXECUTION_STATUS", "CL_PROGRAM_BUILD_STATUS")
 _MAX_DEVICES = 1024
 
@@ -63,8 +64,9 @@ def _check(name: str, code: int) -> None:
 
 
 class Door:
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
+    def __init__(self, rig: Rig, *, events: bool = True) -> None:
+        """Without `events`, commands pass NULL for theirs, and give None in its place."""
+        self._rig, self._events = rig, events
         self.context = rig.session.export("context", None)
         self.device = Pointer(rig.device.handle.int_ptr, "device")
         self.platform = Pointer(rig.device.handle.platform.int_ptr, "platform")
@@ -85,17 +87,20 @@ class Door:
         self._rig.keep([argument for argument in arguments if isinstance(argument, np.ndarray)])
         size = self._mapped_size(name, arguments)
         written = [value for kind, value in zip(kinds, arguments, strict=True) if kind == "out"]
-        with record.Calling(name, arguments, driver_writes=written) as calling:
-            made = calling.made(_make(name, marshal(kinds, arguments), size))
-        command = name.removeprefix("clEnqueue")
+        no_event = [None] * (gives in _COMMANDS and not self._events)
+        with record.Calling(name, [*arguments, *no_event], driver_writes=written) as calling:
+            made = calling.made(_make(name, marshal(kinds, arguments), size, self._events))
+
+        def covered(event: object) -> Event | None:
+            return Event(self._rig, event, name.removeprefix("clEnqueue"), queue) if self._events else None
+
         match gives:
             case "enqueued":
-                return Event(self._rig, made, command, queue)
+                return covered(made)
             case "mapped" | "mapped_image":
                 writable = bool(given["flags"] & (CL.MAP_WRITE | CL.MAP_WRITE_INVALIDATE_REGION))
                 pitches = calling.saw_each(dict(zip(("row_pitch", "slice_pitch"), made[2:], strict=False)))
-                event = Event(self._rig, made[1], command, queue)
-                return self._rig.mapped(made[0], writable), *pitches.values(), event
+                return self._rig.mapped(made[0], writable), *pitches.values(), covered(made[1])
             case "event":
                 return self._rig.user_event(made)
             case "queue":
@@ -133,28 +138,28 @@ class Door:
             return calling.told(Pointer(number)) if object_told_by(query) else calling.saw(number)
 
 
-def _make(name: str, head: list[object], shape: tuple[int, ...]) -> Any:
+def _make(name: str, head: list[object], shape: tuple[int, ...], events: bool) -> Any:
     """Make the call, and return what it gives as the plugin's own handles."""
     gives, cl = PROTOTYPES[name].gives, _binding()
     code, event, count, row, plane = c_int32(), c_void_p(), c_uint32(), c_size_t(), c_size_t()
     devices = (c_void_p * _MAX_DEVICES)() if gives == "devices" else None
     if gives == "mapped_image":
         head = [*head[:-2], byref(row), byref(plane), *head[-2:]]
-    tail: list[object] = {
-        "enqueued": [byref(event)],
-        "mapped": [byref(event), byref(code)],
-        "mapped_image": [byref(event), byref(code)],
-        "devices": [c_uint32(_MAX_DEVICES), devices, byref(count)],
-    }.get(gives, [byref(code)] * (gives in OBJECTS))  # type: ignore[assignment]
+    tail: list[object] = [byref(event) if events else None] * (gives in _COMMANDS)
+    tail += [byref(code)] * (gives in _RETURN_POINTERS and gives != "svm")
+    tail += [c_uint32(_MAX_DEVICES), devices, byref(count)] * (gives == "devices")
     returned = invoke(name, [*head, *tail])
     _check(name, code.value if gives in _RETURN_POINTERS else 0 if gives == "nothing" else returned)
     if gives in _RETURN_POINTERS and not returned:
         raise DriverError(f"{name} returned NULL")
-    if gives.startswith(("enqueued", "mapped")) and not event.value:
+    if gives in _COMMANDS and events and not event.value:
         raise DriverError(f"{name} gave no event")
+    own_event = event.value and cl.Event.from_int_ptr(event.value, retain=False)
     match gives:
-        case "enqueued" | "event":
-            return cl.Event.from_int_ptr(event.value or returned, retain=False)
+        case "enqueued":
+            return own_event
+        case "event":
+            return cl.Event.from_int_ptr(returned, retain=False)
         case "queue":
             return cl.CommandQueue.from_int_ptr(returned, retain=False)
         case "mem":
@@ -164,12 +169,12 @@ def _make(name: str, head: list[object], shape: tuple[int, ...]) -> Any:
         case "svm":
             return _array(returned, shape, (1,))
         case "mapped":
-            return _array(returned, shape, (1,)), cl.Event.from_int_ptr(event.value, retain=False)
+            return _array(returned, shape, (1,)), own_event
         case "mapped_image":
             # In an array of 1D images, the slice pitch is the step from one row to the next.
             step = plane.value if plane.value and shape[0] == 1 and _is_1d_array(head[1]) else row.value
             array = _array(returned, shape, (plane.value or step * shape[1], step, 1))
-            return array, cl.Event.from_int_ptr(event.value, retain=False), row.value, plane.value, step
+            return array, own_event, row.value, plane.value
         case "devices":
             return tuple(Pointer(device) for device in (devices or [])[: count.value])
     return Pointer(returned) if gives in OBJECTS else None

@@ -19,7 +19,10 @@ class Change(NamedTuple):
     def kind(self) -> str:
         if self.old is None or self.new is None:
             return "added" if self.new else "not run"
-        if self.old.outcome == "pass" or (self.new.outcome in RED and self.old.outcome not in RED):
+        undecided = self.old.outcome == "inconclusive"  # the fault may have been there all along
+        if self.old.outcome == "pass" or (
+            self.new.outcome in RED and self.old.outcome not in RED and not undecided
+        ):
             return "regression"
         return "fixed" if self.old.outcome in RED and self.new.outcome == "pass" else "changed"
 
@@ -38,6 +41,8 @@ class Comparison(NamedTuple):
 
 # From the closest likeness to the loosest. A driver's update can rename its device, or its platform.
 _LIKENESS: list[Callable[[DeviceRecord], object]] = [
+    lambda d: d,
+    lambda d: (d.backend, d.platform, d.name, d.selector, d.variables),
     lambda d: (d.backend, d.platform, d.name, d.selector, d.driver_version),
     lambda d: (d.backend, d.platform, d.name),
     lambda d: (d.backend, d.platform),

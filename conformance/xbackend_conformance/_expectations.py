@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +20,8 @@ FORMAT = 1
 SHIPPED = Path(__file__).with_name("known_faults.toml")
 
 _REQUIRED = ("id", "outcome", "reason")
-_NARROWING = ("backend", "platform", "driver_version")
+_NARROWING = ("backend", "platform", "driver_version", "device")
+_MAX_COMBINATIONS = 10_000
 
 
 class Expectation(NamedTuple):
@@ -29,7 +32,12 @@ class Expectation(NamedTuple):
     origin: str
 
     def concerns(self, device: DeviceRecord, id: str) -> bool:
-        fits = all(matches(pattern, getattr(device, key)) for key, pattern in self.narrowing.items())
+        def texts(key: str) -> list[str]:
+            return [device.name, device.selector] if key == "device" else [getattr(device, key)]
+
+        fits = all(
+            any(matches(pattern, text) for text in texts(key)) for key, pattern in self.narrowing.items()
+        )
         return fits and matches_id(self.id, id)
 
 
@@ -40,8 +48,13 @@ def apply(expectations: Sequence[Expectation], device: DeviceRecord, result: Res
             return
 
 
-def stale(expectations: Sequence[Expectation], report: Report, ids: Collection[str]) -> list[str]:
-    """Describe the expectations that name no check, or whose checks all ran and ended otherwise."""
+def stale(
+    expectations: Sequence[Expectation],
+    report: Report,
+    ids: Collection[str],
+    runs_on: Callable[[str, str], bool] = lambda id, backend: True,
+) -> list[str]:
+    """Describe the expectations that name no check, or whose checks all ran and were decided otherwise."""
     found = []
     for expectation in expectations:
         if not any(matches_id(expectation.id, id) for id in ids):
@@ -50,11 +63,12 @@ def stale(expectations: Sequence[Expectation], report: Report, ids: Collection[s
         seen: set[str | None] = set()
         for run in report.runs:
             outcomes = {result.id: result.outcome for result in run.results}
-            seen.update(outcomes.get(id) for id in ids if expectation.concerns(run.device, id))
-        if seen and None not in seen and seen.isdisjoint(expectation.outcomes):
+            concerned = [id for id in ids if expectation.concerns(run.device, id)]
+            seen.update(outcomes.get(id) for id in concerned if runs_on(id, run.device.backend))
+        if seen and seen.isdisjoint([None, "inconclusive"]) and seen.isdisjoint(expectation.outcomes):
             expected, happened = " or ".join(expectation.outcomes), ", ".join(sorted(map(str, seen)))
             found.append(f"{expectation.origin}: {expectation.id} gave {happened}, not {expected}")
-    return found
+    return list(dict.fromkeys(found))
 
 
 def read_expectations(path: Path) -> list[Expectation]:
@@ -90,14 +104,21 @@ def read_expectations(path: Path) -> list[Expectation]:
         if fault := _fault(table):
             key, problem = fault
             raise malformed(line_of(key, header) if key in table else header, problem)
-        narrowing = {key: table[key] for key in _NARROWING if key in table}
         origin = f"{path.name if path == SHIPPED else path}, line {header}"
-        expectations.append(Expectation(table["id"], _outcomes(table), table["reason"], narrowing, origin))
+        keys = [key for key in _NARROWING if key in table]
+        lists = [_each(table[key]) for key in ("id", *keys)]
+        if math.prod(map(len, lists)) > _MAX_COMBINATIONS:
+            raise malformed(
+                header, f"the lists of this [[expect]] make over {_MAX_COMBINATIONS} combinations"
+            )
+        for id, *patterns in itertools.product(*lists):
+            narrowing = dict(zip(keys, patterns, strict=True))
+            expectations.append(Expectation(id, _each(table["outcome"]), table["reason"], narrowing, origin))
     return expectations
 
 
-def _outcomes(table: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(table["outcome"]) if isinstance(table["outcome"], list) else (table["outcome"],)
+def _each(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list) else (value,)
 
 
 def _fault(table: dict[str, Any]) -> tuple[str, str] | None:
@@ -106,8 +127,13 @@ def _fault(table: dict[str, Any]) -> tuple[str, str] | None:
         if key not in _REQUIRED + _NARROWING:
             return key, f"unknown key {key!r}; the keys are {', '.join(_REQUIRED + _NARROWING)}"
         if key == "outcome":
-            if not _outcomes(table) or not all(outcome in OUTCOMES for outcome in _outcomes(table)):
+            if not _each(value) or not all(outcome in OUTCOMES for outcome in _each(value)):
                 return key, f"the outcome {value!r} is not one of {', '.join(OUTCOMES)}, or a list of them"
-        elif not isinstance(value, str) or not value.strip():
-            return key, f"{key!r} must be text in quotes, and not empty"
+        elif not (texts := (value,) if key == "reason" else _each(value)) or not all(
+            isinstance(text, str) and text.strip() for text in texts
+        ):
+            return (
+                key,
+                f"{key!r} must be text in quotes{' or a list of such' * (key != 'reason')}, and not empty",
+            )
     return next(((key, f"this [[expect]] has no {key!r}") for key in _REQUIRED if key not in table), None)

@@ -6,26 +6,39 @@ from xml.etree import ElementTree
 
 from xbackend.testing import one_line, printable
 
-from ._report import Report, Result
+from ._matrix import headings
+from ._report import Report, Result, Run
 
 _COUNTED = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 
 
 def to_junit(report: Report, strict: bool) -> str:
     root = ElementTree.Element("testsuites", name="xbackend conformance")
-    for run in report.runs:
+    for run, heading in zip(report.runs, headings(report), strict=True):
         suite = ElementTree.SubElement(root, "testsuite", name=str(run.device), time=f"{run.seconds:.3f}")
         properties = ElementTree.SubElement(suite, "properties")
-        for name, value in {**vars(run.device), "seed": str(report.seed)}.items():
+        for name, value in {
+            **vars(run.device),
+            "variables": " ".join(run.device.variables),
+            "seed": str(report.seed),
+        }.items():
             ElementTree.SubElement(properties, "property", name=name, value=one_line(value))
+        class_name = _class_name(report, run, heading)
         for result in run.results:
-            _add_case(suite, one_line(f"{run.device.selector} {run.device.driver_version}"), result, strict)
+            _add_case(suite, class_name, result, strict)
     for element in (root, *root):
         element.set("tests", str(len(element.findall(".//testcase"))))
         for tag, attribute in _COUNTED.items():
             element.set(attribute, str(len(element.findall(f".//testcase/{tag}"))))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _class_name(report: Report, run: Run, heading: tuple[str, str]) -> str:
+    """CI services take two cases with the same class and name for one."""
+    names = [one_line(f"{other.device.selector} {other.device.driver_version}") for other in report.runs]
+    name = one_line(f"{run.device.selector} {run.device.driver_version}")
+    return name if names.count(name) == 1 else " ".join(heading)
 
 
 def _add_case(suite: ElementTree.Element, device: str, result: Result, strict: bool) -> None:

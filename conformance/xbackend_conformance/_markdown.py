@@ -6,31 +6,32 @@ import re
 
 from xbackend.testing import one_line
 
-from ._matrix import Cell, heading, rows
+from ._matrix import Cell, headings, rows
 from ._report import RED, Report
 
 BEGIN, END = "<!-- matrix -->", "<!-- end of matrix -->"
 
+_TOTALS = {"pass": ("pass",), "fail, hang or crash": ("known", *RED), "are unsupported": ("unsupported",)}
+
 
 def to_markdown(report: Report, page: str) -> str:
     """The table between its two marker lines. Where `page` has them, the rest of it is kept."""
-    tallies = [run.tally() for run in report.runs]
     table = [
-        ["Check", *(_escape(" ".join(heading(run.device))) for run in report.runs)],
+        ["Check", *(_escape(" ".join(heading)) for heading in headings(report))],
         ["---"] * (len(report.runs) + 1),
         *([_code(row.id), *map(_cell, row.cells)] for row in rows(report) if row.faulty),
-        ["Checks that pass", *(str(tally.get("pass", 0)) for tally in tallies)],
-        [
-            "Checks that fail, hang or crash",
-            *(str(sum(t.get(n, 0) for n in ("known", *RED))) for t in tallies),
-        ],
-        ["Checks that are unsupported", *(str(tally.get("unsupported", 0)) for tally in tallies)],
+        *(_total(report, level, verb) for level in report.levels for verb in _TOTALS),
         ["Seconds for the run", *(f"{run.seconds:.0f}" for run in report.runs)],
     ]
     block = "\n".join([BEGIN, "", *(f"| {' | '.join(row)} |" for row in table), "", END])
     before, _, rest = page.partition(BEGIN)
     _, ended, after = rest.partition(END)
     return before + block + after if ended else block + "\n"
+
+
+def _total(report: Report, level: str, verb: str) -> list[str]:
+    counts = (sum(run.tally(level).get(name, 0) for name in _TOTALS[verb]) for run in report.runs)
+    return [_escape(one_line(f"{level.capitalize()} checks that {verb}")), *map(str, counts)]
 
 
 def _cell(cell: Cell) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from xbackend.testing import one_line
@@ -55,7 +56,32 @@ def rows(report: Report) -> list[Row]:
     return sorted(found.values(), key=lambda row: row.id.split(".")[:2])
 
 
-def heading(device: DeviceRecord) -> tuple[str, str]:
-    """A column's selector, and the first numbers of its driver's version."""
+def headings(report: Report) -> list[tuple[str, str]]:
+    """Each column's selector and the first numbers of its driver's version, and more if two are alike."""
+    devices = [run.device for run in report.runs]
+    found = [(one_line(device.selector), _short_version(device)) for device in devices]
+    for number, tell in enumerate(_DISTINCTIONS):
+        for heading in set(found):
+            alike = [column for column, other in enumerate(found) if other == heading]
+            if len({tell(devices[column]) for column in alike}) > 1:
+                for column in alike:
+                    detail = f"{heading[1] * (number > 0)} {tell(devices[column])}"
+                    found[column] = heading[0], one_line(detail)
+    return [
+        (selector, detail + f" (run {column + 1})" * (found.count((selector, detail)) > 1))
+        for column, (selector, detail) in enumerate(found)
+    ]
+
+
+_DISTINCTIONS: list[Callable[[DeviceRecord], str]] = [
+    lambda device: device.driver_version,
+    lambda device: device.name,
+    lambda device: device.platform,
+    lambda device: " ".join(device.variables),
+    lambda device: device.driver,
+]
+
+
+def _short_version(device: DeviceRecord) -> str:
     version = re.search(r"\d+(\.\d+)?", device.driver_version)
-    return one_line(device.selector), version[0] if version else one_line(device.driver_version)
+    return version[0] if version else one_line(device.driver_version)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from xbackend import ArgumentError
+from xbackend.testing import printable
 
 from ._files import read_text
 from ._html import to_html
@@ -50,6 +52,34 @@ class Outputs:
                 problems.append(f"can't write --{name} {path}: {error.strerror}")
         if problems:
             raise ArgumentError("; ".join(problems))
+
+
+class Reproducers:
+    """The folder of `--reproduce`. It too is tried before the run."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            problem = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise ArgumentError(f"can't write --reproduce {folder}: {problem}") from None
+
+    def write(self, report: Report) -> Iterator[str]:
+        """Write each red driver check's file, and say so. A name that is taken gets the run's number."""
+        taken: set[Path] = set()
+        for number, run in enumerate(report.runs, 1):
+            for result in (result for result in run.results if result.reproducer):
+                if (path := self._folder / result.file_name) in taken:
+                    path = path.with_suffix(f".{number}{path.suffix}")
+                taken.add(path)
+                try:
+                    path.write_text(printable(result.reproducer), encoding="utf-8")
+                except OSError as error:
+                    raise ArgumentError(f"can't write {path}: {error.strerror}") from None
+                why = result.no_reproducer
+                yield f"wrote {path}" + (f", with the calls and no program, because {why}" if why else "")
 
 
 def _problem(path: Path) -> str:

@@ -7,6 +7,7 @@ import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -17,10 +18,14 @@ from typing import Any
 
 from xbackend import Unsupported
 
+from .record._journal import Journal
+from .record.steps import Entry
+
 # Makes a worker print its Python stacks. LLVM, which most drivers hold, takes SIGUSR1 and SIGUSR2.
 STACK_SIGNAL = getattr(signal, "SIGWINCH", 0)
 
 _POLL_SECONDS = 0.25
+_SURVEY_SECONDS = 0.5
 _MAX_OUTPUT_BYTES = 6000
 
 
@@ -49,7 +54,9 @@ class Worker:
         self._logged = 0
         their_requests, self._requests = os.pipe()
         self._replies, their_replies = os.pipe()
-        theirs = their_requests, their_replies
+        self._record = tempfile.TemporaryFile()  # noqa: SIM115
+        self._survey, their_survey = socket.socketpair()
+        theirs = their_requests, their_replies, os.dup(self._record.fileno()), their_survey.detach()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", f"{__package__}._worker", *map(str, theirs)],
             env=variables,
@@ -62,12 +69,12 @@ class Worker:
         for fd in theirs:
             os.close(fd)
 
-    def ask(
-        self, request: Mapping[str, Any], timeout: float, idle_limit: float | None = None
-    ) -> dict[str, Any]:
-        """Return the answer. Give up after `timeout`, or when nothing has run for `idle_limit` seconds."""
+    def send(self, request: Mapping[str, Any]) -> None:
         with contextlib.suppress(BrokenPipeError):
             os.write(self._requests, json.dumps(request).encode() + b"\n")
+
+    def answer(self, timeout: float, idle_limit: float | None = None) -> dict[str, Any]:
+        """Give up after `timeout`, or when nothing has run for `idle_limit` seconds."""
         start = active_at = time.monotonic()
         reply, used = b"", None
         while not reply.endswith(b"\n"):
@@ -95,6 +102,21 @@ class Worker:
         start, self._logged = max(self._logged, size - _MAX_OUTPUT_BYTES), size
         return os.pread(self._log.fileno(), size - start, start).decode(errors="replace").strip()
 
+    def record(self) -> tuple[list[Entry], bool]:
+        """What the last driver check did, and whether that is all of it."""
+        with contextlib.closing(Journal(self._record.fileno())) as journal:
+            return journal.read()
+
+    def survey(self) -> dict[int, int]:
+        """The statuses of that check's latest events, as far as the worker can still tell. Ask only once."""
+        told = b""
+        self._survey.settimeout(_SURVEY_SECONDS)
+        with contextlib.suppress(OSError):
+            self._survey.send(b"?")
+            while more := self._survey.recv(4096):
+                told += more
+        return {int(number): int(status) for number, status in map(bytes.split, told.splitlines())}
+
     def close(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -102,7 +124,8 @@ class Worker:
             self._process.wait(10)
         os.close(self._requests)
         os.close(self._replies)
-        self._log.close()
+        for file in (self._log, self._record, self._survey):
+            file.close()
 
     def _crashed(self) -> WorkerLost:
         try:

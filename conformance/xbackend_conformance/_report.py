@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,20 @@ class Result:
     clause: str = ""
     rerun: str = ""
     output: str = ""
+    note: str = ""
+    """What trying a red check again has shown, if it is not red by itself."""
+    links: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    """The last calls of a red driver check."""
+    reproducer: str = ""
+    """A program that shows the fault. If `no_reproducer` says why there is none, all the calls."""
+    reproducer_suffix: str = ""
+    no_reproducer: str = ""
+
+    @property
+    def file_name(self) -> str:
+        """For the reproducer. A report may come from anywhere, so this is never a path."""
+        return re.sub(r"[^\w.\[\]-]|^\.", "_", self.id[:180] + self.reproducer_suffix[:10], flags=re.ASCII)
 
     @property
     def unexpected(self) -> bool:
@@ -50,7 +65,16 @@ class Result:
             told = {"expected": expected.removeprefix("expected: "), "happened": happened}
         else:
             told = {"message": self.message}
-        rest = {"known": self.reason, "clause": self.clause, "rerun": self.rerun, "output": self.output}
+        rest = {
+            "note": self.note,
+            "known": self.reason,
+            "clause": self.clause,
+            "link": "\n".join(self.links),
+            "rerun": self.rerun,
+            "calls": "\n".join(self.calls),
+            "no program": self.no_reproducer and f"There is no reproducer, because {self.no_reproducer}.",
+            "output": self.output,
+        }
         return {label: text for label, text in {"rule": self.rule, **told, **rest}.items() if text}
 
 
@@ -64,6 +88,8 @@ class DeviceRecord:
     platform_version: str = ""
     driver: str = ""
     """The library of `--driver`."""
+    variables: list[str] = field(default_factory=list)
+    """Those that chose or configured the driver, each as a shell would set it."""
 
     def __str__(self) -> str:
         return one_line(f"{self.selector}: {self.name} ({self.platform}, driver {self.driver_version})")
@@ -75,9 +101,9 @@ class Run:
     results: list[Result] = field(default_factory=list)
     seconds: float = 0.0
 
-    def tally(self) -> dict[str, int]:
+    def tally(self, level: str | None = None) -> dict[str, int]:
         """How many results have each standing, in a fixed order."""
-        counts = Counter(result.standing for result in self.results)
+        counts = Counter(result.standing for result in self.results if level in (None, result.level))
         return {name: counts[name] for name in ("pass", "known", *OUTCOMES[1:]) if counts[name]}
 
 
@@ -88,6 +114,10 @@ class Report:
     interrupted: bool = False
     stale_expectations: list[str] = field(default_factory=list)
     xbackend_version: str = ""
+
+    @property
+    def levels(self) -> list[str]:
+        return sorted({result.level for result in self.results})
 
     @property
     def results(self) -> list[Result]:
@@ -108,7 +138,8 @@ class _Malformed(Exception):
 
 
 Record = TypeVar("Record", Result, DeviceRecord, Run, Report)
-_JSON_TYPES: dict[str, Any] = {"str": str, "bool": bool, "int": int, "float": (int, float)}
+_JSON_TYPES: dict[str, Any] = {"str": str, "bool": bool, "int": int, "float": (int, float), "list[str]": list}
+_MAX_SECONDS = 1e9
 
 
 def read_report(path: Path) -> Report:
@@ -160,9 +191,16 @@ def _record(kind: type[Record], data: Any, where: str, **values: Any) -> Record:
     if not isinstance(data, dict):
         raise _Malformed(f"{where} is not an object")
     for item in dataclasses.fields(kind):
-        if item.name in values or (item.name not in data and item.default is not dataclasses.MISSING):
+        optional = item.default is not dataclasses.MISSING or item.default_factory is not dataclasses.MISSING
+        if item.name in values or (item.name not in data and optional):
             continue
-        if not isinstance(data.get(item.name), _JSON_TYPES[str(item.type)]):
+        value = values[item.name] = data.get(item.name)
+        if not isinstance(value, _JSON_TYPES[str(item.type)]) or (
+            isinstance(value, list) and not all(isinstance(text, str) for text in value)
+        ):
             raise _Malformed(f'{where} has no "{item.name}" of type {item.type}')
-        values[item.name] = data[item.name]
+        if item.type == "float" and not 0 <= value <= _MAX_SECONDS:
+            raise _Malformed(f'{where} has "{item.name}" that are not between 0 and {_MAX_SECONDS:g}')
+        if item.type == "int" and value < 0:
+            raise _Malformed(f'{where} has a negative "{item.name}"')
     return kind(**values)

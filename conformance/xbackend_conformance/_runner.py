@@ -1,95 +1,122 @@
-"""Runs checks on one device, in workers that are replaced whenever something has gone wrong in them."""
+"""Gives each check on one device its verdict, and a red one what a reader needs to see it again."""
 
 from __future__ import annotations
 
+import os
 import shlex
-import time
-from typing import NamedTuple
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
 
-from ._check import Check
-from ._process import Worker, WorkerLost
-from ._report import Result
-from ._targets import START_SECONDS, Target
+from xbackend.plugin import Capability, load_backend
 
-DEFAULT_TIMEOUT = 30.0
-_MAX_FAILED_STARTS = 3
-
-
-class Settings(NamedTuple):
-    seed: int
-    timeout: float
-
-    @property
-    def patience(self) -> float:
-        """How long a check polls for something that an idle driver should do at once."""
-        return self.timeout / 10
+from . import _evidence
+from ._blame import Finding, Inquiry
+from ._check import Check, all_checks
+from ._crew import DEFAULT_TIMEOUT, Attempt, Crew, Settings
+from ._links import links
+from ._no_compiler import REASON
+from ._report import DeviceRecord, Result
+from ._targets import Target
+from ._variables import import_path
+from .driver.compiler import WORKS
+from .record import Reproducer
+from .record.steps import Call
 
 
 class Runner:
-    def __init__(self, target: Target, settings: Settings) -> None:
-        self._target, self._settings = target, settings
-        self._worker: Worker | None = None
-        self._tainted = False
-        self._failed_starts: list[Result] = []
+    def __init__(self, target: Target, settings: Settings, expect: Callable[[Result], None]) -> None:
+        """`expect` marks a result that an expectation covers."""
+        self._target, self._settings, self._expect = target, settings, expect
+        self._backend = load_backend(target.device["backend"])
+        self._crew = Crew(target, settings)
+        self._inquiry = Inquiry(self._crew)
+        self._compiler: Check | None = all_checks([])[WORKS]
+        """Until it has been run."""
+        self._command = _command(target, settings, import_path(self._backend))
 
-    def run(self, check: Check) -> Result:
-        result = Result(
-            check.id, check.level, "", rule=check.rule, clause=check.clause, rerun=self._rerun(check)
-        )
-        if missing := sorted(check.needs.difference(self._target.device["capabilities"])):
-            result.outcome, result.message = (
-                "unsupported",
-                f"the device does not declare {' or '.join(missing)}",
-            )
-        elif len(self._failed_starts) == _MAX_FAILED_STARTS:
-            result.outcome = "inconclusive"
-            result.message = f"not run, because {_MAX_FAILED_STARTS} workers in a row could not start"
-        else:
-            self._run_in_worker(check, result)
-        return result
+    def results(self, checks: Sequence[Check], starting: Callable[[Check], None]) -> Iterator[Result]:
+        """The compiler's check comes first. If it was not chosen, it is there when it explains another."""
+        for check in sorted(checks, key=lambda check: check.id != WORKS):
+            starting(check)
+            attempt = self._attempt(check)
+            if attempt.red and self._compiler and not self._result(check, attempt).expected:
+                compiler = self._compiler
+                if (compiled := self._attempt(compiler)).red:
+                    yield self._reported(compiler, Finding(compiled))
+                    attempt = self._attempt(check)
+            if attempt.red and not self._result(check, attempt).expected:
+                yield self._reported(check, self._inquiry.examine(check, attempt))
+            else:
+                yield self._reported(check, Finding(attempt))
 
     def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker is not None:
-            worker.close()
+        self._crew.close()
 
-    def _run_in_worker(self, check: Check, result: Result) -> None:
-        if self._tainted and not (check.taints and check.level == "driver"):
-            self.close()
-        self._tainted = check.taints
-        fresh, start, spoiled = self._worker is None, time.monotonic(), True
-        worker = self._worker = self._worker or Worker(self._target.environment)
-        # A library check may sleep on purpose. A driver check waits only for a few small commands.
-        idle_limit = self._settings.patience + 1 if check.level == "driver" else None
-        try:
-            if fresh:
-                self._failed_starts.append(result)
-                self._start(worker)
-                self._failed_starts.clear()
-            reply = worker.ask({"check": check.id}, self._settings.timeout, idle_limit)
-            result.outcome, result.message = reply["outcome"], reply["message"]
-            result.seconds, spoiled = round(reply["seconds"], 4), reply["spoiled"]
-        except WorkerLost as lost:
-            expected = "a worker to start on the device" if self._failed_starts else "the check to end"
-            result.outcome, result.message = lost.outcome, f"expected: {expected}\nhappened: {lost}"
-            result.seconds = round(time.monotonic() - start, 4)
-        result.output = worker.output()
-        if spoiled:
-            self.close()
+    def _attempt(self, check: Check) -> Attempt:
+        crew = self._crew
+        if check.id == WORKS:
+            self._compiler = None
+        if missing := sorted(check.needs.difference(self._target.device["capabilities"])):
+            return Attempt("unsupported", f"the device does not declare {' or '.join(missing)}")
+        if not crew.compiler_works and Capability.OPENCL_C in check.needs:
+            return Attempt("inconclusive", REASON)
+        attempt = crew.attempt(check)
+        if attempt.red and check.id == WORKS:
+            crew.compiler_works = not _has_built(attempt)
+        elif attempt.red and not crew.compiler_works and _has_built(attempt):
+            return Attempt("inconclusive", REASON, attempt.seconds)
+        return attempt
 
-    def _start(self, worker: Worker) -> None:
-        request = {
-            "device": self._target.device,
-            "seed": self._settings.seed,
-            "patience": self._settings.patience,
-        }
-        if error := worker.ask(request, max(self._settings.timeout, START_SECONDS)).get("error"):
-            raise WorkerLost("crash", error)
+    def _result(self, check: Check, attempt: Attempt) -> Result:
+        result = Result(
+            check.id, check.level, attempt.outcome, message=attempt.message, output=attempt.output
+        )
+        result.seconds, result.rule, result.clause = round(attempt.seconds, 4), check.rule, check.clause
+        self._expect(result)
+        return result
 
-    def _rerun(self, check: Check) -> str:
-        words = ["xbackend", "conformance", self._target.device["selector"]]
-        if self._target.driver:
-            words += ["--driver", self._target.driver]
-        if self._settings.timeout != DEFAULT_TIMEOUT:
-            words += ["--timeout", f"{self._settings.timeout:g}"]
-        return shlex.join([*words, "--seed", str(self._settings.seed), "-k", check.id])
+    def _reported(self, check: Check, finding: Finding) -> Result:
+        result = self._result(check, finding.attempt)
+        chosen = [word for other in (*finding.needs, check) for word in ("-k", other.id)]
+        result.rerun, result.note = f"{self._command} {shlex.join(chosen)}", finding.note
+        if finding.attempt.red:
+            result.links = links(check.clause)
+        if (evidence := finding.attempt.evidence) is not None:
+            offered = getattr(self._backend, "reproducer", tuple)()
+            reproducer = offered if isinstance(offered, Reproducer) else None
+            _evidence.attach(
+                result, evidence, reproducer, str(device_record(self._target)), self._settings.timeout
+            )
+        return result
+
+
+def device_record(target: Target) -> DeviceRecord:
+    fields = ("backend", "name", "platform", "driver_version", "selector", "platform_version")
+    described = {field: target.device[field] for field in fields}
+    return DeviceRecord(**described, driver=target.driver, variables=_assignments(target.variables))
+
+
+def _has_built(attempt: Attempt) -> bool:
+    """Whether a check may have used the compiler. A library check has no record that could deny it."""
+    if attempt.evidence is None:
+        return True
+    calls = (step.name.lower() for _, step in attempt.evidence.entries if isinstance(step, Call))
+    return any("build" in name or "compile" in name for name in calls)
+
+
+def _assignments(variables: dict[str, str]) -> list[str]:
+    return [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+
+
+def _command(target: Target, settings: Settings, more_variables: dict[str, str]) -> str:
+    """It must work in a new shell, which has neither this one's variables nor its virtual environment."""
+    script = os.path.join(sysconfig.get_path("scripts"), "xbackend")
+    words = [script] if os.access(script, os.X_OK) else [sys.executable, "-m", "xbackend"]
+    words += ["conformance", target.device["selector"]]
+    if target.driver:
+        words += ["--driver", target.driver]
+    if settings.timeout != DEFAULT_TIMEOUT:
+        words += ["--timeout", f"{settings.timeout:g}"]
+    words += ["--seed", str(settings.seed)]
+    return " ".join([*_assignments(more_variables | target.variables), shlex.join(words)])

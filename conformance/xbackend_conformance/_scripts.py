@@ -12,9 +12,15 @@ from collections.abc import Iterator
 from xbackend import Device
 
 
+def before_kernels() -> None:
+    """Replaced on a device whose compiler doesn't work."""
+
+
 @contextlib.contextmanager
 def start_script(device: Device, source: str) -> Iterator[subprocess.Popen[str]]:
     """Start the program with text pipes, and kill it after the block. Its `xb.open()` gives `device`."""
+    if ".program(" in source or ".elementwise(" in source:
+        before_kernels()
     with subprocess.Popen(
         [sys.executable, "-P", "-u", "-c", textwrap.dedent(source)],
         env={**os.environ, "XBACKEND": device.selector},

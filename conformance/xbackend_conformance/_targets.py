@@ -12,6 +12,7 @@ from xbackend.plugin import backend_names, load_backend
 from xbackend.testing import parse_selector
 
 from ._process import Worker, WorkerLost
+from ._variables import driver_variables
 
 START_SECONDS = 60.0
 """What a worker is given, at least, to import a binding and list its devices."""
@@ -23,10 +24,17 @@ class Target(NamedTuple):
     driver: str
     """The library of `--driver`, or nothing."""
     environment: Mapping[str, str | None]
+    """What makes a worker load that library alone."""
+    variables: dict[str, str]
+    """Those of this process that choose or configure the driver."""
 
 
 def find_targets(
-    selectors: Sequence[str], drivers: Sequence[str], timeout: float, note: Callable[[str], None]
+    selectors: Sequence[str],
+    drivers: Sequence[str],
+    variables: Sequence[str],
+    timeout: float,
+    note: Callable[[str], None],
 ) -> list[Target]:
     """Every match of each selector, on each driver. With no selector, a backend without devices is noted."""
     if not selectors and (chosen := os.environ.get("XBACKEND", "").strip()):
@@ -36,7 +44,7 @@ def find_targets(
         found, misses = [], []
         for selector in selectors or backend_names():
             try:
-                found += _match(selector, driver, timeout)
+                found += _match(selector, driver, variables, timeout)
             except DeviceNotFound as error:
                 if selectors:
                     raise
@@ -62,15 +70,18 @@ def _library(driver: str) -> str:
     return driver
 
 
-def _match(selector: str, driver: str, timeout: float) -> list[Target]:
+def _match(selector: str, driver: str, named: Sequence[str], timeout: float) -> list[Target]:
     """The devices of the first fallback that has some. Each backend has its own way to choose a driver."""
     misses = []
     for choice in parse_selector(selector):
         try:
             name = next((n for n in backend_names() if n.lower() == choice.backend.lower()), choice.backend)
-            environment = load_backend(name).driver_environment(driver) if driver else {}
+            backend = load_backend(name)
+            environment = backend.driver_environment(driver) if driver else {}
+            variables = driver_variables(backend, driver, named, environment)
             return [
-                Target(device, driver, environment) for device in _list(str(choice), environment, timeout)
+                Target(device, driver, environment, variables)
+                for device in _list(str(choice), environment, timeout)
             ]
         except Error as error:
             misses.append(f"with the driver {driver}: {error}" if driver else str(error))
@@ -79,8 +90,9 @@ def _match(selector: str, driver: str, timeout: float) -> list[Target]:
 
 def _list(selector: str, environment: Mapping[str, str | None], timeout: float) -> list[dict[str, Any]]:
     with contextlib.closing(Worker(environment)) as worker:
+        worker.send({"list": selector})
         try:
-            reply = worker.ask({"list": selector}, max(timeout, START_SECONDS))
+            reply = worker.answer(max(timeout, START_SECONDS))
         except WorkerLost as lost:
             message = f"while listing the devices of {selector!r}, {lost}\n{worker.output()}"
             raise DeviceNotFound(message.strip()) from None

@@ -14,6 +14,8 @@ from xbackend.testing import one_line, printable
 
 from ._check import Check
 from ._compare import Change, Comparison
+from ._matrix import headings
+from ._no_compiler import REASON
 from ._report import RED, Report, Result, Run, behaviour
 
 _STYLES = {
@@ -42,12 +44,15 @@ class Terminal:
 
     def list_checks(self, checks: Sequence[Check]) -> None:
         for check in checks:
-            self.line((check.id, "bold"), f"  {check.rule} ", (f"({check.clause})", "dim"))
+            only = f" [only on {', '.join(sorted(check.backends))}]" if check.backends else ""
+            self.line((check.id, "bold"), f"  {check.rule} ", (f"({check.clause}){only}", "dim"))
 
     @contextlib.contextmanager
     def progress(self, run: Run, total: int) -> Iterator[Callable[[Check], None]]:
         """Show a device's run. Call the function before each check; an area gets its line when it ends."""
         self.line("\n", (str(run.device), "bold"))
+        if run.device.variables:
+            self.line((f"  with {one_line(' '.join(run.device.variables))}", "dim"))
         columns = TextColumn(" "), BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn()
         bar = Progress(
             *columns,
@@ -80,12 +85,14 @@ class Terminal:
             groups: dict[tuple[str, str, str], list[Result]] = {}
             for result in run.results:
                 if result.standing == standing:
-                    key = behaviour(result.id), result.outcome, result.reason or result.message
+                    text = result.reason or result.message
+                    key = "" if text == REASON else behaviour(result.id), result.outcome, text
                     groups.setdefault(key, []).append(result)
             if groups:
                 self.line()
             for (name, outcome, text), results in groups.items():
-                name = results[0].id if len(results) == 1 else f"{name} ({len(results)} forms)"
+                several = f"{name} ({len(results)} forms)" if name else f"each of {len(results)} checks"
+                name = results[0].id if len(results) == 1 else several
                 label, note = ("known fault", f" ({outcome})") if standing == "known" else (standing, "")
                 self.line(
                     (f"  {label:<{_LABEL_WIDTH}}", _STYLES[standing]), f"{name}{note}: {one_line(text)}"
@@ -97,9 +104,11 @@ class Terminal:
 
     def summary(self, report: Report, conclusion: str, good: bool) -> None:
         self.line()
-        for run in report.runs:
-            name = one_line(f"{run.device.selector} {run.device.driver_version}")
-            self.line((name, "bold"), ": ", *_tally(run.tally()), f" in {run.seconds:.1f} s")
+        for run, heading in zip(report.runs, headings(report), strict=True):
+            self.line((" ".join(heading), "bold"), f" in {run.seconds:.1f} s")
+            for level in report.levels:
+                if counts := run.tally(level):
+                    self.line(f"  {level + ':':<{_LABEL_WIDTH}}", *_tally(counts))
         for text in report.stale_expectations:
             self.line(("stale expectation: ", "yellow"), one_line(text))
         self.line((conclusion, "bold green" if good else "bold red"))

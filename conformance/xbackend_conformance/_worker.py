@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import ctypes
 import faulthandler
@@ -19,14 +20,17 @@ from xbackend.plugin import Capability
 from xbackend.testing import resolve_device
 
 from ._check import all_checks
-from ._execute import CLEAN_OUTCOMES, Executor
+from ._execute import Executor, is_clean
+from ._no_compiler import refuse_kernels
 from ._process import STACK_SIGNAL
 from ._verdicts import set_patience
+from .record import _actors
+from .record._journal import Journal
 
 _PR_SET_PDEATHSIG = 1
 
 
-def _serve(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _serve(requests: Iterator[dict[str, Any]], survey_fd: int) -> Iterator[dict[str, Any]]:
     first = next(requests)
     if "list" in first:
         found = xb.devices(first["list"])
@@ -36,17 +40,28 @@ def _serve(requests: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     device = xb.Device(**{**first["device"], "capabilities": capabilities})
     executor, checks = Executor(device, *resolve_device(device), first["seed"]), all_checks([device.backend])
     set_patience(first["patience"])
+    _thread.start_new_thread(_survey, (executor, survey_fd))  # unknown to `threading`, and so to the checks
     yield {}
     for request in requests:
+        if not request["compiler_works"]:
+            refuse_kernels()
         check, start = checks[request["check"]], time.perf_counter()
-        verdict = executor.run(check)
+        verdict = executor.run(check, request["one_record"])
         yield {
             "outcome": verdict.outcome,
             "message": verdict.message,
             "seconds": time.perf_counter() - start,
-            "spoiled": verdict.outcome not in CLEAN_OUTCOMES,
+            "spoiled": not is_clean(verdict),
         }
     _end()  # while the executor lives
+
+
+def _survey(executor: Executor, fd: int) -> None:
+    """When asked, tell the statuses of events. That can work while the main thread hangs."""
+    if os.read(fd, 1):
+        for pair in executor.survey():
+            os.write(fd, b"%d %d\n" % pair)
+    os.close(fd)
 
 
 def _end() -> None:
@@ -54,19 +69,20 @@ def _end() -> None:
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def main(request_fd: int, reply_fd: int) -> None:
+def main(request_fd: int, reply_fd: int, record_fd: int, survey_fd: int) -> None:
     if sys.platform == "linux":  # end with the runner, even if it is killed while a driver hangs here
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL)
-    for fd in (request_fd, reply_fd):
+    for fd in (request_fd, reply_fd, record_fd, survey_fd):
         os.set_inheritable(fd, False)
+    _actors.use(Journal(record_fd))
     replies = open(reply_fd, "w", buffering=1)  # noqa: SIM115
     with contextlib.suppress(BrokenPipeError):
         try:
-            for reply in _serve(map(json.loads, open(request_fd))):  # noqa: SIM115
+            for reply in _serve(map(json.loads, open(request_fd)), survey_fd):  # noqa: SIM115
                 ctypes.CDLL(None).fflush(None)  # what the driver printed belongs to this check
                 print(json.dumps(reply), file=replies)
         except xb.Error as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import functools
 import math
 import signal
 import threading
@@ -17,12 +18,13 @@ import xbackend
 from . import _expectations
 from ._check import LEVELS, Check, all_checks
 from ._compare import pair_runs
+from ._crew import DEFAULT_TIMEOUT, Settings
 from ._expectations import Expectation
-from ._outputs import FORMATS, Outputs
+from ._outputs import FORMATS, Outputs, Reproducers
 from ._patterns import select
 from ._process import require_posix
-from ._report import RED, DeviceRecord, Report, Run, read_report
-from ._runner import DEFAULT_TIMEOUT, Runner, Settings
+from ._report import RED, Report, Run, read_report
+from ._runner import Runner, device_record
 from ._targets import Target, find_targets
 from ._terminal import Terminal
 
@@ -58,6 +60,8 @@ def _parser() -> argparse.ArgumentParser:
     add = run.add_argument
     add("selectors", nargs="*", metavar="SELECTOR", help="the devices (default: XBACKEND, else all)")
     add("--driver", action="append", default=[], metavar="LIBRARY", help="test only this OpenCL library")
+    env_help = "a variable of the driver's, to keep in reports and rerun commands; * is a wildcard"
+    add("--env", action="append", default=[], metavar="NAME", help=env_help)
     add("--level", choices=LEVELS, help="run only the checks of this level")
     add("-k", action="append", default=[], metavar="PATTERN", help="an id or a part of one; * is a wildcard")
     add("--list", action="store_true", help="print the checks, and run nothing")
@@ -84,6 +88,8 @@ def _parser() -> argparse.ArgumentParser:
     for command in (run, merge):
         for name, purpose in FORMATS.items():
             command.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"write {purpose}")
+        reproduce_help = "write a program that shows the fault, for each red driver check"
+        command.add_argument("--reproduce", type=Path, metavar="DIR", help=reproduce_help)
     return parser
 
 
@@ -116,7 +122,8 @@ def _outputs(arguments: argparse.Namespace, inputs: Sequence[Path]) -> Outputs:
 
 
 def _conformance(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    checks = select(all_checks().values(), arguments.level, arguments.k)
+    known = all_checks()
+    checks = select(known.values(), arguments.level, arguments.k)
     if arguments.list:
         terminal.list_checks(checks)
         return 0
@@ -126,18 +133,31 @@ def _conformance(arguments: argparse.Namespace, terminal: Terminal) -> int:
     outputs = _outputs(arguments, files)
     settings = Settings(arguments.seed, arguments.timeout)
     report = Report(settings.seed, interrupted=True, xbackend_version=xbackend.__version__)
-    targets = find_targets(arguments.selectors, arguments.driver, settings.timeout, terminal.line)
+    targets = find_targets(
+        arguments.selectors, arguments.driver, arguments.env, settings.timeout, terminal.line
+    )
+    reproducers = arguments.reproduce and Reproducers(arguments.reproduce)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             for target in targets:
                 _run_device(target, checks, settings, expectations, report, terminal)
-            report.stale_expectations = _expectations.stale(expectations, report, all_checks())
+            report.stale_expectations = _expectations.stale(
+                expectations, report, known, lambda id, backend: known[id].runs_on(backend)
+            )
             report.interrupted = False
     finally:
         outputs.write(report, arguments.strict)
+    _write(reproducers, report, terminal)
     code, conclusion = _conclude(report, arguments.strict)
     terminal.summary(report, conclusion, good=code == 0)
     return code
+
+
+def _write(reproducers: Reproducers | None, report: Report, terminal: Terminal) -> None:
+    if reproducers:
+        terminal.line()
+        for line in list(reproducers.write(report)) or ["no driver check is red, so there is no reproducer"]:
+            terminal.line(line)
 
 
 def _run_device(
@@ -149,21 +169,16 @@ def _run_device(
     terminal: Terminal,
 ) -> None:
     checks = [check for check in checks if check.runs_on(target.device["backend"])]
-    described = {**target.device, "driver": target.driver}
-    run = Run(
-        DeviceRecord(**{field.name: described[field.name] for field in dataclasses.fields(DeviceRecord)})
-    )
+    run = Run(device_record(target))
+    expect = functools.partial(_expectations.apply, expectations, run.device)
     report.runs.append(run)
     start = time.monotonic()
     try:
         with (
-            contextlib.closing(Runner(target, settings)) as runner,
+            contextlib.closing(Runner(target, settings, expect)) as runner,
             terminal.progress(run, len(checks)) as starting,
         ):
-            for check in checks:
-                starting(check)
-                result = runner.run(check)
-                _expectations.apply(expectations, run.device, result)
+            for result in runner.results(checks, starting):
                 run.results.append(result)
     finally:
         run.seconds = round(time.monotonic() - start, 2)
@@ -202,8 +217,8 @@ def _compare(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _merge(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    if not any(getattr(arguments, name) for name in FORMATS):
-        raise xbackend.ArgumentError(f"name a file to write with one of --{', --'.join(FORMATS)}")
+    if not any(getattr(arguments, name) for name in (*FORMATS, "reproduce")):
+        raise xbackend.ArgumentError(f"name what to write with one of --{', --'.join(FORMATS)}, --reproduce")
     reports = [read_report(path) for path in arguments.reports]
     if len(seeds := {report.seed for report in reports}) > 1:
         raise xbackend.ArgumentError(f"the reports have different seeds: {sorted(seeds)}")
@@ -214,4 +229,5 @@ def _merge(arguments: argparse.Namespace, terminal: Terminal) -> int:
         stale_expectations=[text for report in reports for text in report.stale_expectations],
     )
     _outputs(arguments, arguments.reports).write(merged)
+    _write(arguments.reproduce and Reproducers(arguments.reproduce), merged, terminal)
     return 0

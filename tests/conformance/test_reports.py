@@ -44,7 +44,7 @@ def test_text_from_a_driver_stays_text(suite):
     page = Page(Path("r.html").read_text())
     assert shown in page.text
     assert not page.tags & {"script", "b", "i", "link", "img"}
-    assert not page.attributes & {"onload", "src", "href"}
+    assert not page.attributes & {"onload", "src"}
     assert r"toy:0 \<i\>\| |" in Path("r.md").read_text()
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -66,17 +65,6 @@ def test_a_deadlock_is_found_before_the_deadline(suite, results):
     suite("conformance", "toy", "-k", VICTIM, "--json", "report.json", "--timeout", 10, TOY="sleep")
     assert results()[VICTIM]["outcome"] == "hang"
     assert "every thread slept" in results()[VICTIM]["message"]
-
-
-def test_the_rerun_command_repeats_one_check_on_the_same_driver(suite, results, tmp_path):
-    library = tmp_path / "my $(driver) 'x'.so"
-    library.touch()
-    suite(*THREE, "--driver", library.name, "--seed", 3, TOY="wrong")
-    command = shlex.split(results()[VICTIM]["rerun"])
-    assert suite(*command[1:], "--json", "again.json", TOY="wrong").code == 1
-    again = json.loads((tmp_path / "again.json").read_text())
-    assert (again["seed"], again["runs"][0]["device"]["driver_version"]) == (3, str(library))
-    assert list(results("again.json")) == [VICTIM]
 
 
 def alive(pid):

@@ -41,7 +41,7 @@ class Calls(record.Listener):
 
     def __init__(self, name: str, then: Callable[[], object]) -> None:
         super().__init__(then)
-        self._name, self.events = name, self.subjects
+        self._name = name
 
     def first(self) -> int:
         """Wait for a call, and return the status that it was given."""

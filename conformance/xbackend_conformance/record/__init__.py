@@ -4,22 +4,26 @@ A red check's report shows the last calls, and a plugin can turn the record into
 all that goes through it, so a check uses this only for a native call of its own, with `call` or `Calling`.
 """
 
-from ._calls import Calling, allowing_errors, call, code, recorded, unwrapped
+from ._calls import Calling, allowing_errors, call, code, escaped, recorded, unwrapped
 from ._claims import Claim, Constant, Seen, Told, all_of, as_claim, equality, expected
 from ._contents import PERIOD, describe, noise
 from ._flow import Line, Listener, Task, begin, clock, pause, poll
 from ._objects import alias, carve, released, written
+from ._reproducer import Case, Reproducer, Unwritable, leaves, names
 
 __all__ = [
     "PERIOD",
     "Calling",
+    "Case",
     "Claim",
     "Constant",
     "Line",
     "Listener",
+    "Reproducer",
     "Seen",
     "Task",
     "Told",
+    "Unwritable",
     "alias",
     "all_of",
     "allowing_errors",
@@ -31,7 +35,10 @@ __all__ = [
     "code",
     "describe",
     "equality",
+    "escaped",
     "expected",
+    "leaves",
+    "names",
     "noise",
     "pause",
     "poll",

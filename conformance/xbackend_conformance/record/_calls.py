@@ -11,7 +11,7 @@ from xbackend.plugin import Backend, DeviceInfo, EventOrigin, Kernel, Session
 
 from . import _objects
 from ._actors import current, numbers
-from ._claims import Seen, Told, plain
+from ._claims import Seen, Told, expected, plain
 from ._objects import Origin
 from .steps import Call, Name, Return, Term, Value
 
@@ -65,11 +65,11 @@ class Calling:
         return Seen(number, Value(self.number))
 
     def told(self, value: object) -> Told:
-        self._result = str(value)
+        self._result = Name(str(value))
         return Told(value, Value(self.number))
 
     def saw_each(self, numbers: Mapping[str, int]) -> dict[str, Seen]:
-        self._result = ", ".join(f"{name} {number}" for name, number in numbers.items())
+        self._result = [[Name(name), int(number)] for name, number in numbers.items()]
         return {name: Seen(number, Value(self.number, name)) for name, number in numbers.items()}
 
 
@@ -86,6 +86,12 @@ def code(error: BaseException | None) -> int:
     else:
         number, value = vars(error).get("recorded_call", 0), _code_of(error) or -1
     return Seen(value, Value(number, "code")) if number else value
+
+
+def escaped(error: BaseException) -> None:
+    """The check ended with this error, which shows a fault if a recorded call raised it."""
+    current.actor.path = []
+    expected(code(error) == 0, "no error")
 
 
 def _code_of(error: BaseException) -> int | None:
@@ -119,7 +125,7 @@ class _Recorded:
         return functools.partial(self._call, name, attribute) if callable(attribute) else attribute
 
     def _call(self, name: str, method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        named: list[Term] = [[key, value] for key, value in keywords.items()]
+        named: list[Term] = [[_Named(key), value] for key, value in keywords.items()]
         query, written = name in _QUERIES, () if name.startswith("write") else None
         with Calling(name, [self, *arguments, *named], query=query, driver_writes=written) as calling:
             result = method(*map(unwrapped, arguments), **keywords)
@@ -147,8 +153,9 @@ class _RecordedKernel(_Recorded):
         _objects.released(self)
 
 
-class _Device:
-    term = Name("device")
+class _Named:
+    def __init__(self, text: str) -> None:
+        self.term = Name(text)
 
 
 class _RecordedBackend(_Recorded):
@@ -156,7 +163,7 @@ class _RecordedBackend(_Recorded):
         return getattr(self._inner, name)
 
     def open(self, device: DeviceInfo) -> Session:
-        with Calling("open", [_Device]) as calling:
+        with Calling("open", [_Named("device")]) as calling:
             return cast(Session, _RecordedSession(calling.made(cast(Backend, self._inner).open(device))))
 
 

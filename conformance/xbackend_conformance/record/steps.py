@@ -105,7 +105,7 @@ Term: TypeAlias = Any
 
 
 class Call(NamedTuple):
-    """Written before the call is made. A method's first argument is its session or kernel."""
+    """Written before the call is made. A method gets its object first, and a keyword as [Name, value]."""
 
     number: int
     name: str
@@ -196,15 +196,9 @@ class End(NamedTuple):
     """A thread or a callback ended."""
 
 
-class Survey(NamedTuple):
-    """The statuses of the latest events, by their numbers, asked for after the verdict."""
-
-    statuses: dict[int, int]
-
-
 Step: TypeAlias = (
     Call | Return | Block | Store | Release | Look | Expect | Round | Poll | Pause
-    | Start | Meet | Join | Enter | End | Survey
+    | Start | Meet | Join | Enter | End
 )  # fmt: skip
 
 

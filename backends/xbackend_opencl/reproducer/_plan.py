@@ -1,0 +1,158 @@
+"""Decides which steps of a record go into the program, and what its threads must wait for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from xbackend_conformance.record import Unwritable, leaves
+from xbackend_conformance.record.steps import (
+    MAIN,
+    SET_UP,
+    UNKNOWN,
+    Block,
+    Call,
+    Callback,
+    End,
+    Entry,
+    Expect,
+    Holds,
+    Host,
+    Join,
+    Look,
+    Poll,
+    Ref,
+    Release,
+    Return,
+    Round,
+    Start,
+    Step,
+    Store,
+    Term,
+    Value,
+)
+
+from .._prototypes import PROTOTYPES
+
+
+def is_query(step: Step) -> bool:
+    return isinstance(step, Call) and step.name in PROTOTYPES and PROTOTYPES[step.name].gives == "info"
+
+
+class Plan:
+    def __init__(self, entries: Sequence[Entry], outcome: str) -> None:
+        self.returns = {step.number: step for _, step in entries if isinstance(step, Return)}
+        self.observations: dict[int, Call | Look] = {
+            step.number: step for _, step in entries if isinstance(step, Call | Look)
+        }
+        self.steps, self.verdict = self._followed(entries)
+        """`verdict` is the expectation that did not hold, if any."""
+        if outcome == "fail" and not any(isinstance(step, Expect) for _, step in self.steps):
+            raise Unwritable("the check compared nothing that the record can follow")
+        ended = {actor for actor, step in self.steps if isinstance(step, End)}
+        self.actors = list(dict.fromkeys([MAIN, *self._introduced()]))
+        active = {actor for actor, _ in self.steps}
+        self.cut_off = [a for a in self.actors if a in active and a not in ended and self.verdict is None]
+        """The actors that a hang or a crash stopped in the middle."""
+        self.uses: dict[Value, list[int]] = defaultdict(list)
+        for index, (_, step) in enumerate(self.steps):
+            for leaf in _read_by(step):
+                if isinstance(leaf, Value):
+                    self.uses[leaf].append(index)
+        self.inlined = set(self._inlined())
+        self.awaits: dict[int, list[int]] = defaultdict(list)
+        """For a step, by its index, the steps of other actors that must have been made before it."""
+        self._order_actors()
+
+    def _followed(self, entries: Sequence[Entry]) -> tuple[list[Entry], Expect | None]:
+        """The steps of known actors, up to each one's first failure, with the set-up first."""
+        steps, known, verdict = [], {MAIN, SET_UP}, None
+        for actor, step in sorted(entries, key=lambda entry: entry.actor != SET_UP):
+            if actor not in known or actor == UNKNOWN:
+                continue
+            if isinstance(step, Expect) and not self.can_test(step.claim):
+                if step.held or verdict:
+                    continue
+                raise Unwritable(f'the record could not follow the condition for "{step.expected}"')
+            steps.append(Entry(MAIN if actor == SET_UP else actor, step))
+            known.update(_introduced_by(step))
+            if isinstance(step, Expect) and not step.held:
+                verdict = verdict or step
+                known.discard(actor)
+                if actor == MAIN and verdict is step:
+                    break
+        return steps, verdict
+
+    def can_test(self, claim: Term) -> bool:
+        looks = [self.observations.get(leaf.number) for leaf in leaves(claim) if isinstance(leaf, Value)]
+        unknown_bytes = (
+            isinstance(look.at, Holds) and look.at.contents is None
+            for look in looks
+            if isinstance(look, Look)
+        )
+        return claim is not None and None not in looks and not any(unknown_bytes)
+
+    def _introduced(self) -> Iterator[int]:
+        for _, step in self.steps:
+            yield from _introduced_by(step)
+
+    def _inlined(self) -> Iterator[int]:
+        """The observations that need no variable: those that are polled, or are used once and at once."""
+        waiting: dict[int, list[int]] = defaultdict(list)
+        polling: set[int] = set()
+        for index, (actor, step) in enumerate(self.steps):
+            if isinstance(step, Look) or (isinstance(step, Call) and is_query(step)):
+                if actor in polling:
+                    yield step.number
+                waiting[actor].append(step.number)
+            elif not isinstance(step, Return):
+                yield from (n for n in waiting.pop(actor, ()) if self.uses.get(Value(n)) == [index])
+                if isinstance(step, Round | Poll):
+                    (polling.add if isinstance(step, Round) else polling.discard)(actor)
+
+    def _order_actors(self) -> None:
+        """Python's threads hand objects to each other in ways that are not recorded. The uses show where."""
+        seen: dict[int, dict[int, int]] = defaultdict(dict)  # for each actor, how far others are known to be
+        makers: dict[int, tuple[int, int]] = {}
+        for index, (actor, step) in enumerate(self.steps):
+            seen[actor][actor] = index
+            for number in self._needs(step):
+                maker, made_at = makers.get(number, (actor, -1))
+                if seen[actor].get(maker, -1) < made_at:
+                    self.awaits[index].append(made_at)
+                    seen[actor][maker] = made_at
+            for number in self._makes(step):
+                makers[number] = actor, index
+            for other in _introduced_by(step):
+                seen[other] = {**seen[actor], actor: index if isinstance(step, Start) else index - 1}
+            if isinstance(step, Join):
+                for other, reached in seen[step.thread].items():
+                    seen[actor][other] = max(reached, seen[actor].get(other, -1))
+
+    def _needs(self, step: Step) -> Iterator[int]:
+        return (leaf[0] for leaf in _read_by(step) if isinstance(leaf, Ref | Host | Value))
+
+    def _makes(self, step: Step) -> Iterator[int]:
+        if isinstance(step, Block | Look | Call) and step.number not in self.inlined:
+            yield step.number
+        if isinstance(step, Call):
+            result = self.returns.get(step.number, Return(0)).result
+            yield from (leaf[0] for leaf in leaves(result) if isinstance(leaf, Ref | Host))
+            kinds = PROTOTYPES[step.name].parameters if step.name in PROTOTYPES else []
+            for kind, argument in zip(kinds, step.arguments, strict=False):
+                if kind == "kernel" and isinstance(argument, Ref):  # only one thread at a time may use it
+                    yield argument.number
+
+
+def _introduced_by(step: Step) -> list[int]:
+    if isinstance(step, Call):
+        return [leaf.number for leaf in leaves(step.arguments) if isinstance(leaf, Callback)]
+    return [step.thread] if isinstance(step, Start) else []
+
+
+def _read_by(step: Step) -> Iterator[Term]:
+    match step:
+        case Call(arguments=term) | Expect(claim=term) | Poll(until=term) | Block(within=term):
+            yield from leaves(term)
+        case Store(host=term) | Look(at=Holds(host=term)) | Release(ref=term):
+            yield term

@@ -1,0 +1,49 @@
+"""C's spelling of text, and the layout of long lines."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+
+from xbackend.testing import printable
+
+WIDTH = 110
+
+_ESCAPES = {ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n", ord("\t"): "\\t"}
+_WORDS = re.compile(r'(?:"(?:\\.|[^"\\])*"|[^"])+?(?:, | && | \|\| |$)')
+
+
+def string(text: str) -> str:
+    """A literal of plain ASCII, in which two question marks can't start a trigraph."""
+    data = text.encode(errors="backslashreplace")
+    spelled = "".join(
+        _ESCAPES.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in data
+    )
+    return '"' + re.sub(r"\?(?=\?)", r"?\\", spelled) + '"'
+
+
+def long_string(lines: list[str]) -> str:
+    return "".join(f"\n    {string(line)}" for line in lines or [""])
+
+
+def comment(text: str, indent: str = "") -> list[str]:
+    """No line may end in a backslash, or its trigraph, which would swallow the next."""
+    lines = []
+    for line in printable(text).split("\n"):
+        wrapped = textwrap.wrap(
+            line, WIDTH - 3, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+        lines += [f"// {part}" + " ." * part.endswith(("\\", "??/")) for part in wrapped] or ["//"]
+    return lines
+
+
+def statement(text: str) -> str:
+    """Indented, and broken after commas and logical operators."""
+    if text.startswith("//") or not text:
+        return f"    {text}".rstrip()
+    lines = ["    "]
+    for word in _WORDS.findall(text):
+        if lines[-1].strip() and len(lines[-1] + word.rstrip()) > WIDTH:
+            lines.append(" " * 10)
+        lines[-1] += word
+    return "\n".join(line.rstrip() for line in lines)

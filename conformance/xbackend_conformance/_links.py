@@ -1,0 +1,47 @@
+"""Where the clauses that checks cite can be read."""
+
+from __future__ import annotations
+
+import re
+
+_SPECIFICATIONS = {
+    "OpenCL API": "https://registry.khronos.org/OpenCL/specs/3.0-unified/html/OpenCL_API.html",
+    "SYCL 2020": "https://registry.khronos.org/SYCL/specs/sycl-2020/html/sycl-2020.html",
+}
+# Asciidoctor makes a section's anchor from its title, unless the source gives one.
+_ANCHORS = {
+    "Accessing Mapped Regions of a Memory Object": "accessing-mapped-regions",
+    "Event Objects": "event-objects",
+    "Markers": "markers-barriers-waiting-for-events",
+    "Memory Ordering Rules": "memory-ordering-rules",
+    "Reading": "_reading_writing_and_copying_buffer_objects",
+    "Shared Virtual Memory": "shared-virtual-memory",
+    "Asynchronous error handler": "subsubsec:exception.async",
+    "Common reference semantics": "sec:reference-semantics",
+    "Error handling": "error-handling",
+    "Event class": "sec:event-class",
+    "Event command status": "sec:device-enum-event_command_status",
+    "Host tasks": "subsec:interfaces.hosttasks",
+    "Priorities of async handlers": "subsubsec:async.handler.priorities",
+    "property::queue::in_order": "sec:queue-properties",
+    "Queue class": "sec:queue-class",
+    "SYCL functions for explicit memory operations": "subsec:explicitmemory",
+    "SYCL functions for invoking kernels": "subsec:invokingkernels",
+    "SYCL programming interface": "chapter:sycl-programming-interface",
+    "Unified shared memory (USM)": "sec:usm",
+}
+
+
+def links(clause: str) -> list[str]:
+    """For each specification that the clause cites, the address of the first section or function named."""
+    found = re.findall(r"https://[^\s;,]+", clause)
+    for name, address in _SPECIFICATIONS.items():
+        if cited := re.search(f"{name}: ([^,;]+)", clause):
+            found.append(f"{address}#{_anchor(cited[1].strip())}")
+    return found
+
+
+def _anchor(title: str) -> str:
+    if re.fullmatch(r"cl[A-Z]\w+", title):
+        return title
+    return _ANCHORS.get(title) or "_" + re.sub(r"\W+", "_", title.lower())

@@ -1,0 +1,107 @@
+"""What a plugin implements to turn records into programs, and the help that it gets."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from .steps import Block, Call, Callback, Entry, Host, Poll, Ref, Return, Round, Start, Term
+
+_NOUNS = {"open": "session", "allocate": "buffer", "create_queue": "queue", "build": "program"}
+
+
+class Case(NamedTuple):
+    """A red check. All of its text may come from a driver."""
+
+    id: str
+    rule: str
+    clause: str
+    links: Sequence[str]
+    device: str
+    outcome: str
+    message: str
+    timeout: float
+    entries: Sequence[Entry]
+    """The record, as `Reproducer.native` returned it."""
+
+
+class Unwritable(Exception):
+    """No program can show this fault. The text completes "There is no reproducer, because ..."."""
+
+
+class Reproducer(ABC):
+    suffix: str
+    """Of the program's file, such as ".c"."""
+    success = "ok"
+    """What a call returns when it has no error."""
+
+    @abstractmethod
+    def native(self, entries: Sequence[Entry]) -> list[Entry]:
+        """The record, with each call of a session or a kernel replaced by the driver's own calls."""
+
+    @abstractmethod
+    def noun(self, call: Call, result: Ref | Host) -> str:
+        """What to name a result of one of those calls, such as "queue"."""
+
+    @abstractmethod
+    def write(self, case: Case) -> str:
+        """A program that ends with 0 only if the driver behaves. Raise `Unwritable` if there is none."""
+
+
+def method_noun(call: Call, result: Ref | Host) -> str:
+    return "host" if isinstance(result, Host) else _NOUNS.get(call.name, call.name)
+
+
+def leaves(term: Term) -> Iterator[Term]:
+    """The terms that a list or an operation consists of."""
+    if isinstance(parts := getattr(term, "operands", term), list):
+        for part in parts:
+            yield from leaves(part)
+    else:
+        yield term
+
+
+def names(entries: Sequence[Entry], noun: Callable[[Call, Ref | Host], str]) -> dict[int, str]:
+    """A name such as "queue_2" for the number of each object, block of memory, thread and callback."""
+    found: dict[int, str] = {}
+    calls: dict[int, Call] = {}
+    counts: Counter[str] = Counter()
+
+    def name(number: int, kind: str) -> None:
+        if number not in found:
+            counts[kind] += 1
+            found[number] = f"{kind}_{counts[kind]}"
+
+    for _, step in entries:
+        match step:
+            case Call():
+                calls[step.number] = step
+                for callback in leaves(step.arguments):
+                    if isinstance(callback, Callback):
+                        name(callback.number, "callback")
+            case Return() if step.number in calls:
+                for result in leaves(step.result):
+                    if isinstance(result, Ref | Host):
+                        name(result[0], noun(calls[step.number], result))
+            case Block(number, _, within):
+                name(number, "host" if within is None else "pinned")
+            case Start(thread):
+                name(thread, "thread")
+    return found
+
+
+def last_rounds(entries: Sequence[Entry]) -> list[Entry]:
+    """The record without the first round of each poll that had more."""
+    first_rounds: dict[int, list[int]] = {}
+    dropped: set[int] = set()
+    for index, (actor, step) in enumerate(entries):
+        if isinstance(step, Round):
+            dropped.update(first_rounds.get(actor, ()))
+            first_rounds[actor] = []
+        elif isinstance(step, Poll):
+            first_rounds.pop(actor, None)
+        if actor in first_rounds:
+            first_rounds[actor].append(index)
+    return [entry for index, entry in enumerate(entries) if index not in dropped]
