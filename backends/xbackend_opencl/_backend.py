@@ -10,6 +10,7 @@ from pathlib import Path
 from xbackend import BackendUnavailable
 from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session, icd
 
+from ._bug_reports import OpenCLBugReports
 from ._private import check_private_calls
 
 
@@ -17,7 +18,7 @@ def _install(extras: str) -> str:
     return f"pip install '.[{extras}]'  # in xbackend's checkout"
 
 
-class OpenCLBackend(Backend):
+class OpenCLBackend(OpenCLBugReports, Backend):
     interface_version = 1
 
     def devices(self) -> Sequence[DeviceInfo]:

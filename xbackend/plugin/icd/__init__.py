@@ -2,5 +2,6 @@
 
 from ._diagnosis import diagnose
 from ._search import expose_embedded_drivers, first_query
+from ._variables import VARIABLES
 
-__all__ = ["diagnose", "expose_embedded_drivers", "first_query"]
+__all__ = ["VARIABLES", "diagnose", "expose_embedded_drivers", "first_query"]
