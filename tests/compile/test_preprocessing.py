@@ -23,9 +23,30 @@ def test_the_driver_gets_no_condition_and_no_dead_branch(one, watch):
     assert not any(word in driver.sources[-1] for word in ("#if", "#else", "DEAD"))
 
 
+def test_a_macro_of_the_drivers_comes_back_when_it_is_popped(one):
+    source = """
+        #pragma push_macro("__clang__")
+        #undef __clang__
+        #pragma pop_macro("__clang__")
+        #ifdef __clang__
+        typedef long T;
+        #endif"""
+    assert size_of_t(one, source) == 8
+
+
 def test_a_later_versions_names_are_free_in_an_earlier_one(ctx):
     source = "typedef short memory_order; typedef memory_order atomic_int; typedef atomic_int T;"
     assert size_of_t(ctx, source, options="-cl-std=CL1.2") == 2
+
+
+def test_an_optional_features_names_are_free_on_a_device_without_it(ctx):
+    source = """
+        #if !defined(__opencl_c_device_enqueue) && !defined(__opencl_c_pipes) && !defined(cl_khr_fp16)
+        typedef short queue_t, HALF_MAX; typedef queue_t ndrange_t; typedef ndrange_t T;
+        #else
+        typedef short T;
+        #endif"""
+    assert size_of_t(ctx, source, options="-cl-std=CL3.0") == 2
 
 
 def test_the_types_of_version_2(one):

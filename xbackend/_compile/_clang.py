@@ -90,6 +90,9 @@ class Unit:
         version = _standard.version(dialect.options)
         arguments = [*_ARGUMENTS, f"-cl-std=CL{max(1.2, min(3.0, version / 100))}"]
         arguments += [option for option in dialect.options if option in _PASSED_ON]
+        for feature in _standard.FEATURES:
+            if re.search(rf"#undef {feature}\n(?!#define)", dialect.driver_macros):
+                arguments += ["-Xclang", f"-cl-ext=-{feature}"]
         arguments += [f"-I{folder}" for folder in include_dirs]
         arguments += ["-Xclang", "-fdeclare-opencl-builtins"] * builtins
         macros = _standard.definitions(version) * standard_macros

@@ -12,6 +12,7 @@ CONDITIONS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef")
 _RESERVED = re.compile(r"_[A-Z_]|cl_|CLK?_")
 _HEADER_GUARD = re.compile(r"(?i)_+\w+_(h|hpp|cl|included)_*")
 _IF_UNDEFINED = re.compile(r"ifndef\s+(\w+)\s*|if\s*!\s*defined[\s(]+(\w+)[\s)]*")
+_PUSH = re.compile(r'\s*push_macro\s*\(\s*"(\w+)"')
 _PASTED_WORDS = 32  # of more, the pairs would be too many to ask
 
 
@@ -25,13 +26,15 @@ class Conditions:
         self._macros = Macros()
         self._settled: set[str] = set()
 
-    def note(self, masked: str, directive: re.Match[str], end: int) -> None:
+    def note(self, text: str, masked: str, directive: re.Match[str], end: int) -> None:
         """If the directive starts a range that is skipped, `end` is the end of that."""
         kind, rest = directive.groups()
         if kind in ("define", "undef"):
             self._settled.update(re.findall(r"^\s*(\w+)", rest))
             if kind == "define":
                 self._macros.define(rest)
+        elif kind == "pragma" and (saved := _PUSH.match(text, directive.start(2))):
+            self.open_names |= {saved[1]} - self._settled  # the driver's may come back
         elif kind in CONDITIONS and not _gives_default(masked, directive):
             self._test(rest, expanded=not kind.endswith("def"))
         for kind, rest in DIRECTIVE.findall(masked, directive.end(), end):

@@ -76,7 +76,7 @@ class Flattening:
             start, position = found.span()
             if self._skipped and start <= file.offsets(self._skipped[0][0]) < position:
                 position = file.end_of_line(self._skipped.popleft()[1] - 1)
-            self.conditions.note(file.masked, found, position)
+            self.conditions.note(file.text, file.masked, found, position)
             if found[1] not in _DECIDED and (found[1], found[2].strip()) != ("pragma", "once"):
                 continue
             self._write(file.text[written:start])

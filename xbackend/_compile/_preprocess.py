@@ -69,7 +69,9 @@ def preprocess(recipe: Recipe, ask: Ask) -> Source:
         except OutOfStep:
             text = ""
         words = _lexer.words(_lexer.mask(text))
-        questions = _questions(flattening, messages, words) - answers.keys()
+        questions = (
+            _questions(flattening, messages, words, _standard.version(recipe.options)) - answers.keys()
+        )
         if not questions:
             break
         answers.update(
@@ -79,7 +81,7 @@ def preprocess(recipe: Recipe, ask: Ask) -> Source:
         raise BuildError(f"include cycle: {cycle}; add an include guard")
     _check([each for each in messages if each.is_error], flattening, recipe, is_whole=bool(text))
     lasting = not any("__has_include" in word for word in words | flattening.conditions.words)
-    return Source(text, _with_lent_types(text, words, dialect), headers.files, lasting)
+    return Source(text, _with_optional_types(text, words, dialect), headers.files, lasting)
 
 
 def _load(inclusions: Sequence[Inclusion], headers: Headers, recipe: Recipe) -> str:
@@ -104,11 +106,13 @@ def _cycle(paths: list[str]) -> str:
     return " -> ".join(paths[first : first + length + 1])
 
 
-def _questions(flattening: Flattening, messages: Sequence[Message], words: set[str]) -> set[str]:
+def _questions(
+    flattening: Flattening, messages: Sequence[Message], words: set[str], version: int
+) -> set[str]:
     """The names in conditions, and those that declarations lack."""
     unknown = {found[1] for each in messages if (found := _UNKNOWN_NAME.fullmatch(each.text))}
-    names = flattening.conditions.open_names | (unknown - _standard.LENT_TYPES.keys())
-    return set(filter(_probe.can_ask, names | (words & _standard.OF_THE_DEVICE)))
+    names = flattening.conditions.open_names | (unknown - _standard.optional_types(version).keys())
+    return set(filter(_probe.can_ask, names | _standard.left_open(words, version)))
 
 
 def _check(errors: Sequence[Message], flattening: Flattening, recipe: Recipe, is_whole: bool) -> None:
@@ -130,11 +134,11 @@ def _check(errors: Sequence[Message], flattening: Flattening, recipe: Recipe, is
         raise BuildError(f"could not preprocess {recipe.name}:\n{log}", log)
 
 
-def _with_lent_types(text: str, words: set[str], dialect: Dialect) -> Dialect:
-    """Declare the types of 2.0 that an older source uses and does not declare. The driver may refuse them."""
-    used = words & _standard.LENT_TYPES.keys()
-    if not used or _standard.version(dialect.options) >= 200:
+def _with_optional_types(text: str, words: set[str], dialect: Dialect) -> Dialect:
+    """Declare those that the source uses and does not declare. The driver may still refuse them."""
+    optional = _standard.optional_types(_standard.version(dialect.options))
+    if not (used := words & optional.keys()):
         return dialect
     declared = {cursor.spelling for *_, cursor in Unit(text, dialect, bodies=False).declarations()}
-    lent = "".join(_standard.LENT_TYPES[name] for name in sorted(used - declared))
-    return dialect._replace(driver_macros=f"{dialect.driver_macros}{lent}\n")
+    types = "".join(optional[name] for name in sorted(used - declared))
+    return dialect._replace(driver_macros=f"{dialect.driver_macros}{types}\n")

@@ -21,6 +21,12 @@ OF_THE_DEVICE = frozenset(
 )
 """Macros whose values only the driver knows."""
 
+FEATURES = {
+    "__opencl_c_pipes": {"pipe", "reserve_id_t"},
+    "__opencl_c_device_enqueue": {"queue_t", "clk_event_t"},
+}
+"""Optional parts of version 3.0, with the words that a source may use freely on a device without them."""
+
 _INTEGERS = ("char", "short", "int", "long")
 _NUMBERS = (*_INTEGERS, *(f"u{name}" for name in _INTEGERS), "half", "float", "double")
 _TYPES = (
@@ -36,22 +42,20 @@ _ENUMS = {
     "memory_order": "relaxed, acquire = 2, release, acq_rel, seq_cst",
     "memory_scope": "work_item, work_group, device, all_svm_devices, all_devices = 3, sub_group",
 }
-_NEWER_TYPES = {
-    **{
-        name: f"typedef enum {{ {name}_{constants.replace(', ', f', {name}_')} }} {name};"
-        for name, constants in _ENUMS.items()
-    },
+_MEMORY_MODEL = {
+    name: f"typedef enum {{ {name}_{constants.replace(', ', f', {name}_')} }} {name};"
+    for name, constants in _ENUMS.items()
+}
+_ATOMICS = ("int", "uint", "long", "ulong", "float", "double", "size_t", "intptr_t", "uintptr_t", "ptrdiff_t")
+_ATOMIC_TYPES = {
+    **{f"atomic_{name}": f"typedef {name} atomic_{name};" for name in _ATOMICS},
+    "atomic_flag": "typedef int atomic_flag;",
+}
+_ENQUEUE_TYPES = {
     "kernel_enqueue_flags_t": "typedef int kernel_enqueue_flags_t;",
     "clk_profiling_info": "typedef int clk_profiling_info;",
     "ndrange_t": "typedef struct xb_ndrange ndrange_t;",
 }
-_ATOMICS = ("int", "uint", "long", "ulong", "float", "double", "size_t", "intptr_t", "uintptr_t", "ptrdiff_t")
-LENT_TYPES = {
-    **_NEWER_TYPES,
-    **{f"atomic_{name}": f"typedef {name} atomic_{name};" for name in _ATOMICS},
-    "atomic_flag": "typedef int atomic_flag;",
-}
-"""Types of version 2.0, which some drivers have when no version is asked for."""
 
 _MATHS = {
     "E": math.e,
@@ -106,8 +110,20 @@ def version(options: Iterable[str]) -> int:
 
 def types(version: int) -> str:
     """Clang itself declares the atomic types from 2.0 on."""
-    declarations = [*_TYPES, *(_NEWER_TYPES.values() if version >= 200 else ())]
+    declarations = [*_TYPES, *(_MEMORY_MODEL.values() if version >= 200 else ())]
     return f"#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n{''.join(declarations)}\n"
+
+
+def optional_types(version: int) -> dict[str, str]:
+    """Those that the driver may or may not have. Some give a source version 3.0 when it asks for none."""
+    return _ENQUEUE_TYPES if version >= 200 else _ENQUEUE_TYPES | _MEMORY_MODEL | _ATOMIC_TYPES
+
+
+def left_open(words: set[str], version: int) -> set[str]:
+    """The macros to ask the driver about, for a source that has these words anywhere."""
+    of_half = {name for name in words & macro_names() if name.startswith("HALF_") or name.endswith("_H")}
+    features = {feature for feature, names in FEATURES.items() if version >= 300 and names & words}
+    return (words & OF_THE_DEVICE) | of_half | features
 
 
 @functools.cache
