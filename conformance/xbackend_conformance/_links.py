@@ -25,6 +25,8 @@ _ANCHORS = {
     "Priorities of async handlers": "subsubsec:async.handler.priorities",
     "property::queue::in_order": "sec:queue-properties",
     "Queue class": "sec:queue-class",
+    "SYCL command groups and execution order": "sec:command-groups-exec-order",
+    "sycl_khr_queue_flush": "sec:khr-queue-flush",
     "SYCL functions for explicit memory operations": "subsec:explicitmemory",
     "SYCL functions for invoking kernels": "subsec:invokingkernels",
     "SYCL programming interface": "chapter:sycl-programming-interface",
