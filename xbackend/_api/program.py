@@ -23,6 +23,7 @@ class Program(Live):
         self._context = context
         self._module = module
         self._kernels: dict[str, Kernel] = {}
+        self._log: str | None = None
         self._specialized: dict[object, Program] = {}
 
     @property
@@ -56,6 +57,14 @@ class Program(Live):
             finish(error)
             raise
         return event
+
+    @property
+    def build_log(self) -> str:
+        """What the compiler says of the whole source, warnings included. Asking compiles it once more."""
+        self._context._engine.check()
+        if self._log is None:
+            self._log = self._module.log(None)
+        return self._log
 
     def specialize(self, /, **defines: object) -> Program:
         """This program with more macros defined. A dtype stands for its C name."""
