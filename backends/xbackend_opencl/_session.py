@@ -200,6 +200,10 @@ class OpenCLSession(OpenCLImages, Session):
         return _programs.from_spirv(self.context, self.device, module, options)
 
     @translated
+    def build_log(self, program: Handle) -> str:
+        return _programs.build_log(program, self.device)
+
+    @translated
     def binary(self, program: Handle) -> bytes:
         return _programs.binary(program, self.device)
 

@@ -12,6 +12,7 @@ import numpy as np
 from .._base.errors import Unsupported
 from ._checks import OwnChecks
 from ._images import ImageMethods
+from ._logs import LogMethods
 
 INTERFACE_VERSION = 1
 
@@ -157,7 +158,7 @@ class Kernel(ABC):
         """Enqueue the kernel and return its event."""
 
 
-class Session(ImageMethods, ABC):
+class Session(ImageMethods, LogMethods, ABC):
     """An open device.
 
     Offsets and sizes are in bytes, in bounds, and sizes are never zero. A command returns its event
