@@ -40,6 +40,8 @@ class Capability(enum.StrEnum):
     PROFILING = "profiling"
     USER_EVENTS = "user_events"
     CALLBACKS = "callbacks"
+    HOST_TASKS = "host_tasks"
+    """User events and callbacks are tasks of a runtime, which holds back what waits for them itself."""
     FAILED_STATUS = "failed_status"
     """`status` is negative for a command that the driver aborted."""
     MAP = "map"
