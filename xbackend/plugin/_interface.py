@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from .._base.errors import Unsupported
+from ._bug_reports import BugReports
 from ._checks import OwnChecks
 from ._images import ImageMethods
 from ._logs import LogMethods
@@ -334,7 +335,7 @@ class Session(ImageMethods, LogMethods, ABC):
         """Stop any threads of the plugin's own. Every command has ended; memory handles may live on."""
 
 
-class Backend(OwnChecks, ABC):
+class Backend(OwnChecks, BugReports, ABC):
     """What an `xbackend.backends` entry point names. Creating one loads no driver."""
 
     interface_version: ClassVar[int]
