@@ -32,7 +32,7 @@ from ._verdicts import (
 from .driver._commands import command
 from .driver._data import ACCESSES, COMMANDS, Command, Data, advance
 from .driver._forms import ORDERS, expect_refusal
-from .driver._gates import Gate
+from .driver._gates import Gate, UserGate
 from .driver._premises import blocked_by, require_pending, status_if_called, while_busy
 from .driver._queue import GROUP, After, Buffer, Event, Queue
 from .driver._rig import Calls, Rig
@@ -51,6 +51,7 @@ __all__ = [
     "Gate",
     "Queue",
     "Rig",
+    "UserGate",
     "advance",
     "all_of",
     "blocked_by",

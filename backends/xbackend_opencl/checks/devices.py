@@ -1,0 +1,124 @@
+"""Contexts with several devices: two of the platform's, or else two parts of the one under test."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xbackend.plugin import Capability
+from xbackend_conformance.authoring import (
+    GROUP,
+    ORDERS,
+    After,
+    Event,
+    Rig,
+    advance,
+    check,
+    expect_equal,
+    unsupported,
+)
+
+from .._door import CL, Door
+from ._clauses import SEVERAL_QUEUES, cite
+from ._memory import NBYTES
+
+SOURCE = """
+kernel void advance(global uint *x, uint key) {
+    size_t i = get_global_id(0);
+    x[i] = x[i] * 33u + key;
+}"""
+
+
+def two_devices(cl: Door) -> list[Any]:
+    found = cl.clGetDeviceIDs(cl.platform, CL.DEVICE_TYPE_ALL)
+    if len(found) > 1:
+        return [cl.device, next(device for device in found if device != cl.device)]
+    if cl.clGetDeviceInfo(cl.device, CL.DEVICE_PARTITION_MAX_SUB_DEVICES) < 2:
+        unsupported("the platform has one device, which can't be partitioned")
+    units = int(cl.clGetDeviceInfo(cl.device, CL.DEVICE_MAX_COMPUTE_UNITS))
+    return list(cl.clCreateSubDevices(cl.device, (CL.DEVICE_PARTITION_EQUALLY, units // 2))[:2])
+
+
+class Pair:
+    """A context with a queue for each of two devices, a buffer with its model, and an unset user event."""
+
+    def __init__(self, rig: Rig, out_of_order: bool = False) -> None:
+        cl = self.cl = Door(rig)
+        if out_of_order:
+            rig.require(Capability.OUT_OF_ORDER)
+        self.rig, self.model, self.key = rig, rig.random(NBYTES), 1
+        context = cl.clCreateContext(None, devices := two_devices(cl), None)
+        properties = CL.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE if out_of_order else 0
+        self.queues = [cl.clCreateCommandQueue(context, device, properties) for device in devices]
+        self.buffer = cl.clCreateBuffer(context, CL.MEM_COPY_HOST_PTR, NBYTES, self.model.copy())
+        cl.clBuildProgram(program := cl.clCreateProgramWithSource(context, [SOURCE]), devices, "", None)
+        self.kernel = cl.clCreateKernel(program, "advance")
+        cl.clSetKernelArg(self.kernel, 0, self.buffer)
+        self.gate = cl.clCreateUserEvent(context)
+
+    def launch(self, device: int, after: After = ()) -> Event:
+        self.key += 2
+        advance(self.model, self.model, self.key)
+        self.cl.clSetKernelArg(self.kernel, 1, np.uint32(self.key).tobytes())
+        event: Event = self.cl.clEnqueueNDRangeKernel(
+            self.queues[device], self.kernel, 1, None, (NBYTES // 4,), (GROUP,), after
+        )
+        return event
+
+    def expect_held_then_run(self, *events: Event) -> None:
+        self.gate.expect_holds(*events)
+        self.gate.open()
+        self.rig.wait(*events)
+        for queue in self.queues:
+            self.cl.clEnqueueReadBuffer(queue, self.buffer, True, 0, NBYTES, seen := ~self.model, [])
+            expect_equal(seen, self.model, "the buffer")
+
+
+@check(
+    "driver.devices.chain_across_devices",
+    "Kernels that alternate between two devices, each behind the one before, run in order on the same data.",
+    SEVERAL_QUEUES,
+    forms=ORDERS,
+)
+def chain_across_devices(rig: Rig, out_of_order: bool) -> None:
+    pair = Pair(rig, out_of_order)
+    chain = [pair.launch(0, [pair.gate])]
+    for number in range(1, 10):
+        chain.append(pair.launch(number % 2, chain[-1:]))
+    pair.expect_held_then_run(*chain)
+
+
+@check(
+    "driver.devices.marker_orders_other_device",
+    "A kernel that waits for another device's marker runs after the commands before that marker.",
+    cite("clEnqueueMarkerWithWaitList"),
+)
+def marker_orders_other_device(rig: Rig) -> None:
+    pair = Pair(rig)
+    pair.launch(0, [pair.gate])
+    pair.expect_held_then_run(pair.launch(1, [pair.cl.clEnqueueMarkerWithWaitList(pair.queues[0], [])]))
+
+
+@check(
+    "driver.devices.barrier_waits_for_other_device",
+    "A kernel after a barrier waits for the other device's events in that barrier's list.",
+    cite("clEnqueueBarrierWithWaitList"),
+)
+def barrier_waits_for_other_device(rig: Rig) -> None:
+    pair = Pair(rig)
+    pair.cl.clEnqueueBarrierWithWaitList(pair.queues[1], [pair.launch(0, [pair.gate])])
+    pair.expect_held_then_run(pair.launch(1))
+
+
+@check(
+    "driver.devices.migration_keeps_contents",
+    "A migration to another device waits for its list, and brings the buffer's latest contents.",
+    cite("clEnqueueMigrateMemObjects"),
+)
+def migration_keeps_contents(rig: Rig) -> None:
+    pair = Pair(rig)
+    moved = pair.cl.clEnqueueMigrateMemObjects(
+        pair.queues[1], [pair.buffer], 0, [pair.launch(0, [pair.gate])]
+    )
+    pair.expect_held_then_run(moved, pair.launch(1))
