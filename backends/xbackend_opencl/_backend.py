@@ -49,6 +49,9 @@ class OpenCLBackend(OpenCLBugReports, Backend):
     def driver_environment(self, library: str) -> Mapping[str, str | None]:
         return {"OCL_ICD_VENDORS": library, "OCL_ICD_FILENAMES": None}
 
+    def conformance_checks(self) -> Sequence[str]:
+        return [f"{__package__}.checks"]
+
     def adopt(self, native: object) -> tuple[DeviceInfo, Session, Foreign | None] | None:
         if not any(kind.__module__.startswith("pyopencl") for kind in type(native).__mro__):
             return None

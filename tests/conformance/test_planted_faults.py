@@ -46,7 +46,9 @@ def hunt(devices_under_test, lacking):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_fault_turns_its_checks_red(hunt, name):
+def test_the_fault_turns_its_checks_red(hunt, name, lacking):
+    if name == "DropsWaitListsOfSeveralDevices" and len(os.sched_getaffinity(0)) < 2:
+        lacking("two cores, to partition a device")
     found = hunt(FAULTS[name].base)
     for check in FAULTS[name].checks:
         assert found[FAULTS[name].faultless().__name__, check.id] == ["pass", ""], check.id

@@ -732,6 +732,12 @@ class ViewIgnoresOffset(Wrapper):
         return super().view(memory, 0, nbytes)
 
 
+@plant("compiler.works")
+class CompilerLacksItsHeaders(Wrapper):
+    def kernel(self, program, name):
+        raise BuildError("the build failed", "fatal error: 'opencl-c.h' file not found")
+
+
 @plant("threads.build")
 class BuildsShareTheirOptions(Wrapper):
     def build(self, source, options):

@@ -17,6 +17,7 @@ from xbackend_conformance._execute import Executor
 from xbackend_conformance._verdicts import Verdict, set_patience
 from xbackend_conformance.driver._rig import Rig
 
+from . import call_faults
 from .faults import FAULTS, GATED
 from .wrapper import IgnoresGates, Wrapper
 
@@ -31,6 +32,7 @@ class SwitchedBackend:
 
     def switch(self, fault):
         self.fault = fault
+        call_faults.install(fault)
         for session in self.sessions:
             session.inner = fault(session.inner.inner)
 
