@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xbackend.plugin.icd._variables import VARIABLES
+from xbackend.plugin import icd
 
 
 class OpenCLBugReports:
     def driver_variables(self) -> Sequence[str]:
-        return VARIABLES
+        return icd.VARIABLES
 
     def reproducer(self) -> object:
         from .reproducer import CReproducer

@@ -44,6 +44,7 @@ class Runner:
                 compiler = self._compiler
                 if (compiled := self._attempt(compiler)).red:
                     yield self._reported(compiler, Finding(compiled))
+                    starting(check)
                     attempt = self._attempt(check)
             if attempt.red and not self._result(check, attempt).expected:
                 yield self._reported(check, self._inquiry.examine(check, attempt))

@@ -47,7 +47,8 @@ class Statements:
         self._kernel_arguments: dict[str, str] = {}
         self._gates: list[str] = []
         self._lines: dict[int, str] = {}
-        marks = {mark: terms.variable("reached", "atomic_int") for m in plan.awaits.values() for mark in m}
+        awaited = sorted({mark for marks in plan.awaits.values() for mark in marks})
+        marks = {mark: terms.variable("reached", "atomic_int") for mark in awaited}
         for index, (actor, step) in enumerate(plan.steps):
             self.bodies[actor] += [f"await(&{marks[mark]});" for mark in plan.awaits.get(index, ())]
             self.bodies[actor] += self._step(step)

@@ -88,6 +88,7 @@ class Rig:
         """Write to host memory that the driver already knows."""
         array[...] = values
         record.written(array)
+        self._writable_maps.discard(id(array))  # what it holds at the unmap may be a faulty driver's doing
 
     def mapped(self, array: T, writable: bool) -> T:
         if writable:
