@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xbackend.plugin import Bytes, Capability
+from xbackend.plugin import Bytes
 
 from .. import record
 from .._verdicts import same
 from ._data import ACCESSES, NBYTES, advance, set_advance
+from ._gates import UserGate
 from ._queue import GROUP, Event
 from ._rig import Rig
 
@@ -111,7 +112,9 @@ def discrepancy(rig: Rig, steps: Sequence[Step], out_of_order: Sequence[bool]) -
     models = [record.noise(number * NBYTES, NBYTES) for number in range(BUFFERS)]
     buffers = [rig.buffer(model.copy()) for model in models]
     queues, kernel = [rig.queue(flag) for flag in out_of_order], rig.kernel("advance")
-    gates = [rig.gate() for _ in range(GATES if rig.has(Capability.USER_EVENTS) else 1)]
+    gates = [rig.gate()]
+    if isinstance(gates[0], UserGate):  # there is room for only one of the other kind
+        gates += [rig.gate() for _ in range(GATES - 1)]
     events: list[Event] = []
     results: list[tuple[str, Bytes, Bytes]] = []
     for step, earlier in zip(steps, dependencies(steps, out_of_order), strict=True):

@@ -148,10 +148,11 @@ class Rig:
         return gate
 
     def gate(self) -> Gate:
-        """A user event if the backend has them, else a kernel. Make it after the check's buffers."""
-        if self.has(Capability.USER_EVENTS):
+        """A user event, or a kernel where that holds commands closer to the device. Make it after buffers."""
+        polls = self.has(Capability.SHARED_MEMORY, Capability.UNIFIED_MEMORY) and not self.has(Capability.MAP)
+        if self.has(Capability.USER_EVENTS) and not (polls and self.has(Capability.HOST_TASKS)):
             return self.user_event()
-        if self.has(Capability.MAP) or not self.has(Capability.SHARED_MEMORY, Capability.UNIFIED_MEMORY):
+        if not polls:
             unsupported("work can't be held back: the device has no user events, and no memory to poll")
         self._gates.append(gate := DeviceGate(self))
         return gate

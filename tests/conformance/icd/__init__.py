@@ -47,11 +47,15 @@ def build_faulty_driver(folder, real_driver):
 
 
 def build_program(source, *options):
-    subprocess.run(["cc", *options, source, "-o", source.with_suffix(".exe"), "-lOpenCL", "-lpthread"], check=True)
+    subprocess.run(
+        ["cc", *options, source, "-o", source.with_suffix(".exe"), "-lOpenCL", "-lpthread"], check=True
+    )
     return source.with_suffix(".exe").absolute()
 
 
 def run_program(program, driver, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "OCL_ICD_FILENAMES"}
     environment |= {"OCL_ICD_VENDORS": str(driver), **variables}
-    return subprocess.run([program], env=environment, capture_output=True, text=True, errors="replace", timeout=120)
+    return subprocess.run(
+        [program], env=environment, capture_output=True, text=True, errors="replace", timeout=120
+    )

@@ -17,12 +17,24 @@ from . import FAULTS, build_faulty_driver, build_program, run_program
 def check(folder, driver, *arguments, **variables):
     """Each check's outcome, and for each red one its program or None."""
     folder.mkdir()
-    command = [sys.executable, "-m", "xbackend", "conformance", "opencl", "--driver", driver, "--level", "driver"]
+    command = [
+        sys.executable,
+        "-m",
+        "xbackend",
+        "conformance",
+        "opencl",
+        "--driver",
+        driver,
+        "--level",
+        "driver",
+    ]
     command += ["--reproduce", folder, "--json", folder / "report.json", *arguments]
     subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL)
     results = json.loads((folder / "report.json").read_text())["runs"][0]["results"]
     outcomes = {result["id"]: result["outcome"] for result in results}
-    sources = {id: folder / f"{id}.c" for id, outcome in outcomes.items() if outcome in ("fail", "hang", "crash")}
+    sources = {
+        id: folder / f"{id}.c" for id, outcome in outcomes.items() if outcome in ("fail", "hang", "crash")
+    }
     return outcomes, {id: build_program(path) if path.exists() else None for id, path in sources.items()}
 
 
@@ -46,9 +58,13 @@ def planted(folder, driver):
 def known(folder, *drivers):
     runs = {driver: check(folder / str(number), driver) for number, driver in enumerate(drivers)}
     for driver, (_, programs) in runs.items():
-        shown = {id: bool(program and run_program(program, driver).returncode) for id, program in programs.items()}
+        shown = {
+            id: bool(program and run_program(program, driver).returncode) for id, program in programs.items()
+        }
         tell(f"{driver}: faults shown", shown)
-        sound = {id: next((other for other in runs if runs[other][0].get(id) == "pass"), None) for id in programs}
+        sound = {
+            id: next((other for other in runs if runs[other][0].get(id) == "pass"), None) for id in programs
+        }
         tried = {id: program for id, program in programs.items() if program and sound[id]}
         passed = {id: not run_program(program, sound[id]).returncode for id, program in tried.items()}
         tell(f"{driver}: programs that pass on a driver that passes their check", passed)
