@@ -36,6 +36,15 @@ class Adapter:
     def __init__(self, context: Any, device: Any, spirv_log: Callable[[bytes, Sequence[str]], str]) -> None:
         """`spirv_log` gets the log of a failed build, which dpctl throws away, by building again."""
         self.context, self.device, self._spirv_log = context, device, spirv_log
+        self.submit_range, self.submit_nd_range = _capi.launchers[False]
+
+    def expect_host_tasks(self) -> None:
+        """From now on a launch releases the GIL.
+
+        While a thread waits for a command behind a host task, the runtime blocks every launch that it has to
+        hold back. dpnp's host tasks need the GIL to end.
+        """
+        self.submit_range, self.submit_nd_range = _capi.launchers[True]
 
     # Programs
 

@@ -51,6 +51,9 @@ class SyclBackend(Backend):
             "XBACKEND_SYCL_ADAPTER": "opencl",
         }
 
+    def conformance_checks(self) -> Sequence[str]:
+        return ["xbackend_sycl.checks"]
+
     def adopt(self, native: object) -> tuple[DeviceInfo, Session, Foreign | None] | None:
         dpctl = sys.modules.get("dpctl")
         if dpctl is None or not isinstance(native, (dpctl.SyclQueue, dpctl.SyclContext)):

@@ -24,6 +24,10 @@ except (ValueError, OSError) as error:
     raise BackendUnavailable(f"libDPCTLSyclInterface.so can't be loaded from {_FOLDER}") from error
 
 _as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyInstanceMethod_New", ctypes.pythonapi))
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+_CAPSULE_NAMES = {"SyclEvent": b"SyclEventRef", "SyclQueue": b"SyclQueueRef"}
 
 
 def bind(symbol: str, result: Any, *parameters: Any, blocks: bool = False) -> Any:
@@ -48,6 +52,11 @@ def declare(name: str, result: Any, *parameters: Any, blocks: bool = False) -> A
 def destructor(function: Any) -> Any:
     """A C function as `__del__`. It has no Python frame, in which a Ctrl-C would be raised and lost."""
     return _as_method(function)
+
+
+def python_object(kind: str, ref: object) -> Any:
+    """An instance of dpctl's class `kind`, with a copy of the reference."""
+    return getattr(dpctl, kind)(_new_capsule(ref, _CAPSULE_NAMES[kind], None))
 
 
 def refused(action: str) -> DriverError:
@@ -99,8 +108,10 @@ fill = {
     size: declare(f"Queue_Fill{8 * size}", Event, _p, _p, value, _n, blocks=True)
     for size, value in {1: c_uint8, 2: c_uint16, 4: c_uint32, 8: c_uint64, 16: c_char_p}.items()
 }
-submit_range = declare("Queue_SubmitRange", Event)
-submit_nd_range = declare("Queue_SubmitNDRange", Event)
+launchers = {
+    blocks: tuple(declare(f"Queue_Submit{kind}", Event, blocks=blocks) for kind in ("Range", "NDRange"))
+    for blocks in (False, True)
+}
 raw_argument = declare("RawKernelArg_Create", RawArgument, c_char_p, _n)
 bundle_from_spirv = declare(
     "KernelBundle_CreateFromSpirv", Bundle, _p, _p, c_char_p, _n, c_char_p, blocks=True

@@ -88,6 +88,9 @@ def describe(device: Any) -> DeviceInfo:
         # PoCL compiles every kernel when asked for a binary, and keeps a cache of its own.
         Capability.BINARIES: compiles and nickname != "pocl",
         Capability.FAILED_STATUS: True,
+        Capability.USER_EVENTS: True,
+        Capability.CALLBACKS: True,
+        Capability.HOST_TASKS: True,
         Capability.SPIRV: device.backend in (dpctl.backend_type.opencl, dpctl.backend_type.level_zero),
         Capability.OUT_OF_ORDER: True,
         Capability.PROFILING: device.has_aspect_queue_profiling,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import types
 from typing import Any
@@ -20,10 +19,6 @@ from ._handles import Memory, Queue
 PROTOCOL = "__sycl_usm_array_interface__"
 
 _USM = dpctl.memory.MemoryUSMDevice, dpctl.memory.MemoryUSMShared, dpctl.memory.MemoryUSMHost
-_EVENT_CAPSULE = b"SyclEventRef"
-_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
-    ("PyCapsule_New", ctypes.pythonapi)
-)
 
 
 def adopt(home: Queue, native: Any) -> Foreign | None:
@@ -50,7 +45,7 @@ def export(home: Queue, kind: str, handle: Handle, offset: int, nbytes: int) -> 
     if kind == "queue":
         return handle.native
     if kind == "event":
-        return dpctl.SyclEvent(_new_capsule(handle, _EVENT_CAPSULE, None))  # copies the reference
+        return _capi.python_object("SyclEvent", handle)
     described = {PROTOCOL: interface(home, handle + offset, (nbytes,), "|u1"), "owner": handle}
     return dpctl.memory.as_usm_memory(types.SimpleNamespace(**described))
 

@@ -11,7 +11,7 @@ from xbackend.plugin import Handle, Kernel, Size
 
 from . import _capi
 from ._adapter import Entry
-from ._capi import event_list, submit_nd_range, submit_range
+from ._capi import event_list
 
 # DPCTLKernelArgType. Only a value's size matters to the driver, so unsigned types carry all scalars.
 _UNSIGNED = {1: 1, 2: 3, 4: 5, 8: 7}
@@ -73,14 +73,14 @@ class SyclKernel(Kernel):
         else:
             events, count = None, _COUNTS[0]
         if local_size is None:
-            event = submit_range(
+            event = queue.adapter.submit_range(
                 self._ref, queue.ref, self._values, self._types, self._count,
                 self._global, _COUNTS[rank], events, count,
             )  # fmt: skip
         else:
             if local_size != self._local_size:
                 self._local[:rank], self._local_size = local_size[::-1], local_size
-            event = submit_nd_range(
+            event = queue.adapter.submit_nd_range(
                 self._ref, queue.ref, self._values, self._types, self._count,
                 self._global, self._local, _COUNTS[rank], events, count,
             )  # fmt: skip

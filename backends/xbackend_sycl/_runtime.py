@@ -11,13 +11,18 @@ import ctypes
 from ctypes import c_size_t, c_uint32, c_void_p
 from typing import Any
 
+from xbackend import BackendUnavailable
+
 from ._capi import KernelRef, bind
 
 OBJECT_BYTES = 16
 """The size of an object with reference semantics, which is one `std::shared_ptr`."""
 
 _p = c_void_p
-flush = bind("_ZNK4sycl3_V15queue9khr_flushEv", None, blocks=True)
+try:
+    flush = bind("_ZNK4sycl3_V15queue9khr_flushEv", None, blocks=True)
+except BackendUnavailable:  # the runtime 2026.0 has it only under Intel's older name
+    flush = bind("_ZN4sycl3_V15queue15ext_oneapi_prodEv", None, blocks=True)
 work_group_size = bind(
     "_ZNK4sycl3_V16kernel8get_infoINS0_4info22kernel_device_specific15work_group_sizeEEENS0_6detail"
     "35is_kernel_device_specific_info_descIT_E11return_typeERKNS0_6deviceE",

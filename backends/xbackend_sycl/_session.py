@@ -26,6 +26,7 @@ from ._capi import event_list, refused
 from ._devices import adapter_for, describe
 from ._handles import MOST_ITEMS, Allocation, Memory, Queue
 from ._kernel import SyclKernel
+from ._native_features import NativeFeatures
 
 
 def _address(array: Any) -> int:
@@ -34,7 +35,7 @@ def _address(array: Any) -> int:
     return int(array.ctypes.data)
 
 
-class SyclSession(Session):
+class SyclSession(NativeFeatures):
     def __init__(self, device: Any, context: Any = None) -> None:
         self.device = device
         try:
@@ -180,9 +181,11 @@ class SyclSession(Session):
         return SyclKernel(program.entries[name], program)
 
     def adopt(self, native: object) -> Foreign | None:
+        self._adapter.expect_host_tasks()
         return _interop.adopt(self._home, native)
 
     def export(self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0) -> object:
+        self._adapter.expect_host_tasks()
         return _interop.export(self._home, kind, handle, offset, nbytes)
 
     def memory_attribute(

@@ -1,0 +1,1 @@
+"""Driver checks of what only SYCL has. Importing them loads no driver."""
