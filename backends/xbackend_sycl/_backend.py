@@ -51,6 +51,9 @@ class SyclBackend(Backend):
             "XBACKEND_SYCL_ADAPTER": "opencl",
         }
 
+    def driver_variables(self) -> Sequence[str]:
+        return (*icd.VARIABLES, "ONEAPI_*", "SYCL_*", "UR_*", "ZE_*", "DPCTL_*", "XBACKEND_SYCL_*")
+
     def conformance_checks(self) -> Sequence[str]:
         return ["xbackend_sycl.checks"]
 

@@ -102,6 +102,7 @@ allocate = {
     for kind in ("device", "host", "shared")
 }
 free = declare("free_with_queue", None, _p, _p, blocks=True)
+pointer_kind = declare("USM_GetPointerType", c_int, _p, _p)
 memcpy = declare("Queue_MemcpyWithEvents", Event, _p, _p, _p, _n, _p, _n, blocks=True)
 barrier = declare("Queue_SubmitBarrierForEvents", Event, _p, _p, _n, blocks=True)
 fill = {

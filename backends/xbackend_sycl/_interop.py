@@ -1,4 +1,4 @@
-"""Translates to and from the objects of dpctl programs."""
+"""Translates to and from the objects of dpctl programs, and the tensors of DLPack."""
 
 from __future__ import annotations
 
@@ -10,94 +10,149 @@ import dpctl
 import dpctl.memory
 import numpy as np
 
-from xbackend import ArgumentError
-from xbackend.plugin import Foreign, Handle
+from xbackend import ArgumentError, Unsupported
+from xbackend.plugin import Foreign, Handle, Session
 
 from . import _capi
+from ._adapter import Adapter
 from ._handles import Memory, Queue
 
 PROTOCOL = "__sycl_usm_array_interface__"
 
 _USM = dpctl.memory.MemoryUSMDevice, dpctl.memory.MemoryUSMShared, dpctl.memory.MemoryUSMHost
+_DLPACK_CPU, _DLPACK_ONEAPI = 1, 14
+_NOT_USM, _DEVICE_ONLY = 0, 1  # DPCTLSyclUSMType
 
 
-def adopt(home: Queue, native: Any) -> Foreign | None:
-    if isinstance(native, dpctl.SyclQueue):
-        _check_context(home, native.sycl_context, "queue")
-        if native.sycl_device != home.native.sycl_device:
-            raise ArgumentError("this dpctl queue is for another device")
-        return Foreign(
-            "queue",
-            Queue(native, home.adapter),
-            out_of_order=not native.is_in_order,
-            profiling=native.has_enable_profiling,
+class _Outgoing(Memory):
+    queue: Queue
+    read_only: bool
+
+
+class Interop(Session):
+    _adapter: Adapter
+    _home: Queue
+
+    # Coming in
+
+    def adopt(self, native: Any) -> Foreign | None:
+        self._adapter.expect_host_tasks()
+        if isinstance(native, dpctl.SyclQueue):
+            self._check_context(native.sycl_context, "queue")
+            if native.sycl_device != self._adapter.device:
+                raise ArgumentError("this dpctl queue is for another device")
+            queue, profiling = Queue(native, self._adapter), native.has_enable_profiling
+            return Foreign("queue", queue, out_of_order=not native.is_in_order, profiling=profiling)
+        if isinstance(native, dpctl.SyclEvent):
+            return Foreign("event", _capi.copy_event(native.addressof_ref()))
+        return self._array(native) if hasattr(native, PROTOCOL) else None
+
+    def _array(self, native: object) -> Foreign:
+        described = getattr(native, PROTOCOL)
+        shape, dtype = tuple(described["shape"]), np.dtype(described["typestr"])
+        strides = described.get("strides") or ()
+        if any(shape[i] > 1 and stride != math.prod(shape[i + 1 :]) for i, stride in enumerate(strides)):
+            raise ArgumentError("only C-contiguous USM arrays can be wrapped; from_dlpack copies others")
+        queue = dpctl.memory.as_usm_memory(native).sycl_queue
+        self._check_context(queue.sycl_context, "allocation")
+        address = described["data"][0] + described.get("offset", 0) * dtype.itemsize
+        if self._kind(address) == _DEVICE_ONLY and _root(queue.sycl_device) != _root(self._adapter.device):
+            raise ArgumentError("this dpctl allocation is on another device; from_dlpack copies it")
+        nbytes = math.prod(shape) * dtype.itemsize
+        foreign = self._range(address, nbytes, queue)
+        return foreign._replace(shape=shape, dtype=dtype, read_only=_is_read_only(native))
+
+    def _range(self, address: int, nbytes: int, native_queue: Any) -> Foreign:
+        """Memory that is ready once the commands now in that queue have ended."""
+        pending = []
+        if native_queue is not None:
+            pending.append(self.barrier(queue := Queue(native_queue, self._adapter), ()))
+            self.flush(queue)
+        # USM is one address space. With that as the allocation, the core sees which wrapped ranges overlap.
+        return Foreign("memory", Memory.at(0, None), address, nbytes, pending=pending)
+
+    def _check_context(self, context: object, what: str) -> None:
+        if context != self._adapter.context:
+            raise ArgumentError(
+                f"this dpctl {what} belongs to another context; start from xb.wrap(its queue)"
+            )
+
+    def _kind(self, address: int) -> int:
+        return int(_capi.pointer_kind(address, self._adapter.context.addressof_ref()))
+
+    # Going out
+
+    def for_export(self, memory: Handle, queue: Handle, read_only: bool, owner: object) -> Handle:
+        outgoing = _Outgoing(memory)
+        outgoing.owner, outgoing.queue, outgoing.read_only = (memory, owner), queue, read_only
+        return outgoing
+
+    def export(self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0) -> object:
+        self._adapter.expect_host_tasks()
+        if kind == "context":
+            return self._adapter.context
+        if kind == "queue":
+            return handle.native
+        if kind == "event":
+            return _capi.python_object("SyclEvent", handle)
+        if (described := self.memory_attribute(PROTOCOL, handle, offset, (nbytes,), np.dtype("u1"))) is None:
+            raise Unsupported("dpctl has no object for ordinary host memory; take a copy() of this buffer")
+        return dpctl.memory.as_usm_memory(types.SimpleNamespace(**{PROTOCOL: described}, owner=handle))
+
+    def memory_attribute(
+        self, name: str, memory: Handle, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> object:
+        if name != PROTOCOL or self._kind(memory + offset) == _NOT_USM:
+            return None
+        self._adapter.expect_host_tasks()
+        queue, read_only = (
+            (memory.queue, memory.read_only) if type(memory) is _Outgoing else (self._home, False)
         )
-    if isinstance(native, dpctl.SyclEvent):
-        return Foreign("event", _capi.copy_event(native.addressof_ref()))
-    if hasattr(native, PROTOCOL):
-        return _memory(home, native)
-    return None
+        return {
+            "data": (memory + offset, read_only),
+            "shape": shape,
+            "strides": None,
+            "offset": 0,
+            "typestr": dtype.str,
+            "syclobj": queue.native,
+            "version": 1,
+        }
+
+    # DLPack
+
+    def dlpack_device(self) -> tuple[int, int] | None:
+        """DLPack names no context, so its memory is that of the platform's default one."""
+        device = self._adapter.device
+        if self._adapter.context != device.sycl_platform.default_context:
+            return None
+        return _DLPACK_ONEAPI, device.get_device_id()
+
+    def dlpack_stream(self) -> Any:
+        return dpctl.get_device_cached_queue((self._adapter.context, self._adapter.device))
+
+    def dlpack_address(self, memory: Handle, offset: int, device: tuple[int, int]) -> int | None:
+        address: int = memory + offset
+        return (
+            None
+            if self._kind(address) == (_DEVICE_ONLY if device[0] == _DLPACK_CPU else _NOT_USM)
+            else address
+        )
+
+    def dlpack_memory(self, device: tuple[int, int], address: int, nbytes: int) -> Foreign | None:
+        self._adapter.expect_host_tasks()
+        is_usm = self._kind(address) != _NOT_USM
+        if device[0] == _DLPACK_CPU and (is_usm or self._adapter.device.has_aspect_usm_system_allocations):
+            return self._range(address, nbytes, None)
+        if is_usm and device == self.dlpack_device():
+            return self._range(address, nbytes, self.dlpack_stream())
+        return None
 
 
-def export(home: Queue, kind: str, handle: Handle, offset: int, nbytes: int) -> object:
-    if kind == "context":
-        return home.native.sycl_context
-    if kind == "queue":
-        return handle.native
-    if kind == "event":
-        return _capi.python_object("SyclEvent", handle)
-    described = {PROTOCOL: interface(home, handle + offset, (nbytes,), "|u1"), "owner": handle}
-    return dpctl.memory.as_usm_memory(types.SimpleNamespace(**described))
-
-
-def interface(home: Queue, address: int, shape: tuple[int, ...], typestr: str) -> dict[str, object]:
-    return {
-        "data": (address, False),  # true would mean read-only
-        "shape": shape,
-        "strides": None,
-        "offset": 0,
-        "typestr": typestr,
-        "syclobj": home.native,
-        "version": 1,
-    }
-
-
-def _memory(home: Queue, native: object) -> Foreign:
-    described = getattr(native, PROTOCOL)
-    shape, dtype = tuple(described["shape"]), np.dtype(described["typestr"])
-    strides = described.get("strides") or ()
-    if any(shape[i] > 1 and stride != math.prod(shape[i + 1 :]) for i, stride in enumerate(strides)):
-        raise ArgumentError("only C-contiguous USM arrays can be wrapped")
-    queue = dpctl.memory.as_usm_memory(native).sycl_queue
-    _check_context(home, queue.sycl_context, "allocation")
-    address = described["data"][0] + described.get("offset", 0) * dtype.itemsize
-    # USM is one address space. With that as the allocation, the core sees which wrapped ranges overlap.
-    return Foreign(
-        "memory",
-        Memory.at(0, None),
-        address,
-        math.prod(shape) * dtype.itemsize,
-        shape,
-        dtype,
-        pending=[_work_in(Queue(queue, home.adapter))],
-        read_only=_is_read_only(native),
-    )
-
-
-def _work_in(queue: Queue) -> Handle:
-    """An event for the commands that are in a queue now."""
-    if not (event := _capi.barrier(queue.ref, None, 0)):
-        raise _capi.refused("submit a barrier")
-    queue.flush()
-    return event
+def _root(device: Any) -> Any:
+    return device if device.parent_device is None else _root(device.parent_device)
 
 
 def _is_read_only(native: Any) -> bool:
     if isinstance(native, _USM):  # these always set the flag, and mean "writable" by it
         return hasattr(native.reference_obj, PROTOCOL) and _is_read_only(native.reference_obj)
     return bool(getattr(native, PROTOCOL)["data"][1])
-
-
-def _check_context(home: Queue, context: object, what: str) -> None:
-    if context != home.native.sycl_context:
-        raise ArgumentError(f"this dpctl {what} belongs to another context; start from xb.wrap(its queue)")

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dpctl
-import numpy as np
 
 from xbackend import ArgumentError
 from xbackend.plugin import (
@@ -21,10 +20,11 @@ from xbackend.plugin import (
     Session,
 )
 
-from . import _capi, _interop
+from . import _capi
 from ._capi import event_list, refused
 from ._devices import adapter_for, describe
 from ._handles import MOST_ITEMS, Allocation, Memory, Queue
+from ._interop import Interop
 from ._kernel import SyclKernel
 from ._native_features import NativeFeatures
 
@@ -35,7 +35,7 @@ def _address(array: Any) -> int:
     return int(array.ctypes.data)
 
 
-class SyclSession(NativeFeatures):
+class SyclSession(Interop, NativeFeatures):
     def __init__(self, device: Any, context: Any = None) -> None:
         self.device = device
         try:
@@ -179,21 +179,6 @@ class SyclSession(NativeFeatures):
                 raise DriverError(f"the built program has no kernel {name!r}")
             program.entries.setdefault(name, entry)
         return SyclKernel(program.entries[name], program)
-
-    def adopt(self, native: object) -> Foreign | None:
-        self._adapter.expect_host_tasks()
-        return _interop.adopt(self._home, native)
-
-    def export(self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0) -> object:
-        self._adapter.expect_host_tasks()
-        return _interop.export(self._home, kind, handle, offset, nbytes)
-
-    def memory_attribute(
-        self, name: str, memory: Handle, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> object:
-        if name != _interop.PROTOCOL:
-            return None
-        return _interop.interface(self._home, memory + offset, shape, dtype.str)
 
 
 def adopt_context(native: Any) -> tuple[DeviceInfo, Session, Foreign | None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._interface import Handle
+    from ._interface import Foreign, Handle
 
 
 class ExchangeMethods:
@@ -30,11 +30,9 @@ class ExchangeMethods:
         """The address at which that device may use the memory, with no map or copy. None if it may not."""
         return None
 
-    def dlpack_memory(
-        self, device: tuple[int, int], address: int, nbytes: int, read_only: bool, owner: object
-    ) -> object | None:
-        """An object for `adopt` that keeps `owner` alive. None if the memory can't be used where it is.
+    def dlpack_memory(self, device: tuple[int, int], address: int, nbytes: int) -> Foreign | None:
+        """Adopt a tensor's memory. None if it can't be used where it is.
 
-        Memory that is not the host's is ready for `dlpack_stream`.
+        Unless it is the host's, it is ready only for what is enqueued on `dlpack_stream` next.
         """
         return None
