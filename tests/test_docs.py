@@ -32,7 +32,9 @@ def test_page(python, tmp_path, page, selector):
 @pytest.mark.parametrize("name", sorted(OWN_DEVICES))
 def test_page_with_its_own_devices(python, tmp_path, name, devices_under_test):
     has_sycl = any(selector.startswith("sycl") for selector in devices_under_test)
-    run(python, tmp_path, [b for b in blocks(ROOT / "docs" / name) if has_sycl or "dpctl" not in b])
+    # tests/libraries runs those that need a library which `dev` doesn't install.
+    ours = [b for b in blocks(ROOT / "docs" / name) if not re.search(r"^import (dpnp|torch)$", b, re.M)]
+    run(python, tmp_path, [b for b in ours if has_sycl or "dpctl" not in b])
 
 
 def test_the_quoted_check_is_real():
@@ -50,6 +52,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
 def test_async_loop(python, selector):
