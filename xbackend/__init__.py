@@ -1,13 +1,14 @@
 """One kernel, event and buffer interface over every installed backend. Importing it loads no driver."""
 
 from ._api.buffer import Buffer
-from ._api.context import Context, open
+from ._api.context import Context, open, wrap
 from ._api.event import Event, Profile, Status, UserEvent, wait_all
 from ._api.graph import Graph
-from ._api.interop import wrap
 from ._api.kernel import Kernel
+from ._api.pool import Pool, PoolStats
 from ._api.program import Program
 from ._api.queue import Queue
+from ._api.reduction import Reduction
 from ._api.trace import trace
 from ._base.build_stats import BuildStats
 from ._base.ctype import ctype
@@ -24,9 +25,9 @@ from ._base.errors import (
     StateError,
     Unsupported,
 )
+from ._base.placeholder import Placeholder
 from ._base.signature import Param
 from ._devices.listing import BackendStatus, Device, backends, devices, local_device
-from ._memory.pool import Pool, PoolStats
 from ._ops.arguments import Local
 
 __version__ = "0.1.0"
@@ -51,11 +52,13 @@ __all__ = [
     "Local",
     "OutOfMemory",
     "Param",
+    "Placeholder",
     "Pool",
     "PoolStats",
     "Profile",
     "Program",
     "Queue",
+    "Reduction",
     "StateError",
     "Status",
     "Unsupported",

@@ -13,6 +13,7 @@ _ALWAYS = {
     Capability.USER_EVENTS,
     Capability.CALLBACKS,
     Capability.FAILED_STATUS,
+    Capability.GLOBAL_OFFSET,
     Capability.MAP,
     Capability.PROFILING,
 }
@@ -53,6 +54,8 @@ def describe(device: cl.Device) -> DeviceInfo:
         capabilities=_capabilities(device, kind, nickname),
         view_alignment=max(1, device.mem_base_addr_align // 8),
         nickname=nickname,
+        compute_units=device.max_compute_units,
+        extensions=tuple(device.extensions.split()),
         problem="" if device.available else "the driver reports it as not available",
     )
 
@@ -76,6 +79,8 @@ def _capabilities(device: cl.Device, kind: str, nickname: str) -> frozenset[Capa
         ),
         Capability.SHARED_MEMORY: unified,
         Capability.UNIFIED_MEMORY: unified,
+        Capability.EXACT_ALLOCATIONS: nickname == "oclgrind",
+        Capability.RECT_COPIES: nickname != "rusticl",  # some releases move the wrong bytes
         Capability.THREADS: nickname != "oclgrind",
         Capability.WAIT_HELPS: nickname == "intel" and kind == "cpu",
         Capability.IMAGES: device.image_support,

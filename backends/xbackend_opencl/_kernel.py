@@ -18,7 +18,7 @@ class OpenCLKernel(Kernel):
     def __init__(self, program: Handle, name: str, device: cl.Device) -> None:
         self._program = program
         kernel = create_kernel(program, name)
-        self._kernel: Any = kernel
+        self.native: Any = kernel
         self.max_local_size = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         # Bound straight to the binding, to spare a Python frame for each argument. `set_arg` tries every
         # other type before bytes, which costs 20 µs; the private setter costs 0.3.
@@ -27,20 +27,20 @@ class OpenCLKernel(Kernel):
         )
 
     def set_memory(self, index: int, memory: Handle | None) -> None:
-        self._kernel.set_arg(index, memory)
+        self.native.set_arg(index, memory)
 
     def set_value(self, index: int, data: bytes) -> None:
-        self._kernel.set_arg(index, data)
+        self.native.set_arg(index, data)
 
     def set_local(self, index: int, nbytes: int) -> None:
-        self._kernel.set_arg(index, cl.LocalMemory(nbytes))
+        self.native.set_arg(index, cl.LocalMemory(nbytes))
 
     def launch(
         self, queue: Handle, global_size: Size, local_size: Size | None, wait_for: Sequence[Handle]
     ) -> Handle:
         try:
             return enqueue_nd_range_kernel(
-                queue, self._kernel, global_size, local_size, None, wait_for or None
+                queue, self.native, global_size, local_size, None, wait_for or None
             )
         except cl.Error as error:
             raise translate(error) from None

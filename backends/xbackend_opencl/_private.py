@@ -24,7 +24,6 @@ PARAMETERS = {
     "_enqueue_write_buffer": "queue mem hostbuf dst_offset wait_for is_blocking",
     "_enqueue_copy_buffer": "queue src dst byte_count src_offset dst_offset wait_for",
     "_enqueue_fill_buffer": "queue mem pattern offset size wait_for",
-    "_enqueue_marker_with_wait_list": "queue wait_for",
     "_enqueue_read_buffer_rect": _RECT,
     "_enqueue_write_buffer_rect": _RECT,
     "_enqueue_copy_buffer_rect": _RECT_COPY,
@@ -39,8 +38,6 @@ _OPTIONAL = {
     "Kernel._set_arg_buf",
     "_Program._build",
     "_create_program_with_il",
-    "_enqueue_read_buffer",
-    "_enqueue_write_buffer",
 }
 
 

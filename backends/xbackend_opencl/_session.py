@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from xbackend import ArgumentError
-from xbackend.plugin import Bytes, DeviceInfo, EventOrigin, Foreign, Handle, Kernel, Session
+from xbackend.plugin import Bytes, DeviceInfo, EventOrigin, Foreign, Handle, Kernel, Session, Size
 
 from . import _capi, _interop, _programs
 from ._capi import translate, translated
@@ -28,17 +28,10 @@ _MAP_FLAGS: dict[str, Any] = {
 _PAGE = 4096
 
 
-def _public_write(queue: Any, memory: Any, host: Any, offset: int, wait_for: Any, blocking: bool) -> Handle:
-    return cl.enqueue_copy(queue, memory, host, dst_offset=offset, wait_for=wait_for, is_blocking=blocking)
-
-
-def _public_read(queue: Any, memory: Any, host: Any, offset: int, wait_for: Any, blocking: bool) -> Handle:
-    return cl.enqueue_copy(queue, host, memory, src_offset=offset, wait_for=wait_for, is_blocking=blocking)
-
-
-# `enqueue_copy` spends microseconds choosing one of these private functions.
-_write = getattr(cl._cl, "_enqueue_write_buffer", _public_write)
-_read = getattr(cl._cl, "_enqueue_read_buffer", _public_read)
+# The public functions spend microseconds choosing these. `_private` checks them when the plugin is loaded.
+_binding: Any = cl._cl
+_write, _read = _binding._enqueue_write_buffer, _binding._enqueue_read_buffer
+_copy, _fill = _binding._enqueue_copy_buffer, _binding._enqueue_fill_buffer
 
 
 class _Pinned:
@@ -47,6 +40,12 @@ class _Pinned:
     def __init__(self, context: cl.Context, queue: cl.CommandQueue, nbytes: int) -> None:
         self.buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
         self.array: Any = cl.enqueue_map_buffer(queue, self.buffer, _MAP_FLAGS["rw"], 0, (nbytes,), _BYTE)[0]
+
+
+def _origin(layout: tuple[int, int, int]) -> tuple[int, int, int]:
+    """An offset as a column, a row and a slice. Some drivers refuse a column beyond the row's pitch."""
+    slices, rest = divmod(layout[0], layout[2])
+    return rest % layout[1], rest // layout[1], slices
 
 
 class OpenCLSession(OpenCLImages, Session):
@@ -97,19 +96,24 @@ class OpenCLSession(OpenCLImages, Session):
         properties = flags.OUT_OF_ORDER_EXEC_MODE_ENABLE * out_of_order | flags.PROFILING_ENABLE * profiling
         return cl.CommandQueue(self.context, self.device, properties)
 
-    @translated
+    # The everyday commands translate errors themselves, which spares a call.
+
     def write(
         self, queue: Handle, memory: Handle, offset: int, source: Bytes, wait_for: Sequence[Handle]
     ) -> Handle:
-        return _write(queue, memory, source, offset, wait_for, False)
+        try:
+            return _write(queue, memory, source, offset, wait_for or None, False)
+        except cl.Error as error:
+            raise translate(error) from None
 
-    @translated
     def read(
         self, queue: Handle, memory: Handle, offset: int, target: Bytes, wait_for: Sequence[Handle]
     ) -> Handle:
-        return _read(queue, memory, target, offset, wait_for, False)
+        try:
+            return _read(queue, memory, target, offset, wait_for or None, False)
+        except cl.Error as error:
+            raise translate(error) from None
 
-    @translated
     def copy(
         self,
         queue: Handle,
@@ -120,17 +124,11 @@ class OpenCLSession(OpenCLImages, Session):
         nbytes: int,
         wait_for: Sequence[Handle],
     ) -> Handle:
-        return cl.enqueue_copy(
-            queue,
-            target,
-            source,
-            byte_count=nbytes,
-            src_offset=source_offset,
-            dst_offset=target_offset,
-            wait_for=wait_for,
-        )
+        try:
+            return _copy(queue, source, target, nbytes, source_offset, target_offset, wait_for or None)
+        except cl.Error as error:
+            raise translate(error) from None
 
-    @translated
     def fill(
         self,
         queue: Handle,
@@ -140,7 +138,42 @@ class OpenCLSession(OpenCLImages, Session):
         pattern: bytes,
         wait_for: Sequence[Handle],
     ) -> Handle:
-        return cl.enqueue_fill_buffer(queue, memory, pattern, offset, nbytes, wait_for)
+        try:
+            return _fill(queue, memory, pattern, offset, nbytes, wait_for or None)
+        except cl.Error as error:
+            raise translate(error) from None
+
+    @translated
+    def launch_at(
+        self,
+        queue: Handle,
+        kernel: Kernel,
+        global_offset: Size,
+        global_size: Size,
+        local_size: Size | None,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        assert isinstance(kernel, OpenCLKernel)
+        return cl.enqueue_nd_range_kernel(
+            queue, kernel.native, global_size, local_size, global_offset, wait_for
+        )
+
+    @translated
+    def copy_rect(
+        self,
+        queue: Handle,
+        target: Handle,
+        target_layout: tuple[int, int, int],
+        source: Handle,
+        source_layout: tuple[int, int, int],
+        size: tuple[int, int, int],
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        origins, pitches = (
+            (_origin(source_layout), _origin(target_layout)),
+            (source_layout[1:], target_layout[1:]),
+        )
+        return _binding._enqueue_copy_buffer_rect(queue, source, target, *origins, size, *pitches, wait_for)
 
     @translated
     def marker(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
@@ -244,6 +277,11 @@ class OpenCLSession(OpenCLImages, Session):
         if kind == "memory":
             return _interop.export_memory(self.device, handle, offset, nbytes)
         return self.context if kind == "context" else handle
+
+    def close(self) -> None:
+        """A GPU's context takes hundreds of megabytes, so it must not wait for the garbage collector."""
+        for name in ("context", "_pinning_queue"):
+            vars(self).pop(name, None)
 
 
 @translated

@@ -127,17 +127,6 @@ def test_sizes_that_change(ctx):
             program["fixed"](out, global_size=8, local_size=2)
 
 
-def test_launches_in_one_queue_are_direct(ctx, add, monkeypatch):
-    x, y, host = ctx.zeros(8, "u4"), ctx.zeros(8, "u4"), ctx.empty_pinned(8, "u4")
-    ctx.queue.copy(host, y).wait()
-    x.get()
-    monkeypatch.setattr(ctx._engine, "enqueue", None)
-    for k in range(10):
-        add(x, y, k), ctx.queue.copy(host, y), ctx.queue.copy(x, host)
-    ctx.queue.finish()
-    assert host.tolist() == [45] * 8
-
-
 def test_with_access(ctx):
     kernel = ctx.program(SOURCE)["scratch"]
     assert [p.access for p in kernel.with_access(out="w").params[:1] + kernel.params[:1]] == ["w", "rw"]

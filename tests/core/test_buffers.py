@@ -48,9 +48,9 @@ def test_arrays_of_every_sort(ctx):
 def test_mistakes(ctx):
     buffer, queue = ctx.to_device(TABLE), ctx.queue
     for mistake, reason in [
-        (lambda: buffer[::2], "no step"),
+        (lambda: buffer[::-1], "must be positive"),
         (lambda: buffer[6], "can't index"),
-        (lambda: buffer[0, 0], "can't index"),
+        (lambda: buffer[0, 0, 0], "can't index"),
         (lambda: buffer.view("S3"), "whole number"),
         (lambda: buffer.reshape(5, -1), "can't reshape"),
         (lambda: buffer.set(TABLE.astype("u4")), "must be equal"),
@@ -59,7 +59,6 @@ def test_mistakes(ctx):
         (lambda: ctx.empty(2, object), "can't hold"),
         (lambda: ctx.empty(2, "nonsense"), "not a dtype"),
         (lambda: ctx.to_device([[1], []]), "can't make an array"),
-        (lambda: queue.copy(buffer, TABLE.T), "not C-contiguous"),
         (lambda: queue.copy(buffer, TABLE.tolist()), "numpy array"),
         (lambda: queue.fill(buffer, 0.5), "not an integer"),
         (lambda: queue.fill(buffer, 2**31), "range"),
@@ -98,12 +97,12 @@ def test_many_reads_behind_slow_writers_share_a_few_queues(ctx, add):
     reads = [buffer.get_async() for buffer in buffers]
     xb.wait_all(event for _, event in reads)
     assert [set(array[::999]) for array, _ in reads] == [{k} for k in range(12)]
-    assert len(ctx._engine._side_lanes) <= 5
+    assert len(ctx._engine.driver._side_lanes[False]) <= 5
 
 
 def test_an_array_that_recovered_from_a_failed_download_is_captured_at_the_call(ctx, monkeypatch):
     (gate := ctx.user_event()).fail()
     array, _ = ctx.to_device(TABLE).get_async(wait_for=[gate])
     array += 1
-    monkeypatch.setattr(ctx._transfers, "host_copy", None)  # it would copy after the call has returned
+    monkeypatch.setattr("xbackend._ops.host.HostCopy.work", None)  # it would copy after the call has returned
     np.testing.assert_array_equal(ctx.to_device(array).get(), array)

@@ -182,9 +182,7 @@ def test_pyopencl_without_its_private_functions(python):
     script = """
         import numpy as np, pyopencl as cl, xbackend as xb
         xb.devices("opencl")
-        from xbackend_opencl import _session
         del cl.Kernel._set_arg_buf
-        _session._write, _session._read = _session._public_write, _session._public_read
         ctx = xb.open("opencl")
         x = ctx.to_device(np.arange(4, dtype="i4"))
         x[1:3].set(np.array([7, 8], "i4"))

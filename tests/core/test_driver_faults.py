@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
+from xbackend._engine.worklist import WORK
 from xbackend.plugin import ForwardingSession
 from xbackend_conformance._check import all_checks
 
@@ -39,7 +40,6 @@ class Aborting(ForwardingSession):
 @pytest.fixture
 def aborting(altered):
     ctx = altered(Aborting)
-    ctx._engine.can_fail = True  # SYCL's commands can't fail, but the core's logic is the same
     kernel = ctx.elementwise("const uint *x, uint *y", "y[i] = x[i] + 1;").with_access(y="w")
     buffers = [ctx.zeros(8, "u4") for _ in range(5)]
     for buffer in buffers:
@@ -157,11 +157,11 @@ def test_the_pieces_of_a_staged_transfer_are_enqueued_one_at_a_time(altered):
 
     class Watching(ForwardingSession):
         def write(self, *args):
-            locked.append(ctx._engine.lock._is_owned())
+            locked.append(WORK.lock._is_owned())
             return self.inner.write(*args)
 
         def read(self, *args):
-            locked.append(ctx._engine.lock._is_owned())
+            locked.append(WORK.lock._is_owned())
             return self.inner.read(*args)
 
     ctx = altered(Watching, without=["unified_memory"])

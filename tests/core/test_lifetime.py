@@ -43,16 +43,6 @@ def test_close_from_a_callback_and_inside_a_map(ctx):
         assert closed.wait(30)
 
 
-def test_a_finalizer_may_free_in_the_middle_of_a_call(ctx):
-    buffer, freed = ctx.empty(4, "u4"), threading.Event()
-    with ctx._engine.lock:
-        buffer.free()
-        assert "freed" not in repr(buffer)
-        ctx._engine.watcher.post(freed.set)
-    assert freed.wait(30)
-    assert "freed" in repr(buffer)
-
-
 def test_a_timeout_tells_the_chain(ctx, add):
     x, gate = ctx.zeros(4, "u4"), ctx.user_event()
     ctx.queue.fill(x, 1, wait_for=[gate])

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-import operator
+import numbers
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from .._base.errors import ArgumentError, ClosedError
+from .._base.errors import ArgumentError
 from .._base.live import Live
-from .._base.values import as_dtype, as_integers, describe
-from .._engine import stuck
-from .._engine.command import ENDED, Access, Operation
-from .._engine.ranges import NO_SEGMENT, Segment
-from .._engine.waiting import seconds
-from .._memory.storage import Storage
-from .event import Event, commands_of, event_for
+from .._base.placeholder import Placeholder
+from .._base.values import Integers, as_dtype, as_integers, describe, seconds
+from .._engine import NOWHERE, Operation
+from .._memory import views
+from .._memory.region import Region
+from .._ops import snapshots
+from .._ops.transfers import between, check_match
+from .event import Event, commands_of, event_for, finish
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -25,134 +27,200 @@ if TYPE_CHECKING:
     from .context import Context
     from .queue import Queue
 
+_Item: TypeAlias = SupportsIndex | slice | EllipsisType | None
+Index: TypeAlias = _Item | tuple[_Item, ...]
+
 
 class Buffer(Live):
-    """A C-contiguous array on the device. Contexts make them; slicing, `view` and `reshape` share memory."""
+    """An array on the device. Contexts make them; indexing, `view` and `reshape` share memory."""
 
-    __slots__ = ("__weakref__", "_context", "_dtype", "_nbytes", "_offset", "_segment", "_shape", "_storage")
+    __slots__ = ("__weakref__", "_is_value", "_region")
     __iter__ = None
+    __hash__ = object.__hash__
 
-    def __init__(
-        self, context: Context, storage: Storage, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> None:
-        self._context, self._storage, self._offset = context, storage, offset
-        self._shape, self._dtype = shape, dtype
-        self._nbytes = math.prod(shape) * dtype.itemsize
-        self._segment: Segment = NO_SEGMENT
+    def __init__(self, region: Region, is_value: bool = False) -> None:
+        """`is_value` marks one element of a buffer, or a result, which users may mistake for a number."""
+        self._region = region
+        self._is_value = is_value
 
     @property
     def context(self) -> Context:
-        return self._context
+        context: Context = self._region.storage.owner
+        return context
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._shape
+        return self._region.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._region.shape)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return self._region.all_strides()
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._dtype
+        return self._region.dtype  # type: ignore[no-any-return]
 
     @property
     def size(self) -> int:
-        return self._nbytes // self._dtype.itemsize
+        return self._region.nbytes // self._region.itemsize
 
     @property
     def nbytes(self) -> int:
-        return self._nbytes
+        return self._region.nbytes
 
     def __len__(self) -> int:
-        if not self._shape:
+        if not self.shape:
             raise ArgumentError("a buffer with no axes has no length")
-        return self._shape[0]
+        return self.shape[0]
 
     def __bool__(self) -> bool:
+        if self._is_value and not self.shape:
+            raise self._not_a_number("tested for truth")
         return True
 
+    def __eq__(self, other: object) -> bool:
+        if other is self:
+            return True
+        is_number = isinstance(other, (numbers.Number, np.generic))
+        if (is_number and self.size == 1) or (
+            self._is_value
+            and (is_number or isinstance(other, np.ndarray) or getattr(other, "_is_value", False))
+        ):
+            raise self._not_a_number("compared")
+        return NotImplemented
+
+    def _not_a_number(self, what: str) -> ArgumentError:
+        return ArgumentError(f"{self!r} is on the device, so it can't be {what}; its item() is the value")
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __repr__(self) -> str:
-        freed = ", freed" if self._storage.lease is None else ""
-        return f"<Buffer {self._shape} {self._dtype} on {self._context.device.selector}{freed}>"
+        freed = ", freed" if self._region.storage.freed else ""
+        return f"<Buffer {self.shape} {self.dtype} on {self.context.device.selector}{freed}>"
 
     # Views
 
-    def __getitem__(self, index: slice | int) -> Buffer:
-        """A view of a range of the first axis, or of one row."""
-        rows, row = len(self), self._shape[1:]
+    def __getitem__(self, index: Index) -> Buffer:
+        """A view, by integers and slices with positive steps, as in numpy."""
         try:
-            chosen = range(rows)[index if isinstance(index, slice) else operator.index(index)]
-        except (TypeError, ValueError, IndexError):
-            chosen = range(0, 0, -1)
-        if isinstance(chosen, int):
-            first, shape = chosen, row
-        elif chosen.step == 1:
-            first, shape = chosen.start, (len(chosen), *row)
-        else:
-            raise ArgumentError(f"can't index {self!r} with {index!r}: use a row, or a slice with no step")
-        return self._view(first * math.prod(row) * self._dtype.itemsize, shape, self._dtype)
+            region = views.indexed(self._region, index)
+        except ValueError as error:
+            raise ArgumentError(f"can't index {self!r} with {index!r}: {error}") from None
+        return Buffer(region, not region.shape)
 
     def view(self, dtype: DTypeLike) -> Buffer:
         """The same bytes as another dtype. The last axis changes length to fit."""
         new = as_dtype(dtype)
-        shape = self._shape
-        if new.itemsize != self._dtype.itemsize:
-            length, rest = divmod(math.prod(shape[-1:]) * self._dtype.itemsize, new.itemsize)
-            if rest:
-                raise ArgumentError(
-                    f"can't view {self!r} as {new}: its last axis is no whole number of those"
-                )
-            shape = (*shape[:-1], length)
-        return self._view(0, shape + new.shape, new.base)
+        try:
+            region = views.reinterpreted(self._checked(), new)
+        except ValueError as error:
+            raise ArgumentError(f"can't view {self!r} as {new}: {error}") from None
+        return Buffer(region, self._is_value and not region.shape)
 
-    def reshape(self, *shape: int | tuple[int, ...]) -> Buffer:
+    def reshape(self, *shape: Integers) -> Buffer:
         """The same elements in another shape. One length may be -1."""
         asked = as_integers(shape[0] if len(shape) == 1 else shape, "a shape", -1)
         known = math.prod(length for length in asked if length != -1)
         new = tuple(self.size // known if length == -1 and known else length for length in asked)
         if asked.count(-1) > 1 or -1 in new or math.prod(new) != self.size:
             raise ArgumentError(f"can't reshape {self!r} to {asked}")
-        return self._view(0, new, self._dtype)
-
-    def _view(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
-        self._check()
-        view = Buffer(self._context, self._storage, self._offset + offset, shape, dtype)
-        if view._nbytes == self._nbytes:
-            view._segment = self._segment
-        return view
+        if (region := views.reshaped(self._checked(), new)) is None:
+            raise ArgumentError(f"can't reshape {self!r} to {asked}, because of its gaps; reshape its copy()")
+        return Buffer(region, self._is_value and not new)
 
     # Transfers that belong to no queue
 
-    def get(self, timeout: float | None = None, *, wait_for: Iterable[Event] = ()) -> NDArray[Any]:
-        """Wait for the commands that write this buffer, and return its contents."""
-        seconds(timeout)
-        array, event = self.get_async(wait_for=wait_for)
-        event.wait(timeout)
+    def get(
+        self,
+        timeout: float | None = None,
+        *,
+        wait_for: Iterable[Event] = (),
+        out: NDArray[Any] | None = None,
+    ) -> NDArray[Any]:
+        """Wait for the commands that write this buffer, and return its contents: in `out`, if it is given."""
+        region, limit = self._checked(), seconds(timeout)
+        if out is not None:
+            array, event = self.get_async(wait_for=wait_for, out=out)
+            event.wait(timeout)
+            return array
+        context, array = region.storage.owner, np.empty(region.shape, region.dtype)
+        operation = context._transfers.download(array, region, True)
+        finish(context._engine, context._dispatcher.run_now(operation, None, commands_of(wait_for)), limit)
         return array
 
-    def get_async(self, *, wait_for: Iterable[Event] = ()) -> tuple[NDArray[Any], Event]:
+    def get_async(
+        self, *, wait_for: Iterable[Event] = (), out: NDArray[Any] | None = None
+    ) -> tuple[NDArray[Any], Event]:
         """Start a download. The array holds the data once the event has completed."""
-        context, engine = self._context, self._context._engine
-        self._check()
-        array = np.empty(self._shape, self._dtype)
-        if wait_for == () and (
-            event := context._transfers.direct(context._queue._stream, self, array, False, False)
-        ):
-            return array, event
-        operation = context._transfers.download(array, self)
-        return array, event_for(engine, engine.enqueue(operation, commands_of(engine, wait_for)))
+        region, context = self._checked(), self.context
+        if out is None:
+            out = target = np.empty(region.shape, region.dtype)
+        else:
+            check_match(target := host_operand(out, "out", written=True), region)
+        operation = context._transfers.download(target, region)
+        return out, event_for(
+            context._engine, context._dispatcher.run_now(operation, None, commands_of(wait_for))
+        )
+
+    def item(self, timeout: float | None = None) -> Any:
+        """The value of a buffer of one element, as Python's own type."""
+        if self.size != 1:
+            raise ArgumentError(f"{self!r} has {self.size} elements, and item() takes one; use get()")
+        return self.get(timeout).item()
 
     def set(self, array: ArrayLike, timeout: float | None = None, *, wait_for: Iterable[Event] = ()) -> None:
         """Overwrite the buffer with an array of its dtype and size, in any layout, and wait for that."""
-        seconds(timeout)
-        context, engine = self._context, self._context._engine
-        source, commands = context._transfers.host_array(array), commands_of(engine, wait_for)
-        context._transfers.check_match(self, source)
-        with engine.lock:
-            earlier = [c for ranges, *span in self._accesses("w") for c in ranges.conflicts(*span)]  # type: ignore[arg-type]
-        earlier = [command for command in (*earlier, *commands) if command.state != ENDED]
-        stuck.refuse_deadlock(engine, earlier, None)
+        region, context, limit = self._checked(), self.context, seconds(timeout)
+        engine, dispatcher, private = context._engine, context._dispatcher, False
+        source, commands = snapshots.as_array(dispatcher, array), commands_of(wait_for)
+        check_match(region, source)
+        earlier = engine.pending(region) + commands if region.nbytes else commands
+        engine.check_may_wait(earlier)
         # After a timeout the caller has no event to tell when the array is theirs again.
         if not source.flags.c_contiguous or (earlier and timeout is not None):
-            source = context._transfers.snapshot(source)
-        event_for(engine, engine.enqueue(context._transfers.upload(self, source), commands)).wait(timeout)
+            source, private = snapshots.snapshot(dispatcher, source)
+        operation = context._transfers.upload(region, source, private)
+        finish(engine, dispatcher.run_now(operation, None, commands), limit)
+
+    def __setitem__(self, index: Index, value: object) -> None:
+        """Fill a view with a scalar, or copy a buffer or an array to it. It doesn't wait."""
+        region, context = self[index]._region, self.context
+        transfers, dispatcher = context._transfers, context._dispatcher
+        if isinstance(value, Buffer):
+            source = value._checked()
+            if [n for n in source.shape if n != 1] != [n for n in region.shape if n != 1]:
+                raise ArgumentError(
+                    f"can't assign a buffer of the shape {source.shape} to one of {region.shape}"
+                )
+            check_match(region, source)
+            if value.context is context:
+                operation = transfers.device_copy(region, source)
+            else:
+                operation = between(transfers, region, value.context._transfers, source)
+        elif isinstance(value, Placeholder) or _is_element(value, region.dtype):
+            operation = transfers.fill(region, value)
+        else:
+            operation = transfers.upload(region, *snapshots.assigned(dispatcher, value, region))
+        dispatcher.run_anywhere(operation)
+
+    def copy(self, *, wait_for: Iterable[Event] = ()) -> Buffer:
+        """A new contiguous buffer with the same elements. It doesn't wait."""
+        region, context = self._checked(), self.context
+        copy = context._transfers.temporary(region)
+        context._dispatcher.run_anywhere(context._transfers.device_copy(copy, region), commands_of(wait_for))
+        return Buffer(copy, self._is_value)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -163,48 +231,25 @@ class Buffer(Live):
 
     def add_event(self, event: Event) -> None:
         """Count an event as a pending write: later commands wait for it, and readers fail if it does."""
-        engine = self._context._engine
-        (command,) = commands_of(engine, [event])
-        with engine.lock:
-            for ranges, start, stop, mode in self._accesses("rw"):
-                earlier = ranges.conflicts(start, stop, mode)
-                if all(other.state == ENDED and other.error is None for other in earlier):
-                    ranges.access(command, start, stop, mode, {}, {})
-                else:
-                    operation = Operation(
-                        "an added event", [engine.session.marker], self._accesses(mode), self
-                    )
-                    engine.enqueue(operation, [command])
+        region, context, commands = self._checked(), self.context, commands_of([event])
+        operation = context._transfers.nothing("an added event")
+        operation.reads = operation.writes = region.spans()
+        if region.pattern is None:
+            operation.stands_for = commands[0]
+        context._engine.submit(operation, None, commands)
 
     def clear_error(self) -> None:
         """Accept the old contents of bytes that failed commands should have written."""
-        engine = self._context._engine
-        with engine.lock:
-            engine.poll()
-            for ranges, start, stop, _ in self._accesses("w"):
-                for first, last, segment in ranges.overlapping(start, stop):
-                    if segment.writer.error is not None:
-                        engine.enqueue(Operation("clear_error", (), [(ranges, first, last, "w")], self))
+        region, engine = self._checked(), self.context._engine
+        engine.look()
+        if region.nbytes and engine.writers(region):
+            operation = Operation("clear_error", NOWHERE)
+            operation.writes, operation.pardons = [region], True
+            engine.submit(operation)
 
     def free(self) -> None:
         """Give up the memory, and with it every view, once pending commands have ended. It never waits."""
-        engine, storage = self._context._engine, self._storage
-        if engine.lock._is_owned():  # called by a finalizer, in the middle of a change to the graph
-            engine.watcher.post(self.free)
-            return
-        with engine.lock:
-            lease, storage.lease = storage.lease, None
-            if lease is None or engine.closed or storage.start == storage.stop:
-                return
-            if lease.pool is None:  # other wrappers may share its ranges
-                pending = storage.ranges.forget(storage.start, storage.stop)
-            else:
-                pending = storage.ranges.free()
-            for command in pending:
-                if command.keep is None:
-                    engine.join("free", pending, keep=lease)
-                    break
-                command.keep += (lease,)  # a direct command can keep it itself
+        self._region.storage.free()
 
     def native(self, timeout: float | None = None, *, queue: Queue | None = None) -> Any:
         """The binding's object for this memory, once the commands on it have ended.
@@ -212,26 +257,34 @@ class Buffer(Live):
         With `queue`, it waits only until they are in the driver, ahead of what is enqueued on
         `queue.native()` next.
         """
-        from .interop import export_buffer
+        return self.context._boundary.export_buffer(self, timeout, queue)
 
-        return export_buffer(self, timeout, queue)
-
-    def _check(self) -> None:
-        self._context._engine.check()
-        if self._storage.lease is None:
-            raise ClosedError("the buffer has been freed")
-
-    def _accesses(self, mode: str) -> list[Access]:
-        self._check()
-        if not self._nbytes:
-            return []
-        return [(self._storage.ranges, self._offset, self._offset + self._nbytes, mode)]
+    def _checked(self) -> Region:
+        region = self._region
+        region.storage.check()
+        return region
 
 
-def own_buffer(context: Context, value: object, what: str) -> Buffer:
+def _is_element(value: object, dtype: np.dtype[Any]) -> bool:
+    if isinstance(value, tuple):
+        return dtype.names is not None
+    return not isinstance(value, (np.ndarray, list)) and np.ndim(value) == 0  # type: ignore[arg-type]
+
+
+def own_region(context: Context, value: object, what: str) -> Region:
     if not isinstance(value, Buffer):
         raise ArgumentError(f"{what} must be a Buffer, not {describe(value)}")
-    if value._context is not context:
+    region = value._region
+    if region.storage.owner is not context:
         raise ArgumentError(f"{what} is a buffer of another context")
-    value._check()
-    return value
+    region.storage.check()
+    return region
+
+
+def host_operand(value: object, name: str, written: bool) -> NDArray[Any]:
+    if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+        kinds = "a numpy array" if name == "out" else "a Buffer or a numpy array"
+        raise ArgumentError(f"{name} must be {kinds} of plain data, not {describe(value)}")
+    if written and not value.flags.writeable:
+        raise ArgumentError(f"{name} is a read-only array")
+    return value if type(value) is np.ndarray else np.asarray(value)

@@ -16,7 +16,7 @@ from .._compile._reader import Reader
 from .._compile._recipe import Recipe
 from .._devices.listing import devices
 from ..plugin import Capability, backend_names
-from .kernel import Kernel
+from .kernel import Kernel, elementwise_kernel, plain_kernel
 from .program import Program
 from .reduction import Reduction
 
@@ -71,15 +71,17 @@ class Compiler:
 
     def _make_elementwise(self, params: str, body: str, preamble: str, name: str) -> Kernel:
         source = _elementwise.source(params, body, preamble)
-        code = generated(self._builder, self._reader, source, _elementwise.NAME, name)
-        return Kernel(self._context, code, sized_by_output=True)
+        code, text = generated(self._builder, self._reader, source, _elementwise.NAME, name)
+        return elementwise_kernel(
+            self._context, code, _elementwise.sees_grid(text), _elementwise.sees_axes(text)
+        )
 
     def _make_reduction(self, request: _reduction.Request, name: str) -> Reduction:
         def code(source: str) -> KernelCode:
-            return generated(self._builder, self._reader, source, _reduction.NAME, name)
+            return generated(self._builder, self._reader, source, _reduction.NAME, name)[0]
 
         plan = request.plan(self._context.device, lambda source: code(source).params)
-        return Reduction(self._context, Kernel(self._context, code(plan.source)), plan)
+        return Reduction(self._context, plain_kernel(self._context, code(plan.source)), plan)
 
     def _require(self, language: Capability) -> None:
         self._context._engine.check()

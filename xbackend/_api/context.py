@@ -5,30 +5,38 @@ from __future__ import annotations
 import itertools
 import math
 import os
-import sys
-import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from .._base import fork
-from .._base.errors import ArgumentError, DeviceNotFound, Error, OutOfMemory, Unsupported
+from .._base.errors import (
+    ArgumentError,
+    BackendUnavailable,
+    DeviceNotFound,
+    Error,
+    OutOfMemory,
+    Unsupported,
+)
+from .._base.lazy import preload
 from .._base.live import Live
-from .._base.values import as_layout, describe
-from .._devices import listing as _devices
+from .._base.signature import KernelCode
+from .._base.tokens import new_token
+from .._base.values import Integers, as_layout, describe, seconds
+from .._devices import listing
 from .._devices.listing import Device
-from .._engine import lifetime, waiting
-from .._engine.engine import Engine
-from .._engine.ranges import Ranges
-from .._memory.pool import Block, Lease, Pool
-from .._memory.storage import Storage
+from .._engine import Engine, Stream
+from .._ops import snapshots
+from .._ops.dispatch import Dispatcher
 from .._ops.transfers import Transfers
-from ..plugin import Capability, DeviceInfo, Foreign, Session
-from . import trace as _trace
+from ..plugin import Capability, DeviceInfo, Foreign, Session, backend_names, load_backend
+from .boundary import Boundary
 from .buffer import Buffer
-from .event import Event, UserEvent, commands_of, event_for, new_user_event
+from .event import Event, UserEvent, commands_of, finish, new_user_event
+from .pool import Pool
 from .queue import Queue
+from .resources import Resources
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -37,22 +45,25 @@ if TYPE_CHECKING:
     from .compiler import Compiler
     from .kernel import Kernel
     from .program import Program
+    from .reduction import Reduction
 
 _SNAPSHOT_LIMIT = 1 << 20
 _PAGE = 4096
-_NO_MEMORY = Lease(Block(None, ("device", 0)), None)
 
 
-def open(selector: str | Device | None = None) -> Context:
-    """Open the best working device that matches `selector`, else `XBACKEND`, else any. GPUs come first."""
+def open(selector: str | Device | None = None, *, profiling: bool = False) -> Context:
+    """Open the best working device that matches `selector`, else `XBACKEND`, else any. GPUs come first.
+
+    With `profiling`, the events of the default queue have a `profile`.
+    """
     if isinstance(selector, Device):
-        return _open_device(selector)
+        return _open_device(selector, profiling)
     refusals: list[str] = []
     try:
-        for matches in _devices.candidates(selector):
-            for device in _devices.best_first(matches):
+        for matches in listing.candidates(selector):
+            for device in listing.best_first(matches):
                 try:
-                    return _open_device(device)
+                    return _open_device(device, profiling)
                 except ArgumentError:  # not the device's fault
                     raise
                 except Exception as error:
@@ -63,58 +74,53 @@ def open(selector: str | Device | None = None) -> Context:
     raise DeviceNotFound("\n  ".join(["no matching device works:", *refusals]))
 
 
-def _open_device(device: Device) -> Context:
-    backend, info = _devices.resolve(device)
-    return Context(device.backend, info, backend.open(info))
+def _open_device(device: Device, profiling: bool) -> Context:
+    backend, info = listing.resolve(device)
+    return Context(device.backend, info, backend.open(info), profiling=profiling)
 
 
-class _Resources:
-    """What closing a context releases. It holds no strong reference to the context."""
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.pool = Pool(engine, engine.info.memory, engine.info.memory // 4)
-        self.pinned = Pool(engine, sys.maxsize, 1 << 30, patient=False)
-        self.transfers = Transfers(engine, self.pinned)
-        self.compiler: weakref.ref[Compiler] | None = None
-        engine.reclaim = self.pool._reclaim
-
-    def close(self, timeout: float | None = None) -> None:
-        engine = self.engine
-        engine.refuse_new_work()
-        if self.compiler is not None and (compiler := self.compiler()) is not None:
-            compiler.close()
-        engine.drain(timeout)
-        engine.stop_threads()
-        if lifetime.unregister(engine):
-            self.transfers.close()
-            self.pool._close()
-            self.pinned._close()
-            engine.session.close()
+def wrap(native: object) -> Context:
+    """A context that shares a binding's context or queue. A queue becomes its default queue."""
+    for name in backend_names():
+        try:
+            backend = load_backend(name)
+        except BackendUnavailable:
+            continue
+        if (adopted := backend.adopt(native)) is not None:
+            return Context(name, *adopted)
+    raise ArgumentError(
+        f"no backend knows {describe(native)} as a context or queue; Context.wrap takes the rest"
+    )
 
 
 class Context(Live):
     """An open device. `xbackend.open` makes one; dropping it closes it."""
 
     def __init__(
-        self, backend: str, info: DeviceInfo, session: Session, queue: Foreign | None = None
+        self,
+        backend: str,
+        info: DeviceInfo,
+        session: Session,
+        queue: Foreign | None = None,
+        *,
+        profiling: bool = False,
     ) -> None:
         fork.check()
-        self._device = _devices.describe(backend, info)
+        self._device = listing.describe(backend, info)
         self._engine = engine = Engine(session, info, self._device.selector)
-        self._resources = resources = _Resources(engine)
-        self._transfers = resources.transfers
+        self._token = new_token()
+        self._resources = resources = Resources(engine, self._token)
+        self._pool = Pool(resources.allocator)
+        self._dispatcher = Dispatcher(engine)
+        self._transfers = Transfers(self, engine, resources.allocator, resources.staging, self._own_kernel)
+        self._boundary = Boundary(self)
         self._lazy_compiler: Compiler | None = None
         self._queue_numbers = itertools.count()
-        self._shared: Any = None
-        """The interop module's record of what crossed the boundary."""
-        lifetime.register(self, engine, resources.close)
-        _trace.attach(engine)
-        from . import interop as _interop
-
-        self._queue = self.create_queue() if queue is None else _interop.adopt_queue(self, queue)
-        for name in info.array_protocols:
-            _interop.offer_array_protocol(name)
+        if queue is None:
+            self._queue = self.create_queue(profiling=profiling)
+        else:
+            self._queue = self._boundary.adopt_queue(queue)
+        resources.watch(self)
 
     @property
     def device(self) -> Device:
@@ -127,7 +133,7 @@ class Context(Live):
 
     @property
     def pool(self) -> Pool:
-        return self._resources.pool
+        return self._pool
 
     @property
     def build_stats(self) -> BuildStats:
@@ -146,70 +152,56 @@ class Context(Live):
 
     def close(self, timeout: float | None = None) -> None:
         """Fail unset user events with `ClosedError`, wait for submitted work and callbacks, free memory."""
-        waiting.seconds(timeout)
-        if not self._engine.forked:
-            self._resources.close(timeout)
+        self._resources.close(seconds(timeout))
 
     def create_queue(self, *, out_of_order: bool = False, profiling: bool = False) -> Queue:
         """A queue of its own order. Out of order, only conflicts, `wait_for` and barriers order commands."""
         engine = self._engine
-        with engine.lock:
-            engine.check()
-            if profiling and Capability.PROFILING not in engine.capabilities:
-                raise Unsupported(f"{self._device.selector} has no profiling")
-            name = f"queue {next(self._queue_numbers)}"
-            lane = engine.new_lane(name, out_of_order=bool(out_of_order), profiling=bool(profiling))
-            return Queue(self, engine.new_stream(lane, out_of_order=bool(out_of_order)))
+        engine.check()
+        if profiling and Capability.PROFILING not in engine.capabilities:
+            raise Unsupported(f"{self._device.selector} has no profiling")
+        return Queue(self, engine.new_stream(self._queue_name(), bool(out_of_order), bool(profiling)))
 
     def user_event(self) -> UserEvent:
         return new_user_event(self, self._engine)
 
     # Memory
 
-    def empty(self, shape: int | Sequence[int], dtype: DTypeLike, *, host_visible: bool = False) -> Buffer:
+    def empty(self, shape: Integers, dtype: DTypeLike, *, host_visible: bool = False) -> Buffer:
         """A buffer with undefined contents. Mapping a `host_visible` one copies nothing, where possible."""
-        engine = self._engine
-        engine.check()
         dimensions, element = as_layout(shape, dtype)
-        nbytes = math.prod(dimensions) * element.itemsize
-        kind = "shared" if host_visible and Capability.SHARED_MEMORY in engine.capabilities else "device"
-        lease = self._resources.pool._lease(kind, nbytes) if nbytes else _NO_MEMORY
-        ranges = Ranges(nbytes, engine)
-        buffer = Buffer(self, Storage(lease, ranges, 0, nbytes), 0, dimensions, element)
-        if nbytes:
-            buffer._segment = segment = ranges.whole()
-            segment.handle, segment.lane = lease.block.handle, self._queue._stream.lane
-        return buffer
+        return Buffer(self._transfers.allocate(dimensions, element, bool(host_visible), True))
 
     def zeros(
-        self,
-        shape: int | Sequence[int],
-        dtype: DTypeLike,
-        *,
-        host_visible: bool = False,
-        wait_for: Iterable[Event] = (),
+        self, shape: Integers, dtype: DTypeLike, *, host_visible: bool = False, wait_for: Iterable[Event] = ()
     ) -> Buffer:
-        commands = commands_of(self._engine, wait_for)
+        """A buffer of zeros. Made inside a recording, it is zero again at that point of each replay."""
+        commands, dispatcher = commands_of(wait_for), self._dispatcher
         buffer = self.empty(shape, dtype, host_visible=host_visible)
-        self._engine.enqueue(self._transfers.fill_bytes(buffer, b"\0"), commands)
+        operation = self._transfers.fill_bytes(buffer._region, b"\0")
+        dispatcher.run_now(operation, None, commands)
+        if (recording := dispatcher.recording(None)) is not None:
+            recording.capture([operation], commands)
+            recording.zeroed.add(operation)
         return buffer
 
     def to_device(
         self, array: ArrayLike, *, host_visible: bool = False, wait_for: Iterable[Event] = ()
     ) -> Buffer:
         """A buffer with a copy of an array, in any layout. The array may change once this returns."""
-        engine, transfers = self._engine, self._transfers
-        source, commands = transfers.host_array(array), commands_of(engine, wait_for)
-        buffer = self.empty(source.shape, source.dtype, host_visible=host_visible)
+        transfers, dispatcher = self._transfers, self._dispatcher
+        source, commands = snapshots.as_array(dispatcher, array), commands_of(wait_for)
+        region = transfers.allocate(source.shape, source.dtype, bool(host_visible), False)
         # Waiting for the upload spares a copy, which is worth it for a large array that nothing holds back.
         direct = source.nbytes > _SNAPSHOT_LIMIT and source.flags.c_contiguous and not commands
-        if direct and not transfers.is_awaited(source):
-            event_for(engine, engine.enqueue(transfers.upload(buffer, source))).wait()
+        if direct and self._engine.may_wait() and not snapshots.is_awaited(dispatcher, source):
+            finish(self._engine, dispatcher.run_now(transfers.upload(region, source)))
         else:
-            engine.enqueue(transfers.upload(buffer, transfers.snapshot(source)), commands)
-        return buffer
+            copy, is_private = snapshots.snapshot(dispatcher, source)
+            dispatcher.run_now(transfers.upload(region, copy, is_private), None, commands)
+        return Buffer(region)
 
-    def empty_pinned(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    def empty_pinned(self, shape: Integers, dtype: DTypeLike) -> NDArray[Any]:
         """A numpy array that the device reads and writes at full speed. It outlives the context."""
         self._engine.check()
         dimensions, element = as_layout(shape, dtype)
@@ -223,7 +215,8 @@ class Context(Live):
             # in its page is just past the source's. Buffers start near a page's start, so start midway.
             padded = np.empty(nbytes + _PAGE, np.uint8)
             return np.ndarray(dimensions, element, padded, (_PAGE // 2 - padded.ctypes.data) % _PAGE)
-        return np.ndarray(dimensions, element, self._resources.pinned._lease("pinned", nbytes).memory())
+        storage = self._resources.pinned.allocate("pinned", nbytes)
+        return np.ndarray(dimensions, element, storage.block.on_host(storage.lease))
 
     # Programs
 
@@ -241,43 +234,56 @@ class Context(Live):
     def program_from_spirv(self, data: bytes) -> Program:
         return self._compiler.program_from_spirv(data)
 
-    def elementwise(self, params: str, body: str, *, preamble: str = "") -> Kernel:
+    def elementwise(self, params: str, body: str, *, preamble: str = "", name: str = "elementwise") -> Kernel:
         """A kernel that runs `body` for each index `i`, by default of the first buffer that it writes."""
-        return self._compiler.elementwise(params, body, preamble)
+        return self._compiler.elementwise(params, body, preamble, name)
+
+    def reduction(
+        self,
+        params: str,
+        map: str,
+        reduce: str,
+        neutral: str | float,
+        dtype: DTypeLike,
+        preamble: str = "",
+        *,
+        name: str = "reduction",
+    ) -> Reduction:
+        """Folds `map`, an expression in `i`, with `reduce`, one in `a` and `b`. See docs/reductions.md."""
+        return self._compiler.reduction(params, map, reduce, neutral, dtype, preamble, name)
 
     @property
     def _compiler(self) -> Compiler:
         if self._lazy_compiler is None:
+            self._engine.check()
+            self._engine.check_may_wait()
+            preload("xbackend._api.compiler")
             from .compiler import Compiler
 
-            with self._engine.lock:
-                self._engine.check()
-                if self._lazy_compiler is None:
-                    self._lazy_compiler = Compiler(self)
-                    self._resources.compiler = weakref.ref(self._lazy_compiler)
+            made = Compiler(self)
+            if self._lazy_compiler is None:
+                self._lazy_compiler = made
         return self._lazy_compiler
+
+    def _own_kernel(self, source: str, name: str) -> KernelCode:
+        return self.program(source)._module.code(name)
 
     # Interop
 
-    def wrap(
-        self, native: object, *, shape: int | Sequence[int] | None = None, dtype: DTypeLike | None = None
-    ) -> Any:
+    def wrap(self, native: object, *, shape: Integers | None = None, dtype: DTypeLike | None = None) -> Any:
         """A `Queue`, `Event` or `Buffer` for one of the binding's objects, with no copy."""
-        from .interop import adopt
-
-        return adopt(self, native, shape, dtype)
+        return self._boundary.adopt(native, shape, dtype)
 
     def native(self) -> Any:
         """The binding's context."""
-        self._engine.check()
-        return self._engine.session.export("context", None)
+        return self._engine.call(self._engine.session.export, "context", None)
 
-    def _queue_for(self, queue: object) -> Queue:
-        self._engine.check()
-        if queue is None:
-            return self._queue
+    def _queue_name(self) -> str:
+        return f"queue {next(self._queue_numbers)}"
+
+    def _stream_of(self, queue: object) -> Stream:
         if not isinstance(queue, Queue):
             raise ArgumentError(f"queue must be a Queue, not {describe(queue)}")
         if queue._context is not self:
             raise ArgumentError("the queue belongs to another context")
-        return queue
+        return queue._stream

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import functools
 import time
 import weakref
 from collections.abc import Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._base.call_site import call_site
 from .._base.errors import ArgumentError, BuildError, ClosedError, EventFailed, StateError, Unsupported
+from .._base.lazy import preload
 from .._base.live import Live
 from .._base.threads import report
-from .._engine import stuck, waiting
-from .._engine.command import GHOST, HELD, HOST, Command
-from .._engine.engine import Engine, call_site
-from ..plugin import RUNNING
+from .._base.tokens import new_token
+from .._base.values import seconds
+from .._engine import FOREVER, NO_COMMANDS, Command, Engine
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
-
-E = TypeVar("E", bound="Event")
 
 
 class Status(enum.Enum):
@@ -51,70 +49,44 @@ class Event(Live):
     @property
     def status(self) -> Status:
         command = self._command
+        if command.imaginary:
+            return Status.QUEUED
         if self.done():
             return Status.COMPLETE if command.error is None else Status.FAILED
-        state, native = command.state, command.native
-        if state == HELD:
-            return Status.QUEUED
-        if native is not None:
-            return Status.SUBMITTED if self._engine.native_status(native) > RUNNING else Status.RUNNING
-        return Status.SUBMITTED if command.origin else Status.RUNNING
+        return Status(self._engine.progress(command))
 
     def done(self) -> bool:
         """Whether the command has completed or failed."""
-        return waiting.check(self._engine, self._command)
+        return self._engine.done(self._command)
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until the command ends. Raise `EventFailed` if it failed, or `TimeoutError`."""
         command = self._command
-        if command.state < GHOST or timeout is not None:
-            waiting.wait(self._engine, command, timeout)
+        self._engine.wait(command, FOREVER if timeout is None else seconds(timeout))
         if command.error is not None:
             raise self._failure()
 
     def __await__(self) -> Generator[Any, None, None]:
-        yield from waiting.suspend(self._engine, self._command)
+        return self._within(FOREVER)
+
+    def _within(self, limit: float) -> Generator[Any, None, None]:
+        yield from self._engine.suspend(self._command, limit)
         if self._command.error is not None:
             raise self._failure()
-
-    async def _within(self, timeout: float) -> None:
-        import asyncio
-
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self
-        if not self.done():
-            raise TimeoutError(f"timed out after {timeout:g} s {stuck.explain(self._command)}")
-        self.wait()
 
     def add_callback(self, fn: Callable[[Event], object]) -> None:
         """Call `fn(event)` once, on the context's callback thread, when the command completes or fails."""
         if not callable(fn):
             raise ArgumentError(f"a callback must be callable, not {type(fn).__name__}")
-        engine, recall = self._engine, self._recall()
-
-        def hook() -> None:
-            engine.callbacks.submit(functools.partial(_call, fn, recall()))
-
-        with engine.lock:
-            engine.when_done(self._command, hook)
+        call = functools.partial(_call, [fn], self._recall())
+        self._engine.when_done(self._command, functools.partial(self._engine.callbacks.submit, call))
 
     def future(self) -> Future[None]:
         """A future that ends as `wait` would. It can't be cancelled."""
+        preload("xbackend._api.future")
         from .future import EventFuture
 
-        engine, command, recall = self._engine, self._command, self._recall()
-        future = EventFuture(engine.future_callbacks)
-
-        def hook() -> None:
-            if command.error is None:
-                future.set_result(None)
-            else:
-                future.set_exception(recall()._failure())
-
-        with engine.lock:
-            engine.when_done(command, hook)
-        return future
+        return EventFuture(self._engine, self._command, self._recall())
 
     @property
     def profile(self) -> Profile:
@@ -128,12 +100,14 @@ class Event(Live):
 
     def native(self, timeout: float | None = None) -> Any:
         """The binding's event for this command. It waits while the command is held on the host."""
-        from .interop import export_event
-
-        return export_event(self, timeout)
+        engine, command = self._engine, self._command
+        engine.wait_until_sent(command, seconds(timeout))
+        if command.error is not None:
+            self.wait()
+        return engine.call(engine.session.export, "event", engine.native_event(command))
 
     def __repr__(self) -> str:
-        state = "" if self._engine.forked else f": {self.status.value}"
+        state = "" if self._engine.forked or self._command.imaginary else f": {self.status.value}"
         return f"<{type(self).__name__} of {self._command.describe()}{state}>"
 
     def _recall(self) -> Callable[[], Event]:
@@ -141,14 +115,15 @@ class Event(Live):
         return lambda: self
 
     def _failure(self) -> BaseException:
-        return failure(self._command)
+        return failure(self._engine, self._command)
 
 
 class UserEvent(Event):
     """An event that the program ends. Commands that wait for it stay on the host until then."""
 
-    __slots__ = ("_context",)
+    __slots__ = ("_context", "_token")
     _context: object
+    _token: object
 
     def complete(self) -> None:
         """Release the commands that wait for this event."""
@@ -169,14 +144,8 @@ class UserEvent(Event):
 
     def _recall(self) -> Callable[[], Event]:
         # A callback must not keep an unset event alive, or dropping it would go unnoticed.
-        myself, stand_in = weakref.ref(self), event_for(self._engine, self._command, Event)
+        myself, stand_in = weakref.ref(self), event_for(self._engine, self._command)
         return lambda: myself() or stand_in
-
-    def __del__(self) -> None:
-        command = getattr(self, "_command", None)
-        if command is not None and command.state == HOST:
-            error = StateError(f"a user event was dropped, {command.origin}")
-            self._engine.watcher.post(functools.partial(self._engine.resolve, command, error))
 
 
 class TaskEvent(Event):
@@ -191,41 +160,70 @@ class TaskEvent(Event):
 
 def wait_all(events: Iterable[Event], timeout: float | None = None) -> None:
     """Block until every event has ended, then raise the failure of the first that failed, if any."""
-    began, listed = time.monotonic(), _listed(events, "wait_all")
-    waiting.seconds(timeout)
+    began, listed, limit = time.monotonic(), _listed(events, "wait_all"), seconds(timeout)
     for event in listed:
-        if event._command.state < GHOST:
-            waiting.wait(event._engine, event._command, timeout, began)
+        event._engine.wait(event._command, limit, began)
     for event in listed:
         event.wait()
 
 
-def event_for(engine: Engine, command: Command, kind: type[E] = Event) -> E:  # type: ignore[assignment]
-    event = kind()
-    event._engine, event._command = engine, command
+def event_for(engine: Engine, command: Command) -> Event:
+    event = Event()
+    event._engine = engine
+    event._command = command
     return event
 
 
 def new_user_event(context: object, engine: Engine) -> UserEvent:
-    command = engine.outside("a user event", f"which was created at {call_site()} and has not been set")
-    event = event_for(engine, command, UserEvent)
+    origin, event = f"which was created at {call_site()} and has not been set", UserEvent()
+    event._engine, event._token = engine, new_token()
     event._context = context  # a context that is dropped gets closed
+    dropped = StateError(f"a user event was dropped, {origin}")
+    event._command = engine.outside("a user event", origin, event._token, dropped)
     return event
 
 
-def commands_of(engine: Engine, wait_for: Iterable[Event] | None) -> list[Command]:
+def start_task(
+    engine: Engine, label: str, start: Callable[[Callable[[BaseException | None], None]], None]
+) -> Event:
+    """An event for work on the host. `start` is given the function that ends it."""
+    event, token = TaskEvent(), new_token()
+    event._engine = engine
+    event._command = command = engine.outside(label, "", token, StateError(f"the {label} was interrupted"))
+
+    def finish(error: BaseException | None, kept: object = token) -> None:
+        engine.resolve(command, error)
+
+    try:
+        start(finish)
+    except BaseException as error:  # Ctrl-C: nothing else may end the event
+        finish(error)
+        raise
+    return event
+
+
+def commands_of(wait_for: Iterable[Event] | None) -> list[Command]:
     """Check a `wait_for` argument."""
     if wait_for is None or (type(wait_for) is tuple and not wait_for):
-        return []
-    events = _listed(wait_for, "wait_for")
-    if any(event._engine is not engine for event in events):
-        raise ArgumentError("wait_for has an event of another context")
-    return [event._command for event in events]
+        return NO_COMMANDS
+    commands = []
+    for event in wait_for if type(wait_for) is list else _listed(wait_for, "wait_for"):
+        if not isinstance(event, Event):
+            _listed([event], "wait_for")
+        commands.append(event._command)
+    return commands
 
 
-def failure(command: Command) -> EventFailed:
+def finish(engine: Engine, command: Command, limit: float = FOREVER) -> None:
+    """Wait, and raise any failure."""
+    engine.wait(command, limit)
+    if command.error is not None:
+        raise failure(engine, command)
+
+
+def failure(engine: Engine, command: Command) -> EventFailed:
     cause = command.error
-    command.reported = True
+    engine.note_reported(command)
     error = EventFailed(f"{command.describe()} failed: {type(cause).__name__}: {_text(cause)}")
     error.__cause__ = cause
     return error
@@ -248,7 +246,10 @@ def _listed(events: Iterable[Event], where: str) -> list[Event]:
     return listed
 
 
-def _call(fn: Callable[[Event], object], event: Event) -> None:
+def _call(once: list[Callable[[Event], object]], recall: Callable[[], Event]) -> None:
+    if not once:
+        return
+    fn, event = once.pop(), recall()
     try:
         fn(event)
     except BaseException as error:

@@ -2,131 +2,95 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from .._base.errors import StateError
+from .._base.blocks import Block, watched
+from .._base.errors import ArgumentError, StateError
 from .._base.live import Live
-from .._engine.command import ENDED, HELD, NO_LANE, Access, Command, Operation, Stream
-from .._engine.ranges import Ranges
+from .._base.values import describe
+from .._engine import Operation
+from .._ops.dispatch import Recording
 from .event import Event, commands_of, event_for
 
 if TYPE_CHECKING:
     from .queue import Queue
 
 
-class Graph(Live):
+class Graph(Block, Live):
     """What `Queue.record` returns. Its block captures what this thread enqueues on that queue."""
 
     def __init__(self, queue: Queue) -> None:
-        self._queue, self._engine = queue, queue._engine
-        self._operations: list[Operation] = []
-        self._wait_for: dict[Command, None] = {}
-        self._thread: int | None = None
+        self._queue, self._dispatcher = queue, queue._dispatcher
+        self._recording: Recording | None = None
         self._whole: Operation | None = None
-        self._placeholder = Command()
-        self._placeholder.state, self._placeholder.label = ENDED, "a recorded command"
-        self._placeholder.error = StateError("it has no event of its own; use that of graph.launch()")
+        self._names: dict[str, None] = {}
 
     def __enter__(self) -> Graph:
-        stream, thread = self._queue._stream, threading.get_ident()
-        with self._engine.lock:
-            self._engine.check()
-            if self._thread is not None or thread in stream.recordings:
-                raise StateError("a graph is recorded once, and recordings of one queue don't nest")
-            self._thread, stream.recordings[thread], stream.direct = thread, self, NO_LANE
+        dispatcher, stream = self._dispatcher, self._queue._stream
+        dispatcher.engine.check()
+        if self._recording is not None or dispatcher.recording(stream) is not None:
+            raise StateError("a graph is recorded once, and recordings of one queue don't nest")
+        statement = self._statement()
+        self._recording = Recording(dispatcher.engine, stream, weakref.ref(statement or self))
+        del statement  # a traceback must not keep it
+        dispatcher.recordings.append(self._recording)
         return self
 
+    @watched
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        assert self._thread is not None
-        del self._queue._stream.recordings[self._thread]
+        recording = self._recording
+        assert recording is not None
+        self._dispatcher.close(recording)
         if error is None:
-            self._whole = _merge(self._operations)
+            operations = recording.operations or [self._queue._transfers.nothing("an empty graph")]
+            whole = recording.footprint.whole(f"a graph of {len(self)} commands", operations)
+            self._names, self._whole = dict.fromkeys(whole.placeholders()), whole
 
     def __len__(self) -> int:
-        return len(self._operations)
+        return 0 if self._recording is None else len(self._recording.operations)
 
-    def launch(self, *, wait_for: Iterable[Event] = (), queue: Queue | None = None) -> Event:
-        """Run the commands in the order recorded. To other work, they are a single command."""
-        if self._whole is None:
+    def __repr__(self) -> str:
+        state = "" if self._whole is not None else ", not yet recorded"
+        names = f", with the placeholders {', '.join(map(repr, self._names))}" if self._names else ""
+        return f"<Graph of {len(self)} commands on {self._queue.context.device.selector}{names}{state}>"
+
+    def launch(
+        self,
+        *,
+        wait_for: Iterable[Event] = (),
+        queue: Queue | None = None,
+        values: Mapping[str, object] | None = None,
+    ) -> Event:
+        """Run the commands in the order recorded, as a single one. `values` has each placeholder's."""
+        whole, recording, dispatcher = self._whole, self._recording, self._dispatcher
+        if whole is None or recording is None:
             raise StateError("a graph can be launched once its record() block has ended without an error")
-        queue = self._queue._context._queue_for(self._queue if queue is None else queue)
-        commands = [*commands_of(self._engine, wait_for), *self._wait_for]
-        if (outer := queue._recording()) is not None:
-            outer._capture(Operation("a graph"), commands)
-            outer._operations += self._operations
-            return event_for(self._engine, outer._placeholder)
-        if not self._operations:
-            return queue._submit(queue._context._transfers.nothing("an empty graph"), commands)
-        if self._whole.steps:
-            self._engine.relieve(queue._stream.lane)
-            return queue._submit(self._whole, commands)
-        return event_for(self._engine, self._launch_one_by_one(self._whole, commands, queue._stream))
+        stream = self._queue._stream if queue is None else self._queue.context._stream_of(queue)
+        commands = [*commands_of(wait_for), *recording.wait_for]
+        if (outer := dispatcher.recording(stream)) is not None:
+            operations = recording.operations
+            if values is not None:  # or else its placeholders become the outer graph's
+                given = self._checked(values)
+                operations = [operation.given(given) for operation in operations]
+            dispatcher.engine.check()
+            return event_for(dispatcher.engine, outer.capture(operations, commands))
+        if self._names or values is not None:
+            whole = whole.given(self._checked({} if values is None else values))
+        return event_for(dispatcher.engine, dispatcher.run_now(whole, stream, commands))
 
-    def _launch_one_by_one(self, whole: Operation, wait_for: list[Command], stream: Stream) -> Command:
-        """The host has a part in some operations, so each is a command, failing with the one before."""
-        engine, last = self._engine, Command()
-        last.state = HELD
-        with engine.lock:
-            engine.check_accesses(whole.accesses)
-            order: dict[Command, None] = {}
-            sources = dict.fromkeys(wait_for)
-            lane, stream.direct = engine.lane_of(stream), NO_LANE
-            stream.add(last, "command", order)
-            engine.track(last, whole, order, sources)
-            for chain in (order, sources):
-                chain.pop(last, None)
-            for operation in self._operations:
-                command = Command()
-                command.state, command.lane, command.patient = HELD, lane, operation.uses_host_early
-                engine.admit(command, operation, order, sources)
-                order = sources = {command: None}
-            engine.admit(last, whole, order, sources)
-        return last
-
-    def _capture(self, operation: Operation, wait_for: list[Command]) -> Event:
-        self._engine.check_accesses(operation.accesses)
-        if operation.steps or operation.work:
-            self._operations.append(operation)
-        self._wait_for.update(dict.fromkeys(c for c in wait_for if c is not self._placeholder))
-        return event_for(self._engine, self._placeholder)
-
-
-def _merge(operations: list[Operation]) -> Operation:
-    whole = Operation(f"a graph of {len(operations)} commands", (), _net_accesses(operations), operations)
-    whole.replayed = True
-    if all(operation.plain for operation in operations):
-        whole.steps = [step for operation in operations for step in operation.steps]
-        finishes: list[Callable[[Command], None]] = [op.finish for op in operations if op.finish is not None]
-
-        def finish(command: Command) -> None:
-            for function in finishes:
-                function(command)
-
-        whole.finish = finish
-        whole.only_launches = all(operation.only_launches for operation in operations)
-    return whole
-
-
-def _net_accesses(operations: list[Operation]) -> list[Access]:
-    """What the operations write, and what they read without having written it first."""
-    reads: dict[Access, None] = {}
-    writes: dict[Ranges, dict[tuple[int, int], None]] = {}
-    for operation in operations:
-        for ranges, start, stop, mode in operation.accesses:
-            if mode != "w":
-                for first, last in sorted(writes.get(ranges, ())):
-                    if first < stop and start < last:
-                        if start < first:
-                            reads[ranges, start, first, "r"] = None
-                        start = last
-                if start < stop:
-                    reads[ranges, start, stop, "r"] = None
-        for ranges, start, stop, mode in operation.accesses:
-            if mode != "r":
-                writes.setdefault(ranges, {})[start, stop] = None
-    return [*reads, *((ranges, start, stop, "w") for ranges in writes for start, stop in writes[ranges])]
+    def _checked(self, values: Mapping[str, object]) -> Mapping[str, object]:
+        if not isinstance(values, Mapping):
+            raise ArgumentError(
+                f"values maps the names of placeholders to scalars, and is {describe(values)}"
+            )
+        if values.keys() != self._names.keys():
+            missing = [name for name in self._names if name not in values]
+            unknown = [name for name in values if name not in self._names]
+            problem = f"no value for {missing}" if missing else f"no placeholder for {unknown}"
+            raise ArgumentError(f"this graph has {problem}; its placeholders are {list(self._names)}")
+        return values

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 from .._base.errors import ArgumentError
 from .._base.live import Live
-from .kernel import Kernel
+from .event import Event, start_task
+from .kernel import Kernel, plain_kernel
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from .._compile._modules import Module
     from .context import Context
-    from .event import Event
 
 
 class Program(Live):
@@ -37,7 +38,8 @@ class Program(Live):
         self._context._engine.check()
         _check_name(name)
         if (kernel := self._kernels.get(name)) is None:
-            kernel = self._kernels.setdefault(name, Kernel(self._context, self._module.code(name)))
+            self._context._engine.check_may_wait()
+            kernel = self._kernels.setdefault(name, plain_kernel(self._context, self._module.code(name)))
         return kernel
 
     def __iter__(self) -> Iterator[str]:
@@ -50,13 +52,8 @@ class Program(Live):
         for name in names:
             _check_name(name)
             self._module.check_spelling(name)
-        event, finish = engine.task(f"build of {self._module.title(names)}")
-        try:
-            self._module.build(names, finish)
-        except BaseException as error:  # Ctrl-C: nothing else may end the event
-            finish(error)
-            raise
-        return event
+        start = functools.partial(self._module.build, names)
+        return start_task(engine, f"build of {self._module.title(names)}", start)
 
     @property
     def build_log(self) -> str:

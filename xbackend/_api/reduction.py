@@ -58,11 +58,11 @@ class Reduction(Live):
 
     @property
     def build_log(self) -> str:
-        return self._kernel.build_log  # type: ignore
+        return self._kernel.build_log
 
     def build(self) -> Event:
         """Start compiling. Waiting on the event raises any `BuildError`."""
-        return self._kernel.build()  # type: ignore
+        return self._kernel.build()
 
     def __repr__(self) -> str:
         return f"<Reduction {self.name}({', '.join(param.name for param in self._params)})>"
@@ -82,12 +82,12 @@ class Reduction(Live):
             raise self._error(f"takes {len(self._params)} arguments ({names}), not {len(args)}")
         size = self._size(args, global_size)
         if out is None:
-            out = context.empty(self._shape, self._element)
+            out = Buffer(context._transfers.allocate(self._shape, self._element, False, True), True)
         else:
             self._check_out(out)
         for each in (out, *args):
             if type(each) is Buffer and not _is_contiguous(each):
-                return self._on_copies(args, out, size, context._queue_for(queue), wait_for)
+                return self._on_copies(args, out, size, context.queue if queue is None else queue, wait_for)
         group, groups = self._layout.group, self._layout.groups(size)
         if groups == 1:
             self._first(*args, None, out, size, global_size=group, queue=queue, wait_for=wait_for)
@@ -101,6 +101,7 @@ class Reduction(Live):
         self, args: tuple[Any, ...], out: Buffer, size: int, queue: Queue, wait_for: Iterable[Event]
     ) -> Buffer:
         """A kernel takes only contiguous views. The copies are on the queue, so that a graph has them."""
+        self._context._stream_of(queue)
         events = list(wait_for) if isinstance(wait_for, Iterable) else wait_for
         views = {id(each): each for each in (*args, out) if type(each) is Buffer and not _is_contiguous(each)}
         copies = {key: self._context.empty(view.shape, view.dtype) for key, view in views.items()}
@@ -150,4 +151,4 @@ class Reduction(Live):
 
 
 def _is_contiguous(buffer: Buffer) -> bool:
-    return True
+    return buffer._region.pattern is None

@@ -60,6 +60,10 @@ class KernelCode(Protocol):
     def static_local_bytes(self) -> int:
         """The room that its own `local` variables take, with those of any kernel that it calls."""
 
+    @property
+    def build_log(self) -> str:
+        """What the compiler says of it, warnings included."""
+
     def build(self, finish: Callable[[BaseException | None], None]) -> None:
         """Start compiling in the background. `finish` is called once, with the error or None."""
 

@@ -1,12 +1,16 @@
-"""A bounded pool of daemon threads.
+"""A bounded pool of daemon threads, which a signal handler or a finalizer may use at any moment.
 
-`concurrent.futures` won't do: it refuses work as soon as exit begins, which is when contexts drain.
+`concurrent.futures` won't do: it refuses work as soon as exit begins, which is when contexts drain. Nor
+will `threading`'s conditions, `start` or `join` in a user's thread: Ctrl-C can leave their locks held.
 """
 
 from __future__ import annotations
 
+import _thread
+import contextlib
+import queue
 import threading
-from collections import deque
+import time
 from collections.abc import Callable
 
 _IDLE_SECONDS = 5.0
@@ -19,68 +23,109 @@ def report(what: str) -> None:
     logging.getLogger("xbackend").exception("%s raised an exception", what)
 
 
+def pause_after(elapsed: float) -> float:
+    """How long to sleep between polls, so that polling adds 2% to a wait at most."""
+    return min(max(elapsed / 50, 30e-6), 4e-3)
+
+
+def await_end(thread: threading.Thread) -> None:
+    """`join`, for any thread but the caller's."""
+    began = time.monotonic()
+    while thread is not threading.current_thread() and thread in threading.enumerate():
+        time.sleep(pause_after(time.monotonic() - began))
+
+
 class Threads:
     """Runs jobs in the order submitted. Threads start when needed, and stop when idle."""
 
     def __init__(self, name: str, limit: int) -> None:
         self._name, self.limit = name, limit
-        self._jobs: deque[Callable[[], object]] = deque()
-        self._changed = threading.Condition()
-        self._threads: set[threading.Thread] = set()
+        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._serving: set[threading.Thread] = set()
+        self._started: list[threading.Thread] = []
         self._idle = self._finished = 0
-        self._stopping = False
+        self._starting = self._stopping = False
+
+    @property
+    def backlog(self) -> int:
+        return self._jobs.qsize()
 
     def submit(self, job: Callable[[], object]) -> None:
-        with self._changed:
-            self._jobs.append(job)
-            if self._idle:
-                self._changed.notify()
-            if len(self._jobs) > self._idle and len(self._threads) < self.limit:
-                thread = threading.Thread(target=self._serve, name=f"xbackend-{self._name}", daemon=True)
-                try:
-                    thread.start()
-                except RuntimeError:  # during exit; `run_orphans` takes the job
-                    return
-                self._threads.add(thread)
+        """It never blocks. If it is interrupted, the job may wait until the next call."""
+        self._jobs.put(job)
+        self._grow()
 
     def run_orphans(self) -> None:
-        """Run, in this thread, the jobs that no thread could be started for."""
-        for _ in range(len(self._jobs)):
-            with self._changed:
-                if self._threads or not self._jobs:
-                    return
-                job = self._jobs.popleft()
-            self._run(job)
+        """Run, in this thread, the jobs that no thread can be started for, as during exit."""
+        if self._grow():
+            return
+        with contextlib.suppress(queue.Empty):
+            for _ in range(self.backlog):
+                self._run(self._jobs.get_nowait())
 
     def stop(self, patience: float | None = None) -> None:
         """Wait for the jobs submitted so far. Give up if one takes longer than `patience` seconds."""
-        with self._changed:
-            self._stopping = True
-            self._changed.notify_all()
-            threads = self._threads - {threading.current_thread()}
-            goal = self._finished + len(self._jobs) + len(threads)
-        for thread in threads:
-            seen = -1
-            while thread.is_alive() and (patience is None or seen < self._finished <= goal):
-                seen = self._finished
-                thread.join(patience)
-        self.run_orphans()
+        self._stopping = True
+        goal, seen = self._finished + self.backlog + self.limit, -1
+        me, began = threading.current_thread(), 0.0
+        while self._starting or self._serving - {me} or (self.backlog and me not in self._serving):
+            if seen < self._finished <= goal:
+                seen, began = self._finished, time.monotonic()
+            elapsed = time.monotonic() - began
+            if patience is not None and elapsed > patience:
+                return
+            if self._idle and not self.backlog:
+                self._jobs.put(None)
+            self.run_orphans()
+            time.sleep(pause_after(elapsed))
+        for thread in self._started:
+            await_end(thread)
+
+    def _grow(self) -> bool:
+        """False if there is no thread, and none can be started."""
+        if self.backlog > self._idle and len(self._serving) < self.limit and not self._starting:
+            try:
+                self._starting = True
+                _thread.start_new_thread(self._start_one, ())
+            except RuntimeError:
+                self._starting = False
+                return bool(self._serving)
+        return True
+
+    def _start_one(self) -> None:
+        if len(self._serving) >= self.limit:  # another has started since the caller looked
+            self._starting = False
+            self._grow()
+            return
+        thread = threading.Thread(target=self._serve, name=f"xbackend-{self._name}", daemon=True)
+        alive = threading.enumerate()
+        self._started = [*(other for other in self._started if other in alive), thread]
+        self._serving.add(thread)
+        try:
+            thread.start()
+        except RuntimeError:
+            self._serving.discard(thread)
+            self._starting = False
 
     def _serve(self) -> None:
+        self._starting = False
         while True:
-            with self._changed:
-                if not self._jobs and not self._stopping:
-                    self._idle += 1
-                    self._changed.wait(_IDLE_SECONDS)
-                    self._idle -= 1
-                if not self._jobs:
-                    self._threads.remove(threading.current_thread())
-                    return
-                job = self._jobs.popleft()
+            self._idle += 1
+            try:
+                job = self._jobs.get(not self._stopping, _IDLE_SECONDS)
+            except queue.Empty:
+                break
+            finally:
+                self._idle -= 1
+            self._grow()
             self._run(job)
             del job
+        self._serving.discard(threading.current_thread())
+        self._grow()  # for a job that came while this thread still counted
 
-    def _run(self, job: Callable[[], object]) -> None:
+    def _run(self, job: Callable[[], object] | None) -> None:
+        if job is None:
+            return
         try:
             job()
         except BaseException:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from .errors import ArgumentError
+
+Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+"""A shape or a size."""
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
@@ -78,3 +83,14 @@ def describe(value: object) -> str:
         text = repr(value.item() if isinstance(value, np.generic) else value)
         return f"{type(value).__name__} {text if len(text) < 60 else text[:57] + '...'}"
     return "None" if value is None else type(value).__name__
+
+
+def seconds(timeout: object) -> float:
+    if timeout is None:
+        return math.inf
+    if type(timeout) not in (int, float) and not isinstance(timeout, numbers.Real):
+        raise ArgumentError(f"timeout must be a number of seconds or None, not {type(timeout).__name__}")
+    value = float(timeout)  # type: ignore[arg-type]
+    if value != value:
+        raise ArgumentError("timeout must be a number of seconds or None, not nan")
+    return value

@@ -15,9 +15,12 @@ from ._reader import Reader
 from ._recipe import Recipe
 
 
-def generated(builder: Builder, reader: Reader, source: str, c_name: str, name: str) -> KernelCode:
+def generated(
+    builder: Builder, reader: Reader, source: str, c_name: str, name: str
+) -> tuple[KernelCode, str]:
+    """The kernel, and its text with any includes in place."""
     module = _Titled(builder, reader, Recipe.from_arguments(source), name)
-    return cast(KernelCode, _Renamed(module.code(c_name), name))
+    return cast(KernelCode, _Renamed(module.code(c_name), name)), cast(str, module.payload(None))
 
 
 class _Titled(SourceModule):

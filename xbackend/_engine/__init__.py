@@ -1,1 +1,34 @@
-"""Orders, submits and retires commands. It knows nothing of the public classes; see docs/architecture.md."""
+"""Orders commands, gives them to the driver, and notices their end. See docs/architecture.md.
+
+These names are all that the rest of the core may use. Nothing outside takes the lock or changes a command.
+"""
+
+from . import lifetime
+from .command import NO_COMMANDS, Command, Stream
+from .engine import FOREVER, Engine
+from .operation import BARRIER, MARKER, NOWHERE, ON_DEVICE, ON_HOST, Call, Operation, Times
+from .ranges import HOST, Memory, Pattern, Ranges, Span
+from .tracing import Tracer
+
+__all__ = [
+    "BARRIER",
+    "FOREVER",
+    "HOST",
+    "MARKER",
+    "NOWHERE",
+    "NO_COMMANDS",
+    "ON_DEVICE",
+    "ON_HOST",
+    "Call",
+    "Command",
+    "Engine",
+    "Memory",
+    "Operation",
+    "Pattern",
+    "Ranges",
+    "Span",
+    "Stream",
+    "Times",
+    "Tracer",
+    "lifetime",
+]

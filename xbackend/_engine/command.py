@@ -3,186 +3,204 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, TypeAlias
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
 
+from .._base.tokens import Notice
 from ..plugin import Handle
+from .operation import BARRIER, COMMAND, MARKER, TAIL, Operation, Times
 
 if TYPE_CHECKING:
-    from .ranges import Ranges
+    from .driver import Driver
+    from .failures import Patch, Probe, Staleness
+    from .ranges import Span
+    from .tracing import Record
 
 # A command's state. From GHOST on, users see it as done.
-HELD: Final = 0
+NEW: Final = 0
+LINKED: Final = 1
+"""It knows what it must follow. Ranges and queues may not yet know of it."""
+HELD: Final = 2
 """Waiting on the host for other commands."""
-SENT: Final = 1
-"""Given to the driver."""
-HOST: Final = 2
-"""In the hands of a thread or of the user, who will end it."""
-GHOST: Final = 3
+OPEN: Final = 3
+"""In the hands of the user: an unset event, or a map whose block has not ended."""
+WORKING: Final = 4
+"""In the hands of a worker thread."""
+SENDING: Final = 5
+"""In a call to the plugin. A command that is found so may or may not be in the driver."""
+SENT: Final = 6
+GHOST: Final = 7
 """Failed without running. It keeps its place, because later commands rely on what it had to wait for."""
-ENDED: Final = 4
+ENDED: Final = 8
 
-Step: TypeAlias = Callable[[Handle, Sequence[Handle]], Handle]
-"""One call to the plugin: takes a native queue and wait list, and returns a native event."""
-Access: TypeAlias = "tuple[Ranges, int, int, str]"
-"""Bytes `start:stop` of some memory, with "r", "w" or "rw"."""
-Times: TypeAlias = Mapping[str, int]
-Done: TypeAlias = Callable[[BaseException | None, Times | None], None]
-
-
-class Operation:
-    """What a command does. It has no state, so a recorded one can run many times.
-
-    It runs on the device as `steps`, or on the host as `work`. With neither, it only joins dependencies.
-    """
-
-    work: Callable[[Done], None] | None = None
-    """Starts something in another thread, which calls its argument at the end."""
-    finish: Callable[[Command], None] | None = None
-    """Runs just before users see the command as done, whether or not it failed."""
-    uses_host_early = False
-    """The first step touches a host array during the call, not when the device reaches it."""
-    plain = True
-    """The driver does all of it, in order, so it can be merged with other operations."""
-    replayed = False
-    """It will be enqueued again."""
-    only_launches = False
-    """No step's event has to be kept alive."""
-    brief = False
-    """Too short to be worth a queue of its own."""
-
-    def __init__(
-        self, label: str, steps: Sequence[Step] = (), accesses: Sequence[Access] = (), keep: object = None
-    ) -> None:
-        """Accesses of mode "w" come last, or they would hide a failed write from the others."""
-        self.label = label
-        self.steps = steps
-        self.accesses = accesses
-        self.keep = keep
-
-
-class Direct:
-    """Stands in for the operation of commands that skip the graph, because they have nothing to wait for."""
-
-    def __init__(self, label: str, note_failure: Callable[..., None] | None = None) -> None:
-        self.label = label
-        self.note_failure = note_failure
-        """Takes the command, then the rest of its `keep`."""
+NO_COMMANDS: Final[list[Command]] = []
 
 
 class Command:
-    """One run of an operation, or a user event.
+    """One run of an operation, or a user event."""
 
-    The defaults describe a direct command, which went straight to an in-order queue, so it sets little.
-    """
-
-    state: int = SENT
-    label = ""
+    state = NEW
     error: BaseException | None = None
     """The first cause of its failure."""
-    operation: Operation | None = None
-    keep: Any = None
-    """For a direct command, which has no operation: its `Direct`, then its arguments and its sources."""
-    lane: Lane | None = None
-    stream: Stream | None = None
-    native: Handle = None
-    earlier_natives: Sequence[Handle] = ()
-    """The events of the steps before the last."""
-    step_error: BaseException | None = None
-    """Why a later step was refused. The command fails when the earlier ones have ended."""
+    times: Times | None = None
+    reported = False
+    """A wait has raised its failure."""
 
-    sources: Collection[Command] = ()
+    order: list[Command] = NO_COMMANDS
+    """It runs after these, whatever becomes of them. Once it is sent, only those of its wait list."""
+    asked = 0
+    """How many of those, at the end, came from `wait_for`. A ghost doesn't wait for them."""
+    sources: list[Command] = NO_COMMANDS
     """It fails if one of these does: `wait_for`, and the writers of what it reads."""
-    order: Collection[Command] = ()
-    """It runs after these, whatever becomes of them."""
-    blockers: set[Command] | None = None
-    """Those of the above that still hold it on the host."""
-    dependents: dict[Command, None] | None = None
-    retire_after: list[Command] | None = None
-    """Its native wait list. Their failures must be known before it counts as complete."""
+    probes: list[Probe] | None = None
+    """The same, for writers that may have missed the bytes that it reads."""
+    replaced: list[Command] | None = None
+    """The writers of what it overwrites, if they have failed or still may."""
+    prelude: list[Command] | None = None
+    """The commands of its operation's parts."""
+    passed = 0
+    """How many of `order` no longer hold it."""
+    blocker: Command | None = None
+    """The next of them, which will tell it of any change."""
+    dependents: list[Command] | None = None
     patient = False
     """It needs its dependencies ended, not merely sent."""
     opaque = False
     """The driver must never be asked to wait for it."""
-    hooks: dict[Callable[[], object], None] | None = None
-    """Called in order, under the lock, when it is done. They never run users' code."""
+    unseen = False
+    """The call that made it has not returned, so nobody has its event."""
 
-    times: Times | None = None
-    record: Any = None
+    verdict: BaseException | None = None
+    """Why it must fail now, if it has not started."""
+    doom: BaseException | None = None
+    """The failure that it will end with."""
+    imaginary = False
+    """It stands for what is being recorded."""
+    refused = False
+    """Its context was closed, or its memory freed, before it came."""
+    doubted = False
+    """It may be in the driver, so no failure is announced before its end."""
+    concluded = False
+    """Whoever had it in hand has finished with it."""
+    started = False
+    listed = False
+    """It is among its driver's `unsent`."""
+    refusals = 0
+    """How often the driver has refused to give its status."""
+
+    queued_on: Stream | None = None
+    stream: Stream | None = None
+    """The same, if it is part of that queue's order."""
+    lane: Lane | None = None
+    native: Handle = None
+    earlier_natives: list[Handle] | None = None
+    """The events of the steps before the last."""
+    keep: object = None
+    deliver: Callable[[], object] | None = None
+    guest: Driver | None = None
+    patches: list[Patch] | None = None
+    arrays: list[Span] | None = None
+    """The host arrays that it writes."""
+    stale: list[Staleness] | None = None
+    """Those, once it has failed."""
+    hooks: dict[Callable[[], object], None] | None = None
+    """Called in order, under the lock, when it is done. They are quick, ours, and may be called twice."""
+    record: Record | None = None
     """Its entry in a trace."""
+
+    by_hand = False
+    """Something outside the engine will end it."""
     origin = ""
     """For something that the user must end: how, and where it was created."""
     owner: tuple[int, object] | None = None
-    """For the end of a map block: the thread and the asyncio task that are inside the block."""
-    reported = False
-    """A wait has raised its failure."""
-    left_stale: Callable[[], bool] | None = None
-    """For a failed download: whether the host array still lacks its data."""
+    """For the end of a map block: the thread and the task that are inside the block."""
+    notice: Notice | None = None
+    """Ends it if the user no longer can."""
+
+    def __init__(self, driver: Driver, operation: Operation) -> None:
+        self.driver = driver
+        self.operation: Operation | None = operation
+        self.label = operation.label
+        self.nbytes = operation.nbytes
+
+    @property
+    def is_done(self) -> bool:
+        return self.state >= GHOST
+
+    @property
+    def is_sent(self) -> bool:
+        return self.state == SENT
 
     def describe(self) -> str:
-        keep = self.keep
-        return self.label or (keep[0].label if keep else "a command")
+        return self.label if self.nbytes < 0 else f"{self.label} of {self.nbytes} bytes"
 
 
-class Launch(Command):
-    """A direct launch. The fields that it always sets are slots, which are quicker to make and to read."""
-
-    __slots__ = ("keep", "lane", "native", "state")
-
-
-NOTHING: Final = Command()
-NOTHING.state = ENDED
+def command_for(driver: Driver, operation: Operation) -> Command:
+    command = Command(driver if operation.runs_on is None else operation.runs_on.driver, operation)
+    if operation.guest is not None:
+        command.guest = operation.guest.driver
+    if operation.parts is not None:
+        command.prelude = [command_for(driver, part) for part in operation.parts]
+    return command
 
 
 class Lane:
     """A native queue, and the commands in it that have not been retired."""
 
-    __slots__ = ("in_order", "name", "native", "pending", "profiling", "shared", "watched")
+    watched = False
+    shared = False
+    """With code that calls the binding directly."""
+    unflushed = False
+    backlog = 0
+    """How many commands it has taken since it was last tended."""
 
-    def __init__(self, native: Handle, name: str, *, in_order: bool = True, profiling: bool = False) -> None:
+    def __init__(self, native: Handle, name: str, in_order: bool, profiling: bool) -> None:
         self.native = native
         self.name = name
         self.in_order = in_order
         self.profiling = profiling
         self.pending: deque[Command] = deque()
-        self.watched = False
-        self.shared = False  # with code that calls the binding directly
-
-
-NO_LANE: Final = Lane(None, "")
 
 
 class Stream:
-    """The order of one user queue."""
+    """The order of one user queue. Its commands keep it alive."""
 
-    def __init__(self, lane: Lane, *, out_of_order: bool) -> None:
-        self.lane = self.untraced_lane = lane
+    fence: Command | None = None
+    """What the next command must follow: the last command, or out of order the last barrier."""
+    timed_lane: Lane | None = None
+    """Takes its lane's place during a trace, which needs device times."""
+
+    def __init__(self, lane: Lane, out_of_order: bool, token: Any) -> None:
+        self.lane = lane
         self.out_of_order = out_of_order
-        self.fence = NOTHING
-        """What the next command must follow: the last command, or out of order the last barrier."""
-        self.direct = NO_LANE
-        """`lane`, while a command may go straight to it."""
-        self.recordings: dict[int, Any] = {}
-        """The graph that each thread is recording."""
+        self.token = token
         self._since_marker: list[Command] = []
         self._prune_at = 64
 
-    def outstanding(self) -> list[Command]:
-        """Commands whose end implies the end of all that were enqueued."""
-        return [self.fence, *self._since_marker]
+    @property
+    def name(self) -> str:
+        return self.lane.name
 
-    def add(self, command: Command, kind: str, order: dict[Command, None]) -> None:
-        """Place a "command", "marker" or "barrier", and add what it must follow to `order`."""
-        order[self.fence] = None
-        command.stream = self
-        if not self.out_of_order or kind == "barrier":
+    def collect(self, place: int, order: list[Command]) -> None:
+        """Add what a command in that place must follow."""
+        fence = self.fence
+        if fence is not None and fence.state != ENDED:
+            order.append(fence)
+        if place == TAIL:  # the ends of maps are in the lane, and not in this order
+            pending = self.lane.pending
+            order += [pending[-1]] if pending and self.lane.in_order else pending
+        if self.out_of_order and place in (MARKER, BARRIER, TAIL):
+            order += self._since_marker
+
+    def add(self, command: Command, place: int) -> None:
+        """Doing it twice is harmless."""
+        if not self.out_of_order or place == BARRIER:
             self.fence = command
         if not self.out_of_order:
             return
-        if kind != "command":
-            order.update(dict.fromkeys(self._since_marker))
+        if place != COMMAND:
             self._since_marker = []
         elif len(self._since_marker) > self._prune_at:
-            self._since_marker = [c for c in self._since_marker if c.state != ENDED]
+            self._since_marker = [other for other in self._since_marker if other.state != ENDED]
             self._prune_at = 2 * len(self._since_marker) + 64
         self._since_marker.append(command)

@@ -1,239 +1,411 @@
-"""Everything that runs behind one context, from opening to closing."""
+"""The front door: all that the rest of the core may ask of the engine, for one context."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-import os
-import sys
+import threading
 import time
-import weakref
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NoReturn, cast
+from collections.abc import Callable, Generator
+from typing import Any, Final, TypeVar, cast
 
 from .._base import fork
-from .._base.errors import ClosedError
-from .._base.threads import Threads
-from ..plugin import Capability, DeviceInfo, Session
-from .command import ENDED, HELD, HOST, NO_LANE, SENT, Access, Command, Lane, Operation, Stream
-from .ranges import Ranges
-from .scheduler import Scheduler
+from .._base.errors import ClosedError, Error
+from .._base.threads import Threads, pause_after
+from .._base.tokens import new_token, notice
+from ..plugin import RUNNING, Capability, DeviceInfo, Foreign, Handle, Session, provides
+from . import awaiting, releasing, scheduler, stuck, waiting, working
+from .command import (
+    ENDED,
+    GHOST,
+    HELD,
+    LINKED,
+    NO_COMMANDS,
+    SENT,
+    WORKING,
+    Command,
+    Lane,
+    Stream,
+    command_for,
+)
+from .driver import Driver
+from .lending import Lenders
+from .operation import BESIDE, NOWHERE, TAIL, Operation
+from .ranges import HOST, Span
 from .serial import Serialized
-from .watcher import pause_after
+from .tracing import Tracer
+from .worklist import WORK
 
-if TYPE_CHECKING:
-    from .._api.event import Event
+T = TypeVar("T")
 
-_CALLBACK_PATIENCE = 2.0
-_numbers = itertools.count(1)
-
-
-class _Refusal:
-    """Replaces the lock after a fork, when its holder may be gone."""
-
-    def __enter__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise fork.error()
-
-    __exit__ = _is_owned = __enter__
+FOREVER: Final = float("inf")
+_CALLBACK_PATIENCE: Final = 2.0
+_TICK: Final = 4e-3
+_RELIEVED_TICK: Final = 20e-3
+_LEND_AFTER: Final = 300e-6
+_numbers: Final = itertools.count(1)
 
 
-class Engine(Scheduler):
+class Engine:
+    """Any method may be called from any thread, or by a signal handler or finalizer that interrupts one."""
+
+    closed = False
+    _session_closed = False
+
     def __init__(self, session: Session, info: DeviceInfo, name: str) -> None:
         if Capability.THREADS not in info.capabilities:
-            session = cast(Session, Serialized(session))
-        super().__init__(session, info.capabilities)
+            session = cast(Session, Serialized(session, WORK.lock))
+        self.session = session
         self.info = info
-        self.identity = next(_numbers), name
-        self.closed = self.forked = False
-        self.host = Ranges(1 << 64, self, is_host=True)
-        self.unset: dict[Command, None] = {}
-        """What only the user can end: user events and builds."""
-        self.open_maps: set[Command] = set()
-        """Held, with no operation yet, until their blocks end."""
-        self.shared_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self.capabilities = info.capabilities
+        self.driver = driver = Driver(session, info, (next(_numbers), name))
+        if Capability.WAIT_HELPS in info.capabilities:
+            driver.lenders = Lenders(session, self.look)
+        self.workers = driver.workers
         self.callbacks = Threads("callbacks", 1)
-        self.future_callbacks = Threads("futures", 1)
-        self.workers = Threads("worker", max(2, min(8, os.cpu_count() or 1)))
-        self.foreign_lane = Lane(None, "wrapped events", in_order=False)
-        self.foreign_lane.shared = True
+        self.futures = Threads("futures", 1)
+        self.future_callbacks = Threads("future-callbacks", 1)
+        self.post = driver.watcher.post
+        """Runs a function, or a notice's subject, on the watcher's thread."""
+
+    def start(self, reclaim: Callable[[], object]) -> None:
+        """`reclaim` frees idle memory, when the driver has none for a command."""
+        self.driver.reclaim = reclaim
+        self.driver.watcher.start(self._tick)
+
+    @property
+    def forked(self) -> bool:
+        return WORK.forked
 
     def check(self) -> None:
         if self.closed:
-            raise fork.error() if self.forked else ClosedError("the context is closed")
+            raise fork.error() if WORK.forked else ClosedError("the context is closed")
 
-    def enqueue(
-        self,
-        operation: Operation,
-        wait_for: Iterable[Command] = (),
-        stream: Stream | None = None,
-        kind: str = "command",
+    def offers(self, capability: Capability, method: str) -> bool:
+        """Whether the plugin has a feature that interface 1 lacked."""
+        return capability in self.capabilities and provides(self.session, method)
+
+    def exclusively(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Make a quick call to the plugin, beside no enqueue. It is for a command's `work`."""
+        with WORK.lock:
+            return function(*arguments)
+
+    def together(self, threads: int, job: Callable[[], object]) -> None:
+        """In a command's `work`: run a job here, and at the same time on workers that are free."""
+        working.together(self.workers, threads, job)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """The same for anything else, so it raises once the context is closed."""
+        self.check()
+        with WORK.lock:
+            self.check()
+            return function(*arguments)
+
+    # Commands
+
+    def submit(
+        self, operation: Operation, stream: Stream | None = None, wait_for: list[Command] = NO_COMMANDS
     ) -> Command:
         """Order an operation after its conflicts and its stream, and run it when it may."""
-        command = Command()
-        command.state = HELD
-        with self.lock:
-            self.check_accesses(operation.accesses)
-            order: dict[Command, None] = {}
-            sources = dict.fromkeys(wait_for) if wait_for else {}
-            try:
-                if stream is not None:
-                    command.lane = stream.lane if self.tracer is None else self.lane_of(stream)
-                    stream.direct = NO_LANE
-                    stream.add(command, kind, order)
-                self.track(command, operation, order, sources)
-                self.admit(command, operation, order, sources)
-            except BaseException as error:  # Ctrl-C: later commands must not wait for this one for ever
-                command.order = [other for other in order if other is not command]
-                self.fail(command, error)
-                raise
-            if stream is not None and command.state == SENT:
-                self.allow_direct_launches(stream)
+        command = command_for(self.driver, operation)
+        self._start(command, stream, wait_for)
         return command
 
-    def check_accesses(self, accesses: Sequence[Access]) -> None:
-        self.check()
-        for access in accesses:
-            if access[0].freed:
-                raise ClosedError("a buffer of this command has been freed")
-
-    def track(
-        self, command: Command, operation: Operation, order: dict[Command, None], sources: dict[Command, None]
-    ) -> None:
-        """Locked. Record the operation's accesses as the command's, and collect its dependencies."""
-        exposed = False
-        for ranges, start, stop, mode in operation.accesses:
-            if operation.uses_host_early and ranges.is_host:
-                command.patient |= any(other.state != ENDED for other in ranges.conflicts(start, stop, mode))
-            ranges.access(command, start, stop, mode, order, sources)
-            exposed |= ranges.exposed
-        if self.tracer is not None:
-            command.record = self.tracer.command(self, operation.label, command, order, sources)
-        if exposed:
-            # Commands that we never saw may be using these bytes on a queue that we share.
-            for stream in self.shared_streams:
-                if stream.lane is not command.lane or not stream.lane.in_order:
-                    order[self.native_marker(stream.lane)] = None
-
-    def native_marker(self, lane: Lane) -> Command:
-        """Locked. A marker that ignores whatever is held."""
-        marker = Command()
-        marker.state, marker.lane = HELD, lane
-        self.admit(marker, Operation("work on a shared queue", [self.session.marker]), (), ())
-        return marker
-
-    def join(
-        self, label: str, order: Iterable[Command], sources: Sequence[Command] = (), keep: object = None
-    ) -> Command:
-        """Locked. A command that ends after others."""
-        command = Command()
-        command.state = HELD
-        self.admit(command, Operation(label, keep=keep), order, sources)
-        return command
-
-    def lane_of(self, stream: Stream) -> Lane:
-        """Locked. A trace needs device times, so it moves the stream to a lane that has them."""
-        lane = stream.lane
-        if self.times_wanted and not lane.profiling and not lane.shared:
-            stream.lane = self.new_lane(lane.name, out_of_order=stream.out_of_order, profiling=True)
-        return stream.lane
-
-    def allow_direct_launches(self, stream: Stream) -> None:
-        """Locked, with nothing held in the stream."""
-        if stream.out_of_order or stream.recordings or self.driver_failed or self.tracer or self.closed:
-            return
-        if not stream.lane.shared or len(self.shared_streams) == 1:
-            stream.direct = stream.lane
-
-    def new_stream(self, lane: Lane, *, out_of_order: bool) -> Stream:
-        stream = Stream(lane, out_of_order=out_of_order)
-        with self.lock:
-            self.streams.add(stream)
-            self.allow_direct_launches(stream)
-        return stream
-
-    def outside(self, label: str, origin: str = "") -> Command:
-        """A command that something outside the engine ends with `resolve`."""
-        command = Command()
-        command.state, command.label, command.origin = HOST, label, origin
-        with self.lock:
+    def _start(self, command: Command, stream: Stream | None, wait_for: list[Command]) -> None:
+        if self.closed:
             self.check()
-            self.unset[command] = None
-            if self.tracer is not None:
-                command.record = self.tracer.command(self, label, command, (), ())
-                command.record.start(None)
+        command.queued_on, command.sources, command.unseen = stream, wait_for, True
+        scheduler.run(self.driver, command)
+        command.unseen = False
+        if command.refused and command.error is not None:
+            raise command.error
+
+    def tail(self, stream: Stream) -> Command:
+        """A command that ends when all that is in a stream has."""
+        fence, pending = stream.fence, stream.lane.pending
+        if fence is not None and not stream.out_of_order and not WORK.jobs and fence.lane is stream.lane:
+            with contextlib.suppress(IndexError):
+                if fence.state == ENDED or (fence.state == SENT and pending[-1] is fence):
+                    return pending[-1] if pending else fence
+        operation = Operation(f"the end of {stream.name}", NOWHERE)
+        operation.place, operation.attended = TAIL, True
+        return self.submit(operation, stream)
+
+    def outside(self, label: str, origin: str, token: object, dropped: BaseException) -> Command:
+        """A command that the caller ends with `resolve`. If the token dies first, it fails with `dropped`."""
+        command = command_for(self.driver, Operation(label, NOWHERE))
+        command.by_hand, command.origin = True, origin
+        command.notice = notice(token, self.post, functools.partial(self.resolve, command, dropped))
+        self._start(command, None, NO_COMMANDS)
+        return command
+
+    def imaginary(self, label: str, error: BaseException) -> Command:
+        """Stands for a command that will never be one. Waiting for it raises."""
+        command = command_for(self.driver, Operation(label, NOWHERE))
+        command.state, command.error, command.imaginary = ENDED, error, True
         return command
 
     def resolve(self, command: Command, error: BaseException | None) -> bool:
         """End a command made by `outside`. False if it had ended."""
-        with self.lock:
-            if command not in self.unset:
-                return False
-            self.end(command, error)
-            del self.unset[command]
-            return True
+        if WORK.forked:
+            raise fork.error()
+        try:
+            with WORK.lock:
+                if command.concluded or command.verdict is not None or command.state >= GHOST:
+                    return False
+                command.doom, command.concluded = error, True
+                WORK.jobs.append(command)
+            scheduler.run(self.driver, command)
+        except BaseException:
+            self.driver.watcher.hurry()
+            raise
+        return True
 
-    def task(self, label: str) -> tuple[Event, Callable[[BaseException | None], None]]:
-        """An event for work on the host, and the function that ends it."""
-        from .._api.event import TaskEvent, event_for
+    # Blocks, which hold their accesses from the start of a first operation until the user leaves them
 
-        command = self.outside(label)
+    def new_block(self, operation: Operation, origin: str) -> Command:
+        """The operation's one part opens the block."""
+        operation.place = BESIDE
+        block = command_for(self.driver, operation)
+        block.by_hand, block.origin = True, origin
+        block.owner = threading.get_ident(), awaiting.current_task()
+        return block
 
-        def finish(error: BaseException | None) -> None:
-            self.resolve(command, error)
+    def enter(self, block: Command, stream: Stream, wait_for: list[Command]) -> Command:
+        """Return the command that opens it."""
+        assert block.prelude is not None
+        opening = block.prelude[0]
+        stuck.blocks.add(block)
+        self._start(block, stream, wait_for)
+        return opening
 
-        return event_for(self, command, TaskEvent), finish
+    def guard(self, block: Command, statement: object, otherwise: Callable[[], object]) -> None:
+        """Have a function called if `statement` dies before the block is left."""
+        block.notice = notice(statement, self.post, otherwise)
+
+    def leave(self, block: Command, last: Operation) -> None:
+        scheduler.run(self.driver, functools.partial(releasing.leave, block, last))
+
+    def abandon(self, block: Command, undo: Operation, error: BaseException | None) -> None:
+        """Leave with nothing written back. The bytes fail with `error` or, with none, stay as they were."""
+        undoing = command_for(self.driver, undo)
+        scheduler.run(self.driver, functools.partial(releasing.abandon, block, undoing, error))
+
+    # Waiting
+
+    def done(self, command: Command) -> bool:
+        return waiting.advance(command)
+
+    def wait(self, command: Command, limit: float = FOREVER, began: float = 0.0) -> None:
+        """Return when the command is done, whether or not it failed. The limit counts from `began`."""
+        if command.state < GHOST:
+            waiting.wait(command, limit, began)
+
+    def wait_until_sent(self, command: Command, limit: float, began: float = 0.0) -> None:
+        waiting.wait_until_sent(command, limit, began or time.monotonic())
+
+    def suspend(self, command: Command, limit: float = FOREVER) -> Generator[Any, Any, None]:
+        return awaiting.suspend(command, limit)
+
+    def when_done(self, command: Command, hook: Callable[[], object]) -> None:
+        """The hook runs under the lock, and perhaps twice: it should only hand work to a thread."""
+        waiting.when_done(command, hook)
+
+    def after(self, commands: list[Command], hook: Callable[[], object]) -> None:
+        """The same, for when all of these have ended."""
+        join = command_for(self.driver, Operation("a wait", NOWHERE))
+        join.hooks = {hook: None}
+        scheduler.run(self.driver, functools.partial(scheduler.start_unrecorded, join, commands, NO_COMMANDS))
+
+    def may_wait(self) -> bool:
+        return not WORK.is_reentered()
+
+    def check_may_wait(self, commands: list[Command] = NO_COMMANDS) -> None:
+        """Raise if this thread can't wait at all, or would wait for these for ever."""
+        waiting.refuse_if_reentered()
+        if commands and stuck.blocks:
+            stuck.refuse_deadlock(commands)
+
+    def progress(self, command: Command) -> str:
+        """The value of the `Status` of a command that is not done."""
+        native = command.native
+        if command.state <= HELD and not command.by_hand:
+            return "submitted" if command.doubted else "queued"
+        if command.state == SENT and native is not None:
+            with contextlib.suppress(Error):
+                return "submitted" if self.driver.status(native) > RUNNING else "running"
+        return "running" if command.state == WORKING or not command.origin else "submitted"
+
+    def note_reported(self, command: Command) -> None:
+        command.reported = True
+
+    def look(self) -> None:
+        """Retire what the driver has ended."""
+        waiting.look(self.driver)
+
+    # Memory
+
+    def pending(self, span: Span) -> list[Command]:
+        """The commands that a write of these bytes would follow."""
+        with WORK.lock:
+            return span.memory.ranges.pending(span.start, span.stop)
+
+    def writers(self, span: Span) -> list[Command]:
+        """The commands that have yet to write these bytes, or have failed to."""
+        ranges = span.memory.ranges
+        with WORK.lock:
+            found = [
+                segment.writer
+                for segment in ranges.overlapping(span.start, span.stop)
+                if segment.writer is not None
+                and (segment.writer.state != ENDED or segment.is_spoiled(ranges.is_host))
+            ]
+            for job in list(WORK.jobs) if WORK.jobs else ():  # left by Ctrl-C, or by the caller's arrival
+                if isinstance(job, Command) and job.state <= LINKED and job.operation is not None:
+                    found += [job for other in job.operation.writes if other.overlaps(span)]
+        return found
+
+    def free(self, span: Span) -> None:
+        """Let go of the memory's lease once nothing can need it."""
+        keeping = Operation("free", NOWHERE)
+        keeping.keep = span.memory.lease
+        scheduler.run(self.driver, functools.partial(releasing.free, span, command_for(self.driver, keeping)))
+        span.memory.freed = True
+
+    def expose(self, span: Span) -> None:
+        span.memory.ranges.exposed = True
+
+    # Queues, and what is shared with a binding
+
+    def new_stream(self, name: str, out_of_order: bool, profiling: bool) -> Stream:
+        token = new_token()
+        lane: Lane = self.call(self.driver.lane_for, token, name, out_of_order, profiling)
+        self.driver.home = self.driver.home or lane
+        return Stream(lane, out_of_order, token)
+
+    def adopt_stream(self, name: str, foreign: Foreign) -> Stream:
+        lane = Lane(foreign.handle, name, not foreign.out_of_order, foreign.profiling)
+        stream = Stream(lane, foreign.out_of_order, new_token())
+        self.driver.home = self.driver.home or lane
+        self.share(stream)
+        return stream
+
+    def share(self, stream: Stream) -> Handle:
+        """Return the native queue, which from now on may hold work that the engine doesn't know of."""
+        self.call(self.driver.share, stream)
+        return stream.lane.native
+
+    def unsent(self, stream: Stream) -> list[Command]:
+        """Commands that are in the driver only when all of the stream's are."""
+        self.look()
+        order: list[Command] = []
+        self.call(stream.collect, TAIL, order)
+        return order
+
+    def flush(self, stream: Stream) -> None:
+        self.call(self.driver.flush, stream.lane)
+
+    def adopt_event(self, native: Handle, set_by_host: bool) -> Command:
+        self.check()
+        command = command_for(self.driver, Operation("a wrapped event"))
+        command.native, command.opaque, command.operation = native, set_by_host, None
+        scheduler.run(self.driver, functools.partial(_adopt, command))
+        waiting.advance(command)
+        return command
+
+    def native_event(self, command: Command) -> Handle:
+        """Of a command that has been sent. If its own is long gone, another stands in."""
+        native, lane = command.native, command.lane
+        if native is None or lane is None:
+            lane = self.call(self.driver.idle_lane)
+            native = self.call(self.session.marker, lane.native, ())
+        self.call(self.driver.flush, lane)
+        return native
+
+    # Traces
+
+    def set_tracer(self, tracer: Tracer | None) -> None:
+        driver = self.driver
+        timed = tracer is not None and Capability.PROFILING in self.capabilities
+        driver.tracer, driver.times_wanted = tracer, timed
 
     def span(self, label: str) -> contextlib.AbstractContextManager[object]:
         """Show a block of host work in the trace."""
-        return contextlib.nullcontext() if self.tracer is None else self.tracer.span(self, label)
+        tracer = self.driver.tracer
+        return contextlib.nullcontext() if tracer is None else tracer.span(self.driver.identity, label)
+
+    # Closing
 
     def refuse_new_work(self) -> None:
-        """The first half of closing. It fails everything that the user would have had to end."""
-        with self.lock:
-            self.closed = True
-            self.stop_direct_launches()
-            for command in list(self.unset):
-                self.resolve(command, ClosedError(f"the context was closed before {command.label} ended"))
-            for command in list(self.open_maps):
-                self.fail(command, ClosedError(f"the context was closed during {command.label}"))
-            for command in list(self.foreign_lane.pending):
-                if command.opaque:
-                    self.end(command, ClosedError(f"the context was closed before {command.label} ended"))
+        """The first half of closing. It fails all that only a user could have ended."""
+        self.closed = True
+        scheduler.run(self.driver, functools.partial(releasing.refuse_new_work, self.driver))
 
-    def drain(self, timeout: float | None = None) -> None:
-        """Wait until nothing of ours is in the driver or in a worker."""
-        began = time.monotonic()
+    def drain(self, limit: float = FOREVER) -> None:
+        """Wait until nothing of ours is in the driver or in a worker, nor, once closed, on its way there."""
+        driver, began = self.driver, time.monotonic()
+        waiting.refuse_if_reentered()
         while True:
             self.workers.run_orphans()
-            with self.lock:
-                self.poll()
-                lanes = [lane for lane in self.busy if lane.pending and lane.native is not None]
-                if not lanes and not self.working:
-                    return
-                elapsed = time.monotonic() - began
-                if timeout is not None and elapsed >= timeout:
-                    last = lanes[0].pending[-1] if lanes else next(iter(self.working))
-                    raise TimeoutError(f"timed out after {timeout:g} s: {last.describe()} has not ended")
-                for lane in lanes if elapsed > 1e-3 else ():
-                    self.lend(lane)
+            self.look()
+            with WORK.lock:
+                lanes = [lane for lane in driver.busy if lane.pending and lane.native is not None]
+                left = [lane.pending[-1] for lane in lanes]
+                left += [other for other in driver.unsent if self.closed or other.state == WORKING]
+            if not left:
+                return
+            waiting.advance(left[0])
+            elapsed = time.monotonic() - began
+            if elapsed >= limit:
+                raise TimeoutError(f"timed out after {limit:g} s: {left[0].describe()} has not ended")
+            for lane in lanes if elapsed > 1e-3 else []:
+                driver.lend(lane)
             time.sleep(pause_after(elapsed))
 
     def stop_threads(self) -> None:
-        self.watcher.stop()
-        self.lenders.threads.stop()
+        driver = self.driver
+        driver.watcher.stop()
+        if driver.lenders is not None:
+            driver.lenders.threads.stop()
         self.workers.stop()
-        self.future_callbacks.stop(_CALLBACK_PATIENCE)
-        self.callbacks.stop(_CALLBACK_PATIENCE)
+        for threads in (self.futures, self.future_callbacks, self.callbacks):
+            threads.stop(_CALLBACK_PATIENCE)
 
-    def abandon_after_fork(self) -> None:
-        self.closed = self.forked = True
-        self.lock = _Refusal()
-        self.stop_direct_launches()
+    def close_session(self) -> None:
+        scheduler.run(self.driver, HOST.ranges.compact)  # or ended commands there would keep this context
+        with WORK.lock:
+            self.driver.drop_lanes()
+            if self._session_closed:
+                return
+            self._session_closed = True
+        self.session.close()
+
+    def _tick(self) -> float | None:
+        """The watcher's turn: retire what has ended, and return how long to sleep."""
+        driver = self.driver
+        watcher, wanted = driver.watcher, len(driver.wanted)
+        self.look()
+        with WORK.lock:
+            now = time.monotonic()
+            if len(driver.wanted) != wanted:
+                watcher.since = now
+            pause, watcher.relieved = _RELIEVED_TICK if watcher.relieved else _TICK, False
+            if driver.wanted:
+                pause = pause_after(now - watcher.since)
+                for lane in list(driver.busy) if now - watcher.since > _LEND_AFTER else []:
+                    driver.lend(lane)
+            # An out-of-order lane is searched from end to end, which must not fill a core.
+            searched = [len(lane.pending) for lane in list(driver.busy) if not lane.in_order]
+            pause = max(pause, 5e-6 * sum(searched))
+            watcher.dozing = pause > 120e-6 or not driver.busy
+            watcher.parked = not driver.busy
+            return None if watcher.parked else pause
 
 
-def call_site() -> str:
-    """The nearest caller outside this package, as file:line."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("xbackend._"):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+def _adopt(command: Command) -> None:
+    lane = command.driver.foreign_lane
+    command.driver.watch(lane)
+    if command.state != SENT:
+        command.lane, command.state = lane, SENT
+        lane.pending.append(command)

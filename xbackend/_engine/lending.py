@@ -6,14 +6,15 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable
+from typing import Final
 
-from .._base.errors import DriverError
+from .._base.errors import Error
 from .._base.threads import Threads
 from ..plugin import Session
 from .command import Lane
 
-_lock = threading.Lock()
-_lent: set[Lane] = set()  # of every context, since they share the driver's threads
+_lock: Final = threading.Lock()  # only lenders take it
+_lent: Final[set[Lane]] = set()  # of every context, since they share the driver's threads
 
 
 class Lenders:
@@ -23,18 +24,17 @@ class Lenders:
 
     def lend(self, lane: Lane) -> None:
         # A shared lane may hold a command behind a user event that we can't end at exit.
-        if lane.shared or not lane.pending:
-            return
-        with _lock:
-            # Intel's runtime can deadlock when two threads wait for out-of-order queues.
-            if lane in _lent or (_lent and not all(other.in_order for other in (lane, *_lent))):
-                return
-            _lent.add(lane)
-        self.threads.submit(functools.partial(self._help, lane))
+        if lane.pending and not lane.shared and lane not in _lent and not self.threads.backlog:
+            self.threads.submit(functools.partial(self._help, lane))
 
     def _help(self, lane: Lane) -> None:
+        with _lock:
+            # Intel's runtime can deadlock when two threads wait for out-of-order queues.
+            if lane in _lent or (_lent and not all(other.in_order for other in [lane, *_lent])):
+                return
+            _lent.add(lane)
         try:
-            with contextlib.suppress(DriverError):  # the commands' statuses tell
+            with contextlib.suppress(Error):  # the commands' statuses tell
                 if lane.pending:
                     self._session.finish(lane.native)
         finally:

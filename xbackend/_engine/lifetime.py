@@ -7,25 +7,25 @@ import contextlib
 import ctypes
 import os
 import sys
-import weakref
+import threading
 from collections.abc import Callable
 
+from .._base.tokens import Notice, notice
 from .engine import Engine
+from .worklist import WORK
 
-_open: dict[Engine, Callable[[], None]] = {}
+_open: dict[Engine, Notice] = {}
 at_exit: list[Callable[[], None]] = []
 """Called after every engine has drained."""
 
 
-def register(owner: object, engine: Engine, close: Callable[[], None]) -> None:
-    """`close` must not refer to `owner`."""
-    _open[engine] = close
-    weakref.finalize(owner, engine.watcher.post, close).atexit = False
+def register(engine: Engine, token: object, close: Callable[[], None]) -> None:
+    """`close` is called when the token dies, so it must not refer to it."""
+    _open[engine] = notice(token, engine.post, close)
 
 
-def unregister(engine: Engine) -> bool:
-    """True for the first caller."""
-    return _open.pop(engine, None) is not None
+def unregister(engine: Engine) -> None:
+    _open.pop(engine, None)
 
 
 def engines() -> list[Engine]:
@@ -38,8 +38,8 @@ def _close_all() -> None:
         # All first, since one context's callbacks may be waiting for another's user events.
         for engine in engines():
             engine.refuse_new_work()
-        for close in list(_open.values()):
-            close()
+        for each in list(_open.values()):
+            each.subject()
     except KeyboardInterrupt:
         # Work is still in flight, and the drivers' own exit handlers would hang or crash on it.
         for stream in (sys.stdout, sys.stderr):
@@ -52,12 +52,14 @@ def _close_all() -> None:
 
 def _after_fork() -> None:
     at_exit.clear()
+    WORK.lock = threading.RLock()  # its holder may be gone
     if not _open:
         return
+    WORK.forked = True
     for engine in engines():
         # Never destroyed: a handle's destructor may wait for driver threads that the child doesn't have.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((engine, _open.pop(engine))))
-        engine.abandon_after_fork()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((engine, _open.pop(engine).subject)))
+        engine.closed = True
     # So may a driver's own exit handler. Once Python has finished, leave with its status before they run.
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
-
-_lock = threading.RLock()
 
 
 class Serialized:
     """Stands in for a plugin's session or kernel."""
 
-    def __init__(self, inner: object) -> None:
-        self._inner = inner
+    def __init__(self, inner: object, lock: Any) -> None:
+        """The lock is the engine's: with one of its own, a finalizer could take the two in either order."""
+        self.__wrapped__, self._lock = inner, lock
 
     def __getattr__(self, name: str) -> Any:
-        member = getattr(self._inner, name)
+        member = getattr(self.__wrapped__, name)
         if not callable(member):
             return member
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with _lock:
-                result = member(*args, **kwargs)
-                return Serialized(result) if name == "kernel" else result
+            with self._lock:
+                result = member(*(_bare(argument) for argument in args), **kwargs)
+                return Serialized(result, self._lock) if name == "kernel" else result
 
         return call
+
+
+def _bare(argument: object) -> object:
+    return argument.__wrapped__ if isinstance(argument, Serialized) else argument

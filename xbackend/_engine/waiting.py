@@ -1,183 +1,179 @@
-"""Blocks a thread, or suspends a task, until a command is done.
+"""Blocks a thread until a command is done.
 
-No wait enters the driver's own, which has no timeout and ignores Ctrl-C. A wait spins for as long as a
-thread hand-off would take, then naps while it is short, then sleeps until the watcher wakes it.
+A driver's own wait has no timeout, and ignores Ctrl-C. So a wait spins for as long as a thread hand-off
+would take, then naps while it is short, then sleeps until the watcher wakes it.
 """
 
 from __future__ import annotations
 
 import contextlib
-import numbers
+import functools
 import os
+import queue
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Final
 
-from .._base.errors import ArgumentError, DriverError
-from . import stuck
-from .command import GHOST, HELD, HOST, SENT, Command
-from .engine import Engine
-from .watcher import pause_after
+from .._base import fork
+from .._base.errors import Error, StateError
+from .._base.threads import pause_after
+from . import scheduler, stuck
+from .command import GHOST, HELD, SENT, WORKING, Command
+from .driver import Driver
+from .scheduler import Look
+from .worklist import WORK
 
-_SPIN = 120e-6
-_NAPS = 30e-3
-_LOOP_SPIN = 500e-6
-_SIGNAL_CHECK = 0.04  # a signal that lands on another thread doesn't wake the main one
-_FOREVER = float("inf")
+_SPIN: Final = 120e-6
+_NAPS: Final = 30e-3
+_CHECK: Final = 0.04  # a signal that lands on another thread doesn't wake the main one
+_HOPS: Final = 16
 
-_next_turn = 0.0
-
-_yield_core: Callable[[], object] = getattr(os, "sched_yield", lambda: time.sleep(0))
-
-
-def seconds(timeout: object) -> float:
-    if timeout is None:
-        return _FOREVER
-    if type(timeout) not in (int, float) and not isinstance(timeout, numbers.Real):
-        raise ArgumentError(f"timeout must be a number of seconds or None, not {type(timeout).__name__}")
-    value = float(timeout)  # type: ignore[arg-type]
-    if value != value:
-        raise ArgumentError("timeout must be a number of seconds or None, not nan")
-    return value
+yield_core: Final[Callable[[], object]] = getattr(os, "sched_yield", functools.partial(time.sleep, 0))
 
 
-def check(engine: Engine, command: Command, flush: bool = True) -> bool:
-    """Whether the command is done, after a look at the driver."""
-    # Releasing a long chain of held commands keeps the lock for long, and a look must not block.
-    if command.state < GHOST and not engine.changed:
-        with engine.lock:
-            lane = command.lane
-            if command.state == SENT and lane is not None:
-                if flush:
-                    engine.flush(lane)
-                engine.settle(command)
-            elif engine.wanted:
-                engine.poll()
+def frontier(command: Command) -> Command:
+    """The command at the far end of what holds this one, if that is near."""
+    for _ in range(_HOPS):
+        blocker = command.blocker
+        if blocker is None or command.state == SENT:
+            break
+        command = blocker
+    return command
+
+
+def advance(command: Command, until: float = 0.0, flush: bool = True) -> bool:
+    """Whether the command is done. It looks at the driver, and goes on looking `until` then."""
+    while command.state < GHOST:
+        if WORK.forked:
+            raise fork.error()
+        front = frontier(command)
+        driver, lane, native = front.driver, front.lane, front.native
+        if WORK.long:
+            break
+        if front.state != SENT or lane is None or native is None:
+            if WORK.jobs or (front.state == HELD and driver.wanted):
+                scheduler.run(driver, Look(driver))
+            break
+        if flush and lane.unflushed:
+            driver.flush(lane)
+        try:
+            while (code := driver.status(native)) > 0:
+                if monotonic() > until:
+                    return False
+                yield_core()
+        except Error:
+            code = -1  # it is asked again under the lock
+        del native
+        scheduler.run(driver, Look(driver, front, code == 0))
+        if front.state == SENT:
+            break
     return command.state >= GHOST
 
 
-def wait(engine: Engine, command: Command, timeout: float | None, began: float = 0.0) -> None:
-    """Return when the command is done, whether or not it failed. `timeout` counts from `began`."""
-    limit = _FOREVER if timeout is None else seconds(timeout)
-    now = start = monotonic()
-    if _spin(engine, command, start + _SPIN) or check(engine, command):
+def wait(command: Command, limit: float, began: float = 0.0) -> None:
+    """Return when the command is done, whether or not it failed. The limit counts from `began`."""
+    start = monotonic()
+    if advance(command, start + _SPIN):
         return
-    if engine.open_maps:
-        stuck.refuse_deadlock(engine, [command], None)
-    deadline = (began or start) + limit
-    while now < deadline and now - start < _NAPS and _depends_on_device(engine, command):
-        if now - start < _SPIN:
-            _yield_core()
-        else:
-            if command.lane is not None:
-                engine.lend(command.lane)
-            time.sleep(pause_after(now - start))
-        if check(engine, command):
-            return
-        now = monotonic()
-    if not _sleep(engine, command, deadline):
-        raise TimeoutError(f"timed out after {limit:g} s {stuck.explain(command)}")
-
-
-def _spin(engine: Engine, command: Command, until: float, flush: bool = True) -> bool:
-    lane, native, status = command.lane, command.native, engine.status
-    if lane is None or native is None or engine.forked:
-        return False
+    refuse_if_reentered()
+    me = threading.get_ident()
+    outer = stuck.waiters.get(me)
     try:
-        if flush and len(lane.pending) > 1 and lane.native is not None:  # the first was flushed when sent
-            engine.session.flush(lane.native)
-        while (code := status(native)) > 0:
-            if monotonic() > until:
-                return False
-            _yield_core()
-    except DriverError:
-        return False
-    del native
-    if not engine.changed:
-        with engine.lock:
-            if command.state == SENT:
-                engine.settle(command, code == 0)
+        if stuck.blocks:
+            stuck.waiters[me] = command
+            stuck.refuse_deadlock([command])
+        deadline = (began or start) + limit
+        if not _nap(command, start, min(deadline, start + _NAPS)) and not _sleep(command, deadline):
+            raise timed_out(command, limit)
+    finally:
+        if outer is None:
+            if me in stuck.waiters:
+                del stuck.waiters[me]
+        else:
+            stuck.waiters[me] = outer
+
+
+def timed_out(command: Command, limit: float) -> TimeoutError:
+    return TimeoutError(f"timed out after {limit:g} s {stuck.explain(command)}")
+
+
+def refuse_if_reentered() -> None:
+    if WORK.is_reentered():
+        raise StateError(
+            "this call would wait, but its caller, a signal handler or a finalizer, has interrupted "
+            "xbackend in the middle of its work. Enqueue here, and wait elsewhere"
+        )
+
+
+def depends_on_device(command: Command) -> bool:
+    front = frontier(command)
+    return front.state == SENT or (front.state == HELD and bool(front.driver.wanted))
+
+
+def _nap(command: Command, start: float, until: float) -> bool:
+    while (now := monotonic()) < until and depends_on_device(command):
+        front = frontier(command)
+        if front.lane is not None:
+            front.driver.lend(front.lane)
+        time.sleep(pause_after(now - start))
+        if advance(command):
+            return True
     return command.state >= GHOST
 
 
-def wait_until_sent(engine: Engine, command: Command, timeout: float | None, began: float = 0.0) -> None:
+def _sleep(command: Command, deadline: float) -> bool:
+    alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+    hook = functools.partial(alarm.put, None)
+    hooked, watching = False, command.driver.watcher.is_current
+    try:
+        while command.state < GHOST and (left := deadline - monotonic()) > 0:
+            if not hooked and not WORK.long:
+                when_done(command, hook)
+                hooked = True
+            with contextlib.suppress(queue.Empty):
+                alarm.get(timeout=min(left, _CHECK if hooked and not watching else 2e-3))
+            # The watcher may be in a user's finalizer, or be this thread.
+            if not advance(command) and watching:
+                look(command.driver)
+            if command.state == WORKING:
+                command.driver.workers.run_orphans()
+    finally:
+        unhook(command, hook)
+    return command.state >= GHOST
+
+
+def wait_until_sent(command: Command, limit: float, began: float) -> None:
     """Return when the command is in the driver, or done."""
-    began, limit = began or monotonic(), seconds(timeout)
-    if engine.open_maps:
-        stuck.refuse_deadlock(engine, [command], None)
-    while command.state in (HELD, HOST):
+    while not advance(command) and command.state != SENT:
+        refuse_if_reentered()
+        stuck.refuse_deadlock([command])
         elapsed = monotonic() - began
         if elapsed >= limit:
-            raise TimeoutError(f"timed out after {limit:g} s {stuck.explain(command)}")
+            raise timed_out(command, limit)
         time.sleep(pause_after(elapsed))
 
 
-def suspend(engine: Engine, command: Command) -> Generator[Any, None, None]:
-    """The body of `await`. Even if nothing is ever pending, other tasks get a turn every so often."""
-    global _next_turn
-    now = monotonic()
-    if (command.state >= GHOST or _spin(engine, command, now)) and now < _next_turn:
-        return
-    import asyncio
-
-    loop = asyncio.get_running_loop()
-    if engine.open_maps and command.state == HELD:
-        stuck.refuse_deadlock(engine, [command], asyncio.current_task())
-    # A trip round the loop is quicker than being woken by another thread.
-    deadline = _next_turn = now + _LOOP_SPIN
-    yield
-    while not (_spin(engine, command, 0, False) if command.state == SENT else check(engine, command)):
-        if monotonic() > deadline or not _depends_on_device(engine, command):
-            break
-        _yield_core()
-        yield
-    else:
-        return
-    future = loop.create_future()
-
-    def resume() -> None:
-        if not future.done():
-            future.set_result(None)
-
-    def hook() -> None:
-        with contextlib.suppress(RuntimeError):  # the loop is closed
-            loop.call_soon_threadsafe(resume)
-
-    with engine.lock:
-        engine.when_done(command, hook)
-    try:
-        yield from future
-    finally:
-        _unhook(command, hook)
+def look(driver: Driver) -> None:
+    scheduler.run(driver, Look(driver))
 
 
-def _depends_on_device(engine: Engine, command: Command) -> bool:
-    return command.state == SENT or (command.state == HELD and bool(engine.wanted))
+def when_done(command: Command, hook: Callable[[], object]) -> None:
+    scheduler.run(command.driver, functools.partial(_hook, command, hook))
 
 
-def _sleep(engine: Engine, command: Command, deadline: float) -> bool:
-    alarm = threading.Lock()
-    alarm.acquire()
-    hook, hooked = alarm.release, False
-    longest = _SIGNAL_CHECK if threading.current_thread() is threading.main_thread() else 3600.0
-    try:
-        while command.state < GHOST and (left := deadline - monotonic()) > 0:
-            if hooked:
-                alarm.acquire(timeout=min(left, longest))
-            elif engine.changed and not engine.forked:
-                engine.watcher.hurry()  # it finishes what Ctrl-C may have cut short
-                time.sleep(min(left, 0.005))
-            else:
-                with engine.lock:
-                    engine.when_done(command, hook)
-                hooked = True
-    finally:
-        _unhook(command, hook)
-    return command.state >= GHOST
+def _hook(command: Command, hook: Callable[[], object]) -> None:
+    if command.hooks is None:
+        command.hooks = {}
+    command.hooks[hook] = None
+    WORK.jobs.append(command)
+    front = frontier(command)
+    if front.state == SENT:
+        front.driver.want(front)
 
 
-def _unhook(command: Command, hook: Callable[[], object]) -> None:
-    if hooks := command.hooks:
+def unhook(command: Command, hook: Callable[[], object]) -> None:
+    hooks = command.hooks
+    if hooks is not None:
         hooks.pop(hook, None)

@@ -6,100 +6,81 @@ the process if it is still waiting at exit. Native callbacks are missing or faul
 
 from __future__ import annotations
 
+import _thread
 import queue
 import threading
 from collections.abc import Callable
-from time import monotonic
-from typing import TYPE_CHECKING
+from time import monotonic, sleep
 
-from .._base.threads import report
-
-if TYPE_CHECKING:
-    from .scheduler import Scheduler
-
-_SHORTEST, _LONGEST = 30e-6, 4e-3
-_RELIEVED = 20e-3
-_LEND_AFTER = 300e-6
-
-
-def pause_after(elapsed: float) -> float:
-    """How long to sleep between polls, so that polling adds 2% to a wait at most."""
-    return min(max(elapsed / 50, _SHORTEST), _LONGEST)
+from .._base.threads import await_end, report
+from .._base.tokens import Notice
 
 
 class Watcher:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._inbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._since = 0.0
-        self.relieved = False
-        """A thread that launches in a loop has done the polling since the last tick."""
-        self._dozing = self._parked = self._running = True
-        self._thread = threading.Thread(target=self._run, name="xbackend-watcher", daemon=True)
-        self._thread.start()
+    since = 0.0
+    """When it was last hurried, or last had news."""
+    relieved = False
+    """A thread that enqueues in a loop has done the polling since the last tick."""
+    dozing = True
+    parked = True
+    _running = True
+    _alive = False
 
-    def post(self, job: Callable[[], object]) -> None:
-        """Run a job on this thread. It takes no lock, so a finalizer may call it."""
-        if self._running:
-            self._inbox.put(job)
+    def __init__(self) -> None:
+        self._inbox: queue.SimpleQueue[Callable[[], object] | Notice | None] = queue.SimpleQueue()
+        self.post: Callable[[Callable[[], object] | Notice], object] = self._inbox.put
+        """Run a job, or a notice's subject, on this thread. It is safe at any moment."""
+        self._thread: threading.Thread | None = None
+
+    def start(self, tick: Callable[[], float | None]) -> None:
+        """`tick` returns how long to sleep; None is until woken."""
+        thread = threading.Thread(target=self._run, args=(tick,), name="xbackend-watcher", daemon=True)
+        start, self._thread = thread.start, thread
+        self._alive = True
+        _thread.start_new_thread(start, ())  # `start` waits, in a way that Ctrl-C can leave locked
+
+    @property
+    def is_current(self) -> bool:
+        return self._thread is not None and self._thread.ident == threading.get_ident()
 
     def wake(self) -> None:
         """A lane has become busy."""
-        if self._parked:
-            self._parked = False
+        if self.parked:
+            self.parked = False
             self._inbox.put(None)
 
     def hurry(self) -> None:
         """Something now depends on learning of a command's end."""
-        self._since = monotonic()
-        if self._dozing:
-            self._dozing = False
+        self.since = monotonic()
+        if self.dozing:
+            self.dozing = False
             self._inbox.put(None)
 
     def stop(self) -> None:
         self._running = False
         self._inbox.put(None)
-        if self._thread is not threading.current_thread():
-            self._thread.join()
+        if self._thread is not None and not self.is_current:
+            while self._alive:
+                sleep(100e-6)
+            await_end(self._thread)
 
-    def _run(self) -> None:
+    def _run(self, tick: Callable[[], float | None]) -> None:
         pause: float | None = None
         while self._running:
             try:
                 self._run_jobs(pause)
-                pause = self._tick()
-            except Exception:
+                pause = tick()
+            except BaseException:
                 report("xbackend's watcher thread")
-                pause = 1.0
+                pause = 0.1
+        self._alive = False
 
     def _run_jobs(self, pause: float | None) -> None:
         try:
             job = self._inbox.get(timeout=pause)
             while True:
                 if job is not None:
-                    job()
+                    (job.subject if isinstance(job, Notice) else job)()
                 job = self._inbox.get_nowait()
         except queue.Empty:
             pass
-
-    def _tick(self) -> float | None:
-        """Retire what has ended, and return how long to sleep."""
-        scheduler = self._scheduler
-        with scheduler.lock:
-            wanted = len(scheduler.wanted)
-            scheduler.poll()
-            now = monotonic()
-            scheduler.forget_idle_lanes(now)
-            if len(scheduler.wanted) != wanted:
-                self._since = now
-            pause, self.relieved = _RELIEVED if self.relieved else _LONGEST, False
-            if scheduler.wanted:
-                pause = pause_after(now - self._since)
-            if scheduler.wanted and now - self._since > _LEND_AFTER:
-                for lane in scheduler.busy:
-                    scheduler.lend(lane)
-            # An out-of-order lane is searched from end to end, which must not fill a core.
-            pause = max(pause, 5e-6 * sum(len(lane.pending) for lane in scheduler.busy if not lane.in_order))
-            self._dozing = pause > 4 * _SHORTEST
-            self._parked = not scheduler.busy
-            return None if self._parked else pause

@@ -1,163 +1,215 @@
-"""Moves ordinary host memory to and from a discrete device through pinned chunks."""
+"""Moves data through chunks of host memory: to and from a discrete device, and between two devices."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import threading
+import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Final
 
 import numpy as np
 
-from .._base.errors import OutOfMemory
-from .._engine.command import Command, Done, Operation, Times
-from .._engine.engine import Engine
-from .._memory.pool import Pool
-from ..plugin import Bytes, Capability, Handle
+from .._base.errors import Error, OutOfMemory
+from .._engine import ON_HOST, Engine, Operation, Times
+from .._memory.allocator import Allocator
+from .._memory.region import Region
+from ..plugin import Capability, Handle
+from .copies import Transfer
 
-_ONE_CHUNK = 2 << 20
-_LARGEST_PIECE = 4 << 20  # each piece costs several turns of the GIL
-_BUDGET = 64 << 20  # of chunks that pending commands may hold
+ONE_CHUNK: Final = 2 << 20
+_LARGEST_PIECE: Final = 4 << 20  # each piece costs several turns of the GIL
+_BUDGET: Final = 64 << 20  # of chunks that pending commands may hold
+_BRIDGE_THREADS: Final = 4
+
+
+def pinned_bytes(allocator: Allocator, nbytes: int) -> Any:
+    storage = allocator.allocate("pinned", nbytes)
+    return np.ndarray(nbytes, np.uint8, storage.block.on_host(storage.lease))
 
 
 class Staging:
-    def __init__(self, engine: Engine, pinned: Pool) -> None:
-        self._engine, self._pinned = engine, pinned
-        self._chunks = Pool(engine, _BUDGET, _BUDGET // 2, patient=False)
-        self._channels: deque[_Channel] = deque()
+    """One context's chunks, and the queues that they pass through."""
 
-    def plan(self, operation: Operation, memory: Handle, offset: int, data: Bytes, up: bool) -> None:
-        """Make `operation` carry out the transfer."""
-        if data.size <= _ONE_CHUNK:
+    def __init__(self, engine: Engine, pinned: Allocator) -> None:
+        self.engine = engine
+        self.is_discrete = Capability.UNIFIED_MEMORY not in engine.capabilities
+        self._pinned = pinned
+        self._chunks = Allocator(engine, _BUDGET, _BUDGET // 2, False)
+        self._channels: list[_Channel] = []
+
+    def transfer(self, label: str, region: Region, data: Any, up: bool) -> Operation:
+        session = self.engine.session
+        if region.nbytes <= ONE_CHUNK:
             try:
-                chunk = _pinned_bytes(self._chunks, data.size)
+                chunk = pinned_bytes(self._chunks, region.nbytes)
             except OutOfMemory:
-                pass
-            else:
-                self._through_one_chunk(operation, memory, offset, data, up, chunk)
-                return
-        operation.work = lambda done: _Transfer(self, memory, offset, data, up, done).start()
+                return _Staged(label, self, region, data, up)
+            if up:
+                return _ChunkUpload(label, session.write, region, chunk, data)
+            download = Transfer(label, session.read, region, chunk)
+            download.deliver = functools.partial(np.copyto, data, chunk)
+            return download
+        return _Staged(label, self, region, data, up)
+
+    @contextlib.contextmanager
+    def channel(self) -> Iterator[_Channel]:
+        try:
+            channel = self._channels.pop()
+        except IndexError:
+            channel = _Channel(self.engine)
+        try:
+            yield channel
+        except BaseException:
+            channel.drain()
+            raise
+        self._channels.append(channel)
+
+    def chunks_of(self, channel: _Channel) -> list[Any]:
+        if not channel.chunks:
+            size = 2 * _LARGEST_PIECE
+            both = pinned_bytes(self._pinned, size) if self.is_discrete else np.empty(size, np.uint8)
+            channel.chunks = list(np.split(both, 2))
+        return channel.chunks
 
     def close(self) -> None:
         self._channels.clear()
-        self._chunks._close()
+        self._chunks.close()
 
-    def _through_one_chunk(
-        self, operation: Operation, memory: Handle, offset: int, data: Bytes, up: bool, chunk: Bytes
+
+class _ChunkUpload(Transfer):
+    def __init__(
+        self, label: str, move: Callable[..., Handle], region: Region, chunk: Any, source: Any
     ) -> None:
-        session, then = self._engine.session, operation.finish
+        super().__init__(label, move, region, chunk)
+        self.source, self.uses_host_early = source, True
 
-        def send(queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-            if not up:
-                return session.read(queue, memory, offset, chunk, wait_for)
-            chunk[:] = data
-            return session.write(queue, memory, offset, chunk, wait_for)
-
-        def deliver(command: Command) -> None:
-            if command.error is None:
-                data[:] = chunk
-            if then is not None:
-                then(command)
-
-        operation.steps = [send]
-        if not up:
-            operation.finish, operation.uses_host_early = deliver, False
-
-
-def _pinned_bytes(pool: Pool, nbytes: int) -> Bytes:
-    return np.ndarray(nbytes, np.uint8, pool._lease("pinned", nbytes).memory())
+    def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        self.data[:] = self.source
+        return super().send(queue, wait_for)
 
 
 class _Channel:
     """A queue and two chunks: one thread fills or empties one chunk while the device moves the other."""
 
-    def __init__(self, engine: Engine, pinned: Pool) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
         self.profiling = Capability.PROFILING in engine.capabilities
-        self.queue = engine.session.create_queue(profiling=self.profiling)
-        self.chunks = np.split(_pinned_bytes(pinned, 2 * _LARGEST_PIECE), 2)
+        self.queue: Handle = engine.session.create_queue(profiling=self.profiling)
+        self.chunks: list[Any] = []
+        self._flying: deque[Handle] = deque()
+
+    def send(self, region: Region, start: int, chunk: Any, up: bool) -> None:
+        session = self.engine.session
+        move = session.write if up else session.read
+        # As every other enqueue. A driver that allocates a buffer at first use may do so with no lock.
+        memory, offset = region.storage.block.handle, region.start + start
+        self._flying.append(self.engine.exclusively(move, self.queue, memory, offset, chunk, ()))
+        session.flush(self.queue)
+
+    def land(self) -> Handle:
+        """Wait for the oldest piece, and return its event."""
+        session, event = self.engine.session, self._flying[0]
+        if session.status(event):  # asking keeps the GIL; waiting would have to win it back
+            session.wait([event])
+        return self._flying.popleft()
+
+    def drain(self) -> None:
+        with contextlib.suppress(Error):
+            self.engine.session.finish(self.queue)
 
 
-class _Transfer:
-    """One large transfer. A single thread can't copy as fast as the bus, so several take pieces in turn."""
+class _Pieces:
+    """The pieces of a transfer, which several threads take in turn."""
 
-    def __init__(
-        self, staging: Staging, memory: Handle, offset: int, data: Bytes, up: bool, done: Done
-    ) -> None:
-        self._staging, self._session = staging, staging._engine.session
-        self._memory, self._offset, self._data, self._up, self._done = memory, offset, data, up, done
-        self._piece = min(max(data.size // (2 * staging._engine.workers.limit), _ONE_CHUNK), _LARGEST_PIECE)
-        self._starts = deque(range(0, data.size, self._piece))
-        self._lock = threading.Lock()
-        self._running = min(staging._engine.workers.limit, len(self._starts))
-        self._error: BaseException | None = None
-        self._times: list[Times] = []
+    def __init__(self, nbytes: int, threads: int) -> None:
+        self.size = min(max(nbytes // (2 * threads), ONE_CHUNK), _LARGEST_PIECE)
+        self._starts = deque(range(0, nbytes, self.size))
+        self.threads = min(threads, len(self._starts))
+        self.times: list[Times] = []
 
-    def start(self) -> None:
-        for _ in range(self._running):
-            self._staging._engine.workers.submit(self._work)
-
-    def _work(self) -> None:
+    def take(self) -> int:
+        """The start of one; -1 if none is left."""
         try:
-            self._use_channel()
-        except Exception as error:
-            self._error = self._error or error.with_traceback(None)
-            self._starts.clear()
-        with self._lock:
-            self._running -= 1
-            if self._running:
-                return
-        del self._data
-        starts, ends = ([times[key] for times in self._times] for key in ("start", "end"))
-        self._done(self._error, {"start": min(starts), "end": max(ends)} if starts else None)
-
-    def _use_channel(self) -> None:
-        if not self._starts:
-            return
-        staging = self._staging
-        try:
-            channel = staging._channels.pop()
+            return self._starts.popleft()
         except IndexError:
-            channel = _Channel(staging._engine, staging._pinned)
-        flying: deque[tuple[Handle, Bytes, Bytes]] = deque()
+            return -1
+
+    def share(self, engine: Engine, move: Callable[[_Pieces], None]) -> None:
+        engine.together(self.threads, functools.partial(self._join, move))
+
+    def _join(self, move: Callable[[_Pieces], None]) -> None:
         try:
-            self._move(channel, flying)
-        except Exception:
-            self._session.finish(channel.queue)
-            raise
-        staging._channels.append(channel)
+            if self._starts:
+                move(self)
+        finally:
+            self._starts.clear()
 
-    def _move(self, channel: _Channel, flying: deque[tuple[Handle, Bytes, Bytes]]) -> None:
-        session, first, last = self._session, None, None
-        send = functools.partial(session.write if self._up else session.read, channel.queue, self._memory)
-        for turn, start in enumerate(self._pieces()):
-            if len(flying) == 2:
-                self._land(flying)
-            piece = self._data[start : start + self._piece]
-            chunk = channel.chunks[turn % 2][: piece.size]
-            if self._up:
-                chunk[:] = piece
-            # As every other enqueue. A driver that allocates a buffer at first use may do so with no lock.
-            with self._staging._engine.lock:
-                last = send(self._offset + start, chunk, ())
-            first = last if first is None else first
-            flying.append((last, piece, chunk))
-            session.flush(channel.queue)
-        while flying:
-            self._land(flying)
-        if channel.profiling and first is not None:
-            self._times += [session.profile(first), session.profile(last)]
 
-    def _land(self, flying: deque[tuple[Handle, Bytes, Bytes]]) -> None:
-        event, piece, chunk = flying[0]
-        if self._session.status(event):  # asking keeps the GIL; waiting would have to win it back
-            self._session.wait([event])
-        flying.popleft()
-        if not self._up:
-            piece[:] = chunk
+class _Staged(Operation):
+    """A large transfer. A single thread can't copy as fast as the bus."""
 
-    def _pieces(self) -> Iterator[int]:
-        while True:
-            try:
-                yield self._starts.popleft()
-            except IndexError:
-                return
+    def __init__(self, label: str, staging: Staging, region: Region, data: Any, up: bool) -> None:
+        self.label, self.where, self.nbytes = label, ON_HOST, region.nbytes
+        self.staging, self.region, self.data, self.up = staging, region, data, up
+
+    def work(self) -> Times | None:
+        engine = self.staging.engine
+        pieces = _Pieces(self.nbytes, engine.workers.limit)
+        pieces.share(engine, self._move)
+        if not pieces.times:
+            return None
+        return {"start": min(t["start"] for t in pieces.times), "end": max(t["end"] for t in pieces.times)}
+
+    def _move(self, pieces: _Pieces) -> None:
+        with self.staging.channel() as channel:
+            chunks, events = self.staging.chunks_of(channel), []
+            flying: deque[tuple[Any, Any]] = deque()
+            turn, start = 0, pieces.take()
+            while start >= 0 or flying:
+                if start < 0 or len(flying) == 2:
+                    events.append(channel.land())
+                    piece, chunk = flying.popleft()
+                    if not self.up:
+                        piece[:] = chunk
+                    continue
+                piece = self.data[start : start + pieces.size]
+                chunk = chunks[turn % 2][: piece.size]
+                if self.up:
+                    chunk[:] = piece
+                channel.send(self.region, start, chunk, self.up)
+                flying.append((piece, chunk))
+                turn, start = turn + 1, pieces.take()
+            if channel.profiling and events:
+                with contextlib.suppress(Error):
+                    pieces.times += [channel.engine.session.profile(events[i]) for i in (0, -1)]
+
+
+class Bridge(Operation):
+    """A copy between two contexts. Each thread reads one piece while it writes the one before."""
+
+    def __init__(self, to: Staging, target: Region, origin: Staging, source: Region) -> None:
+        self.label, self.where, self.nbytes = "a copy between devices", ON_HOST, source.nbytes
+        self.reads, self.writes, self.runs_on, self.guest = [source], [target], to.engine, origin.engine
+        self.to, self.target, self.origin, self.source = to, target, origin, source
+
+    def work(self) -> Times | None:
+        engine, start = self.to.engine, time.perf_counter_ns()
+        _Pieces(self.nbytes, min(engine.workers.limit, _BRIDGE_THREADS)).share(engine, self._move)
+        return {"start": start, "end": time.perf_counter_ns()}
+
+    def _move(self, pieces: _Pieces) -> None:
+        with self.origin.channel() as reader, self.to.channel() as writer:
+            chunks = self.origin.chunks_of(reader) if self.origin.is_discrete else self.to.chunks_of(writer)
+            turn = 0
+            while (start := pieces.take()) >= 0:
+                chunk = chunks[turn % 2][: min(pieces.size, self.nbytes - start)]
+                reader.send(self.source, start, chunk, False)
+                reader.land()
+                if turn:
+                    writer.land()
+                writer.send(self.target, start, chunk, True)
+                turn += 1
+            if turn:
+                writer.land()

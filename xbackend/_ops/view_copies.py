@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-
-from .._api.buffer import Buffer
 from .._base.errors import Unsupported
-from .._base.signature import Param
-from .._engine.command import Operation, Step
+from .._engine import Operation
+from .._memory.region import Region
+from .transfers import Transfers
 
 
-def copy_views(
-    operation: Operation, params: Sequence[Param], buffers: dict[int, Buffer], alignment: int
-) -> tuple[list[Step], dict[int, Buffer], list[Step]]:
-    """The steps before a launch, the buffers to launch on by position, and the steps after."""
-    spans = {i: buffer._accesses("r")[0][:3] for i, buffer in buffers.items()}
-    written = {span for i, span in spans.items() if params[i].access != "r"}
-    for a, b in itertools.product(written, spans.values()):
-        overlap = a != b and a[0] is b[0] and a[1] < b[2] and b[1] < a[2]
-        if overlap and (a[1] % alignment or b[1] % alignment):
-            raise Unsupported(
-                f"{operation.label} can't be rewritten to take offsets (SPIR-V never can), so on this "
-                f"device views that overlap a written one must start at multiples of {alignment} bytes"
-            )
-    before, after, copies = [], [], {}
-    for i, buffer in buffers.items():
-        if buffer._offset % alignment and spans[i] not in copies:
-            transfers = buffer._context._transfers
-            copy = copies[spans[i]] = buffer._context.empty(buffer._nbytes, "u1")
-            operation.accesses = [*operation.accesses, *copy._accesses("w")]
-            before.append(transfers.copy_step(copy, buffer))
-            if spans[i] in written:
-                after.append(transfers.copy_step(buffer, copy))
-    operation.keep = operation.keep, copies
-    return before, {i: copies.get(spans[i], buffer) for i, buffer in buffers.items()}, after
+def align(
+    transfers: Transfers,
+    label: str,
+    regions: dict[int, Region],
+    written: list[int],
+    before: list[Operation],
+    after: list[Operation],
+) -> None:
+    """Put copies in place of the unaligned regions, and add the steps that go before and after the launch."""
+    alignment = transfers.engine.info.view_alignment
+    for index in written:
+        a = regions[index]
+        for b in regions.values():
+            if a.overlaps(b) and _key(a) != _key(b) and (a.start % alignment or b.start % alignment):
+                raise Unsupported(
+                    f"{label} can't be rewritten to take offsets (SPIR-V never can), so on this device "
+                    f"views that overlap a written one must start at multiples of {alignment} bytes"
+                )
+    changed = [_key(regions[index]) for index in written]
+    copies: dict[object, Region] = {}
+    for index, region in list(regions.items()):
+        if region.start % alignment:
+            if (key := _key(region)) not in copies:
+                copies[key] = copy = transfers.temporary(region)
+                before.append(transfers.device_copy(copy, region))
+                if key in changed:
+                    after.append(transfers.device_copy(region, copy))
+            regions[index] = copies[key]
+
+
+def _key(region: Region) -> object:
+    return region.memory.ranges, region.start, region.stop

@@ -12,8 +12,10 @@ import numpy as np
 from .._base.errors import Unsupported
 from ._bug_reports import BugReports
 from ._checks import OwnChecks
+from ._exchange import ExchangeMethods
 from ._images import ImageMethods
 from ._logs import LogMethods
+from ._offsets import OffsetMethods
 
 INTERFACE_VERSION = 1
 
@@ -58,9 +60,9 @@ class Capability(enum.StrEnum):
     EXACT_ALLOCATIONS = "exact_allocations"
     """The driver reports accesses outside an allocation, so the core neither rounds sizes up nor reuses."""
     GLOBAL_OFFSET = "global_offset"
-    """`Kernel.launch_at` works."""
+    """`launch_at` works."""
     RECT_COPIES = "rect_copies"
-    """`copy_rect`, `read_rect` and `write_rect` work."""
+    """`copy_rect` works."""
     IMAGES = "images"
     """The methods for images and samplers work."""
     FP64 = "fp64"
@@ -161,7 +163,7 @@ class Kernel(ABC):
         """Enqueue the kernel and return its event."""
 
 
-class Session(ImageMethods, LogMethods, ABC):
+class Session(ExchangeMethods, ImageMethods, LogMethods, OffsetMethods, ABC):
     """An open device.
 
     Offsets and sizes are in bytes, in bounds, and sizes are never zero. A command returns its event

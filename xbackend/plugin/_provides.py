@@ -10,5 +10,5 @@ def provides(session: Session, method: str) -> bool:
 
     A capability is not enough: a wrapper passes on those of its inner device, known to it or not.
     """
-    default = getattr(Session, method)
+    default, session = getattr(Session, method), getattr(session, "__wrapped__", session)
     return getattr(type(session), method, default) is not default

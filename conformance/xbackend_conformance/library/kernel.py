@@ -92,8 +92,8 @@ def bad_requests(ctx: xb.Context) -> None:
     with xb.open(ctx.device) as other:
         requests: list[tuple[type[xb.Error], Callable[[], object]]] = [
             (xb.ClosedError, lambda: ctx.queue.copy(x, freed)),
-            (xb.ArgumentError, lambda: ctx.queue.copy(x, other.zeros(N, "u4"))),
-            (xb.ArgumentError, lambda: ctx.queue.fill(x, 0, wait_for=[other.user_event()])),
+            (xb.ArgumentError, lambda: ctx.queue.fill(other.zeros(N, "u4"), 0)),
+            (xb.ArgumentError, lambda: ctx.queue.fill(x, 0, wait_for=[other])),  # type: ignore[list-item]
             (xb.ArgumentError, lambda: ctx.queue.copy(frozen, x)),
             (xb.ArgumentError, lambda: ctx.queue.copy(x, ramp(0, N + 1))),
             (xb.ArgumentError, lambda: ctx.empty(-1, "u4")),

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from .trace import Record
+from .tracing import Record
 
 _Json = dict[str, Any]
 
@@ -55,7 +55,7 @@ def _events(records: list[Record]) -> Iterator[_Json]:
             free_from.append(0)
         free_from[row] = end
         place["ts"] = (start - origin) / 1000
-        details = {"error": record.error} if record.error else {}
+        details = {} if record.error is None else {"error": repr(record.error)}
         yield {"ph": "X", "name": record.label, **place, "dur": (end - start) / 1000, "args": details}
     arrows = ((before, record) for record in places for before in record.after if before in places)
     for number, (before, record) in enumerate(arrows):

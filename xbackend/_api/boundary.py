@@ -1,0 +1,125 @@
+"""Shares queues, events and memory with code that calls a binding directly."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._base.errors import ArgumentError
+from .._base.values import as_dtype, as_integers, describe, seconds
+from .._engine import BARRIER, NOWHERE, Call, Operation
+from .._memory.foreign import ForeignMemory
+from .._memory.region import Region
+from ..plugin import Foreign
+from .buffer import Buffer, own_region
+from .event import Event, event_for, finish
+from .queue import Queue
+
+if TYPE_CHECKING:
+    from .context import Context
+
+
+class Boundary:
+    def __init__(self, context: Context) -> None:
+        self._context, self._engine = context, context._engine
+        self._memory = ForeignMemory(self._engine)
+        for name in self._engine.info.array_protocols:
+            # `__getattr__` would do too, but it slows down every other attribute.
+            setattr(Buffer, name, property(functools.partial(_array_protocol, name)))
+
+    def adopt(self, native: object, shape: Any, dtype: Any) -> Queue | Event | Buffer:
+        engine = self._engine
+        if isinstance(native, (Queue, Event, Buffer)):
+            raise ArgumentError(f"this {type(native).__name__} is xbackend's already")
+        engine.check()
+        foreign = engine.session.adopt(native)
+        if foreign is None:
+            raise ArgumentError(f"the {self._context.device.backend} backend can't wrap {describe(native)}")
+        if foreign.kind == "memory":
+            return self.adopt_memory(native, foreign, shape, dtype)
+        if shape is not None or dtype is not None:
+            raise ArgumentError(f"shape and dtype are for memory, and this is a {foreign.kind}")
+        if foreign.kind == "queue":
+            return self.adopt_queue(foreign)
+        return event_for(engine, engine.adopt_event(foreign.handle, foreign.user_event))
+
+    def adopt_queue(self, foreign: Foreign) -> Queue:
+        return Queue(self._context, self._engine.adopt_stream(self._context._queue_name(), foreign))
+
+    def adopt_memory(self, owner: object, foreign: Foreign, shape: Any = None, dtype: Any = None) -> Buffer:
+        """`owner` is kept for as long as the memory is used."""
+        element = np.dtype(np.uint8) if foreign.dtype is None else foreign.dtype
+        element = element if dtype is None else as_dtype(dtype)
+        if shape is not None:
+            dimensions = as_integers(shape, "a shape")
+        elif dtype is None and foreign.shape is not None:
+            dimensions = foreign.shape
+        else:
+            dimensions = (foreign.nbytes // element.itemsize,)
+        if (nbytes := math.prod(dimensions) * element.itemsize) > foreign.nbytes:
+            raise ArgumentError(
+                f"{dimensions} {element} takes {nbytes} bytes, and the memory has {foreign.nbytes}"
+            )
+        storage = self._memory.storage(owner, foreign)
+        storage.owner = self._context
+        buffer = Buffer(Region(storage, storage.first, (*dimensions, *element.shape), element.base, nbytes))
+        for event in foreign.pending:
+            buffer.add_event(event_for(self._engine, self._engine.adopt_event(event, False)))
+        return buffer
+
+    def export_queue(self, queue: Queue, timeout: float | None) -> object:
+        engine, began, limit = self._engine, time.monotonic(), seconds(timeout)
+        native = engine.share(queue._stream)
+        for command in engine.unsent(queue._stream):
+            engine.wait_until_sent(command, limit, began)
+        engine.flush(queue._stream)
+        return engine.call(engine.session.export, "queue", native)
+
+    def export_buffer(self, buffer: Buffer, timeout: float | None, queue: Queue | None) -> object:
+        region, engine = self.hand_over(buffer, timeout, queue), self._engine
+        return engine.call(
+            engine.session.export, "memory", region.storage.block.handle, region.start, region.nbytes
+        )
+
+    def hand_over(self, buffer: Buffer, timeout: float | None, queue: Queue | None) -> Region:
+        """Wait until the binding may use a buffer: on that queue, or else anywhere."""
+        context, engine, limit = self._context, self._engine, seconds(timeout)
+        region = own_region(context, buffer, "what is handed over")
+        if not region.nbytes:
+            raise ArgumentError("an empty buffer has no memory")
+        if region.pattern is not None:
+            raise ArgumentError("only a contiguous view can be handed to a binding; use its copy()")
+        context._dispatcher.refuse_unrecorded([region], [])
+        if queue is None:
+            # It follows the readers too, and stands as one itself, so that giving up leaves no trace.
+            operation = Operation("a hand-over", NOWHERE)
+            operation.reads, operation.follows_readers, operation.attended = [region], True, True
+            finish(engine, engine.submit(operation), limit)
+        else:
+            stream = context._stream_of(queue)
+            engine.share(stream)
+            operation = Call("a hand-over", engine.session.barrier)
+            operation.reads, operation.follows_readers, operation.place = [region], True, BARRIER
+            engine.wait_until_sent(command := engine.submit(operation, stream), limit)
+            if command.error is not None:
+                finish(engine, command)
+        region.storage.check()
+        context._resources.allocator.escape(region.storage)
+        self._memory.note_export(region.storage)
+        return region
+
+
+def _array_protocol(name: str, buffer: Buffer) -> object:
+    """Consumers of these protocols take the data as ready, so it waits for the buffer's commands."""
+    region, engine = buffer._region, buffer.context._engine
+    offered = name in engine.info.array_protocols and region.nbytes and region.pattern is None
+    arguments = name, region.storage.block.handle, region.start, region.shape, region.dtype
+    value: object = engine.call(engine.session.memory_attribute, *arguments) if offered else None
+    if not value:
+        raise AttributeError(f"{buffer!r} has no {name}")
+    buffer.context._boundary.hand_over(buffer, None, None)
+    return value

@@ -1,0 +1,71 @@
+"""Jobs that give up what the user has held: the block of a map, some memory, or a whole context."""
+
+from __future__ import annotations
+
+from .._base.errors import ClosedError
+from . import ending, scheduler, stuck
+from .command import HELD, OPEN, SENT, Command
+from .driver import Driver
+from .operation import NOWHERE, Operation
+from .ranges import Span
+from .worklist import WORK
+
+
+def leave(block: Command, last: Operation) -> None:
+    """End a block by running `last` in its place."""
+    if block.state == OPEN and block.verdict is None:
+        WORK.litter.append(block.operation)
+        WORK.jobs.append(block)
+        block.operation, block.keep = last, (last.keep, block.keep)
+        block.origin, block.owner, block.notice, block.by_hand = "", None, None, False
+        scheduler.hold(block, last)
+    stuck.blocks.discard(block)
+
+
+def abandon(block: Command, undo: Command, error: BaseException | None) -> None:
+    """End a block and write nothing back. Its bytes fail with `error` or, with none, stay as they were."""
+    stuck.blocks.discard(block)
+    if block.state != OPEN or block.prelude is None:
+        return
+    opening = block.prelude[0]
+    scheduler.start_unrecorded(undo, [opening], [opening])
+    block.sources = [opening, *(block.replaced or [])] if error is None else []
+    block.order = [undo, *block.sources]
+    join = Operation(block.label, NOWHERE)
+    WORK.litter.append(block.operation)
+    WORK.jobs.append(block)
+    block.operation, block.verdict, block.origin, block.owner = join, error, "", None
+    block.notice, block.by_hand = None, False
+    scheduler.hold(block, join)
+
+
+def free(span: Span, keeper: Command) -> None:
+    """Refuse later commands on some memory. If the pool can't wait for the earlier ones, `keeper` does."""
+    memory = span.memory
+    memory.gone = memory.freed = True
+    pending = memory.ranges.pending(span.start, span.stop)
+    if memory.ranges.exposed or any(command.state != SENT for command in pending):
+        scheduler.start_unrecorded(keeper, pending, [])
+    WORK.litter += (memory.lease, keeper)
+    memory.lease = None
+
+
+def refuse_new_work(driver: Driver) -> None:
+    """The first half of closing. It fails all that only a user could have ended."""
+    driver.refusing = True
+    for command in list(driver.foreign_lane.pending):
+        if command.opaque and command.state == SENT:
+            ending.end(command, _closed(command))
+    for command in list(driver.unsent):
+        if command.state == OPEN and not command.concluded:
+            WORK.jobs.append(command)
+            stuck.blocks.discard(command)
+            command.verdict = _closed(command)
+    for command in stuck.held_by_outsiders(driver):
+        if command.state == HELD:
+            WORK.jobs.append(command)
+            command.verdict = _closed(command)
+
+
+def _closed(command: Command) -> ClosedError:
+    return ClosedError(f"the context was closed before {command.describe()} ended")

@@ -1,0 +1,123 @@
+"""Typed, and perhaps strided, parts of device memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._base.errors import ClosedError
+from .._engine import Engine, Memory, Pattern, Ranges, Span
+from ..plugin import Handle
+from .block import Block
+
+Shape = tuple[int, ...]
+
+
+class Storage(Memory):
+    """What a buffer and its views have in common."""
+
+    owner: Any = None
+    """The context, which held commands keep open."""
+    first = 0
+    """Where it starts in its ranges."""
+
+    def __init__(self, engine: Engine, block: Block, ranges: Ranges, lease: object, nbytes: int) -> None:
+        self.ranges = ranges
+        self.lease = lease
+        self.engine = engine
+        self.block = block
+        self.nbytes = nbytes
+
+    def check(self) -> None:
+        if self.engine.closed:
+            self.engine.check()
+        if self.freed:
+            raise ClosedError("the buffer has been freed")
+
+    def free(self) -> None:
+        if self.nbytes and not self.freed and not self.engine.closed:
+            self.engine.free(self.whole())
+        self.freed = True
+
+    def whole(self) -> Span:
+        return Span(self, self.first, self.first + self.nbytes)
+
+
+class Region(Span):
+    strides: Shape | None = None
+    """In bytes; None if it is C-contiguous."""
+    argument: Handle = None
+    """The plugin's view of it, once a kernel has needed one."""
+
+    def __init__(self, storage: Storage, start: int, shape: Shape, dtype: Any, nbytes: int) -> None:
+        self.memory = storage
+        self.start = start
+        self.stop = start + nbytes
+        self.storage = storage
+        self.shape = shape
+        self.dtype = dtype
+        self.nbytes = nbytes
+
+    @property
+    def itemsize(self) -> int:
+        size: int = self.dtype.itemsize
+        return size
+
+    def all_strides(self) -> Shape:
+        return dense_strides(self.shape, self.itemsize) if self.strides is None else self.strides
+
+    def spans(self) -> list[Span]:
+        """For an operation's accesses."""
+        return [self] if self.nbytes else []
+
+    def as_bytes(self, start: int, stop: int) -> Region:
+        """Part of a contiguous region."""
+        return Region(self.storage, self.start + start, (stop - start,), _BYTE, stop - start)
+
+    def restrided(self, offset: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Region:
+        region = Region(self.storage, self.start + offset, shape, dtype, count(shape) * dtype.itemsize)
+        pattern = pattern_of(shape, strides, dtype.itemsize) if region.nbytes else None
+        if pattern is not None:
+            region.strides, region.pattern = strides, pattern
+            region.stop = region.start + extent(pattern)
+        return region
+
+
+_BYTE = np.dtype(np.uint8)
+
+
+def count(shape: Shape) -> int:
+    total = 1
+    for length in shape:
+        total *= length
+    return total
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    strides = []
+    for length in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= max(length, 1)
+    return tuple(reversed(strides))
+
+
+def pattern_of(shape: Shape, strides: Shape, itemsize: int) -> Pattern | None:
+    """The fewest nested repeats that give these elements in C order. None if they are contiguous."""
+    width = itemsize
+    repeats: list[tuple[int, int]] = []
+    for length, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if length == 1:
+            continue
+        if not repeats and stride == width:
+            width *= length
+        elif repeats and stride == repeats[-1][0] * repeats[-1][1]:
+            repeats[-1] = repeats[-1][0] * length, repeats[-1][1]
+        else:
+            repeats.append((length, stride))
+    return (width, tuple(reversed(repeats))) if repeats else None
+
+
+def extent(pattern: Pattern) -> int:
+    """From its first byte to just past its last."""
+    return pattern[0] + sum((length - 1) * stride for length, stride in pattern[1])

@@ -1,0 +1,323 @@
+"""Checks a kernel's arguments, and makes the operation that launches it."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable
+from typing import Any, Final
+
+from .._base.ctype import ctype
+from .._base.errors import ArgumentError, ClosedError, Unsupported
+from .._base.placeholder import Placeholder
+from .._base.signature import KernelCode, Param
+from .._base.values import describe
+from .._engine import Command, Engine, Operation, Span, Stream
+from .._memory.region import Region
+from ..plugin import Capability, Handle
+from . import arguments, view_copies
+from .arguments import Local
+from .dispatch import Dispatcher
+from .launch import KernelObject, Launch
+from .scalars import Blank, Packer, packer
+from .sequences import sequence
+from .sizing import Grid, Sizing
+from .transfers import Transfers
+
+# What a parameter takes.
+_BUFFER: Final = 0
+_VALUE: Final = 1
+_LOCAL: Final = 2
+
+# The forms of a kernel. They combine.
+_SHIFTED: Final = 1
+"""It takes the offsets of its views as arguments."""
+_OFFSET: Final = 2
+"""It takes a global offset as arguments."""
+
+_long: Final[Callable[[int], bytes]] = struct.Struct("=q").pack
+_ZERO: Final = bytes(8)
+
+
+class _Slot:
+    """A parameter, with what its last argument taught."""
+
+    packer: Packer | None = None
+    dtype: object = None
+    shape: object = None
+
+    def __init__(self, param: Param) -> None:
+        self.param = param
+        self.takes = _BUFFER if arguments.is_pointer(param) else _LOCAL if param.space == "local" else _VALUE
+        self.reads = param.access != "w"
+        self.writes = param.access != "r"
+        self.alignment = param.alignment
+        self.any_shape = param.lanes == 1
+        self.element_size = arguments.element_size(param) if param.dtype is not None else 0
+        if self.takes == _VALUE and param.lanes == 1:
+            self.packer = packer(param.dtype)
+
+
+class Forms:
+    """The kernel objects of one kernel's code, which its launchers share."""
+
+    def __init__(self, engine: Engine, code: KernelCode) -> None:
+        self._engine = engine
+        self.code = code
+        self._local = [i for i, param in enumerate(code.params) if param.space == "local"]
+        self._made: list[KernelObject | None] = [None] * 4
+
+    def get(self, form: int, own: bool = False) -> KernelObject | None:
+        """None if the code has no such form. One's `own` keeps its arguments from replay to replay."""
+        made = self._made[form]
+        if made is not None and not own:
+            return made
+        code = self.code
+        if code.unsupported:
+            raise Unsupported(code.unsupported)
+        if made is None:
+            self._engine.check_may_wait()
+        if form & _OFFSET:
+            loaded = code.load_offset(bool(form & _SHIFTED))
+        else:
+            loaded = code.load_shifted() if form else code.load()
+        if loaded is None:
+            return None
+        if made is None:
+            made = self._made[form] = KernelObject(self._engine, loaded[0], loaded[1], self._local)
+        return KernelObject(self._engine, loaded[0], loaded[1], self._local) if own else made
+
+    def max_local_size(self) -> int:
+        made = self.get(0)
+        assert made is not None
+        return made.kernel.max_local_size
+
+    def forget(self) -> None:
+        self._made = [None] * 4
+
+
+class Launcher:
+    def __init__(
+        self,
+        transfers: Transfers,
+        dispatcher: Dispatcher,
+        forms: Forms,
+        params: tuple[Param, ...],
+        name: str,
+        sizing: Sizing,
+    ) -> None:
+        engine = transfers.engine
+        self._transfers, self._engine, self._forms, self._sizing = transfers, engine, forms, sizing
+        self._dispatcher = dispatcher
+        self._label = f"kernel {name!r}"
+        self._slots = [_Slot(param) for param in params]
+        self._unsupported = forms.code.unsupported
+        self._static_local = forms.code.static_local_bytes
+        self._local_memory = engine.info.local_memory
+        self._alignment = engine.info.view_alignment
+        self._native_offsets = engine.offers(Capability.GLOBAL_OFFSET, "launch_at")
+
+    def launch(
+        self,
+        args: Any,
+        global_size: object,
+        local_size: object,
+        global_offset: object,
+        stream: Stream,
+        wait_for: list[Command],
+    ) -> Command:
+        self._engine.check()
+        recorded = self._dispatcher.recording(stream) is not None
+        operation = self.prepare(args, global_size, local_size, global_offset, recorded)
+        return self._dispatcher.run(operation, stream, wait_for)
+
+    def prepare(
+        self, args: Any, global_size: object, local_size: object, global_offset: object, recorded: bool
+    ) -> Operation:
+        slots = self._slots
+        if self._unsupported:
+            raise Unsupported(self._unsupported)
+        if len(args) != len(slots):
+            names = ", ".join(slot.param.name for slot in slots)
+            raise ArgumentError(f"{self._label} takes {len(slots)} arguments ({names}), not {len(args)}")
+        values: list[Any] = []
+        reads: list[Span] = []
+        writes: list[Span] = []
+        blanks: list[Blank] | None = None
+        local_bytes, elements, has_views = self._static_local, -1, False
+        for index, slot in enumerate(slots):
+            arg = args[index]
+            if slot.takes == _BUFFER:
+                if arg is None:
+                    values.append(None)
+                    elements = -2 if slot.writes and elements == -1 else elements
+                    continue
+                region = self._region(slot, arg)
+                if slot.writes and elements == -1:
+                    elements = region.nbytes // (slot.element_size or region.itemsize)
+                if not region.nbytes:
+                    values.append(None)
+                    continue
+                values.append(region.storage.block.handle)
+                has_views = has_views or region.start != 0
+                if slot.reads:
+                    reads.append(region)
+                if slot.writes:
+                    writes.append(region)
+            elif slot.takes == _VALUE:
+                data = None if slot.packer is None else slot.packer.pack(arg)
+                if data is None:
+                    if isinstance(arg, Placeholder):
+                        blanks = blanks or []
+                        blanks.append(Blank(arg, index, functools.partial(self._value, slot)))
+                    else:
+                        data = self._value(slot, arg)
+                values.append(data)
+            else:
+                local_bytes += self._local(slot, arg, local_bytes)
+                values.append(arg.nbytes)
+        if local_bytes > self._local_memory:
+            raise ArgumentError(
+                f"{self._label} declares {local_bytes} bytes of local memory, which is over the device's "
+                f"{self._local_memory}"
+            )
+        grid = self._sizing.grid(global_size, local_size, global_offset, elements)
+        if grid.is_empty:
+            # It overwrites nothing, so it must not clear a failure.
+            operation: Operation = self._transfers.nothing(self._label)
+            operation.reads, operation.writes = reads + writes, writes
+            return operation
+        if has_views or grid.offset is not None or grid.later is not None:
+            return self._unusual(args, values, reads, writes, blanks, grid, recorded)
+        kernel = self._forms.get(0, recorded)
+        assert kernel is not None
+        launch = Launch(
+            self._label, kernel, values + grid.bounds if grid.bounds else values, grid.size, grid.group
+        )
+        launch.reads, launch.writes, launch.blanks = reads, writes, blanks
+        return launch
+
+    def _unusual(
+        self,
+        args: Any,
+        values: list[Any],
+        reads: list[Span],
+        writes: list[Span],
+        blanks: list[Blank] | None,
+        grid: Grid,
+        recorded: bool,
+    ) -> Operation:
+        """A launch on views, at an offset, or in several pieces."""
+        regions: dict[int, Region] = {}
+        shifts: list[Any] = []
+        has_views = False
+        for index, slot in enumerate(self._slots):
+            if slot.takes == _BUFFER:
+                start = 0
+                if values[index] is not None:
+                    region: Region = args[index]._region
+                    regions[index], start = region, region.start
+                    has_views = has_views or start != 0
+                shifts.append(_long(start) if start else _ZERO)
+        form = _OFFSET if grid.offset is not None and not self._native_offsets else 0
+        # Where views are objects of the driver, the kernel adds the offsets instead. Using such an object
+        # while another command uses its parent is undefined, and drivers do get it wrong.
+        kernel = self._forms.get(form | _SHIFTED, recorded) if has_views and self._alignment > 1 else None
+        before: list[Operation] = []
+        after: list[Operation] = []
+        if kernel is None:
+            shifts = []
+            kernel = self._forms.get(form, recorded)
+            if kernel is None:
+                raise Unsupported(f"{self._label} can't be rewritten to take a global_offset on this device")
+            if has_views and self._alignment > 1:
+                written = [index for index in regions if self._slots[index].writes]
+                view_copies.align(self._transfers, self._label, regions, written, before, after)
+                reads = [*reads, *[span for step in before for span in step.writes]]
+                writes = [*writes, *[span for step in after for span in step.reads]]
+            for index, region in regions.items():
+                values[index] = self._argument(region)
+        if form:
+            origin: Any = grid.offset
+            shifts += [_long(each) for each in (*origin, 0, 0)[:3]]
+        launches: list[Operation] = []
+        for piece in [grid] if grid.later is None else [grid, *grid.later]:
+            launch = Launch(self._label, kernel, values + piece.bounds + shifts, piece.size, piece.group)
+            launch.reads, launch.writes, launch.blanks = reads, writes, blanks
+            launch.offset = None if form else grid.offset
+            launches.append(launch)
+        return (
+            sequence(self._label, before + launches + after) if before or len(launches) > 1 else launches[0]
+        )
+
+    def _argument(self, region: Region) -> Handle:
+        memory = region.storage.block.handle
+        if not region.start:
+            return memory
+        if region.argument is None:
+            region.argument = self._engine.call(
+                self._engine.session.view, memory, region.start, region.nbytes
+            )
+        return region.argument
+
+    def _region(self, slot: _Slot, arg: object) -> Region:
+        region = getattr(arg, "_region", None)
+        if not isinstance(region, Region):
+            raise self._mistake(slot, arg, "a pointer takes a Buffer (see to_device) or None")
+        storage = region.storage
+        if storage.engine is not self._engine:
+            raise self._mistake(slot, arg, "it belongs to another context; queue.copy brings it here")
+        if storage.freed:
+            raise ClosedError(f"{self._label}, parameter {slot.param.name!r}: the buffer has been freed")
+        dtype: object = region.dtype
+        if dtype is not slot.dtype or not (slot.any_shape or region.shape == slot.shape):
+            try:
+                arguments.check_pointer(slot.param, region.dtype, region.shape)
+            except ValueError as error:
+                raise self._mistake(slot, arg, str(error)) from None
+            slot.dtype, slot.shape = dtype, region.shape
+        if region.pattern is not None:
+            raise self._mistake(slot, arg, "a kernel takes only contiguous views; pass its copy()")
+        if region.start % slot.alignment and region.nbytes:
+            raise self._mistake(slot, arg, f"the view does not start at a multiple of {slot.alignment} bytes")
+        if storage.read_only and slot.writes:
+            raise self._mistake(slot, arg, "it is read-only; make the pointer const, or pass its copy()")
+        return region
+
+    def _value(self, slot: _Slot, arg: object) -> bytes:
+        data = None if slot.packer is None else slot.packer.pack(arg)
+        try:
+            return data or arguments.value_bytes(slot.param, arg)
+        except ValueError as error:
+            raise self._mistake(slot, arg, str(error)) from None
+
+    def _local(self, slot: _Slot, arg: object, so_far: int) -> int:
+        if not isinstance(arg, Local):
+            raise self._mistake(slot, arg, "local memory takes xb.Local(nbytes)")
+        if (total := so_far + arg.nbytes) > self._local_memory:
+            reason = f"{total} bytes of local memory is over the device's {self._local_memory}"
+            raise self._mistake(slot, arg, reason)
+        return arg.nbytes
+
+    def _mistake(self, slot: _Slot, arg: object, reason: str) -> ArgumentError:
+        region = getattr(arg, "_region", None)
+        given = f"a buffer of {_spell(region.dtype)}" if isinstance(region, Region) else describe(arg)
+        where = f"{self._label}, parameter {slot.param.name!r}"
+        return ArgumentError(
+            f"{where}: expected {_expected(slot.param)}, got {given}{reason and ': '}{reason}"
+        )
+
+
+def _spell(dtype: Any) -> str:
+    """numpy's name for a dtype, and C's too if it has one."""
+    try:
+        return f"{dtype} ({ctype(dtype)})"
+    except (TypeError, Unsupported):
+        return f"{dtype} ({dtype.itemsize} bytes)"
+
+
+def _expected(param: Param) -> str:
+    if param.dtype is None or param.space == "local":
+        return param.ctype
+    detail = f"{param.dtype.itemsize} bytes" if param.dtype.kind == "V" else param.dtype
+    return f"{param.ctype} ({detail})"

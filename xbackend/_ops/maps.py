@@ -1,0 +1,75 @@
+"""The three operations of a map: its accesses, what opens it, and what closes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from .._engine import NOWHERE, Call, Operation
+from .._memory.region import Region
+from ..plugin import Capability, Handle
+from .transfers import Transfers
+
+_LABEL: Final = "a map"
+
+
+class Map:
+    _mapped: Any = None
+    """The driver's array, between its map and unmap."""
+
+    def __init__(
+        self, transfers: Transfers, region: Region, mode: str, host_array: Callable[..., Any]
+    ) -> None:
+        """`host_array` makes the array, from a shape and a dtype, if the map must copy."""
+        storage, engine = region.storage, transfers.engine
+        self._transfers, self._region, self._mode = transfers, region, mode
+        native = Capability.MAP in engine.capabilities
+        # While any part of an allocation is mapped natively, what commands do with the rest is undefined.
+        self._copies = (
+            not storage.block.address or not region.nbytes or (native and region.nbytes < storage.nbytes)
+        )
+        self._native = native and not self._copies
+        if self._copies:
+            self.array: Any = host_array(region.shape, region.dtype)
+        else:  # the array keeps the block itself, so it is valid memory for as long as it lives
+            self.array = np.ndarray(
+                region.shape, region.dtype, storage.block.on_host(storage.lease), region.start
+            )
+
+    def whole(self) -> Operation:
+        region, mode = self._region, self._mode
+        opening: Operation
+        if self._native:
+            opening = Call(_LABEL, self._map)
+            opening.brief, opening.keep = True, self
+        elif self._copies and mode != "w":
+            opening = self._transfers.download(self.array, region, True)
+        else:
+            opening = Operation(_LABEL, NOWHERE)
+        opening.attended = True
+        whole = Operation(_LABEL, NOWHERE)
+        whole.parts = [opening]
+        if mode != "w":
+            whole.reads = region.spans()
+        if mode != "r":
+            whole.writes = region.spans()
+        return whole
+
+    def closing(self, write_back: bool) -> Operation:
+        if self._copies and write_back:
+            return self._transfers.upload(self._region, self.array, True)
+        operation = Call(_LABEL, self._unmap) if self._native else Operation(_LABEL, NOWHERE)
+        operation.keep = self
+        return operation
+
+    def _map(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        region, session = self._region, self._transfers.engine.session
+        memory = region.storage.block.handle
+        self._mapped, event = session.map(queue, memory, region.start, region.nbytes, self._mode, wait_for)
+        return event
+
+    def _unmap(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        session = self._transfers.engine.session
+        return session.unmap(queue, self._region.storage.block.handle, self._mapped, wait_for)

@@ -1,0 +1,42 @@
+"""The optional methods of a session for launches and copies that start elsewhere, or leave gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from .._base.errors import Unsupported
+
+if TYPE_CHECKING:
+    from ._interface import Handle, Kernel, Size
+
+
+class OffsetMethods:
+    def launch_at(
+        self,
+        queue: Handle,
+        kernel: Kernel,
+        global_offset: Size,
+        global_size: Size,
+        local_size: Size | None,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        """For `Capability.GLOBAL_OFFSET`: as `Kernel.launch`. Without it, the core rewrites the kernel."""
+        raise Unsupported("this device has no global offsets")
+
+    def copy_rect(
+        self,
+        queue: Handle,
+        target: Handle,
+        target_layout: tuple[int, int, int],
+        source: Handle,
+        source_layout: tuple[int, int, int],
+        size: tuple[int, int, int],
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        """For `Capability.RECT_COPIES`: copy between two allocations. Without it, the core uses a kernel.
+
+        `size` is the bytes in a row, the rows in a slice, and the slices. A layout is the offset, the pitch
+        of rows and the pitch of slices, which is a multiple of the other. All are in bytes.
+        """
+        raise Unsupported("this device has no rectangular copies")
