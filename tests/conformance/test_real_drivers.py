@@ -1,6 +1,7 @@
 """The driver-level checks on real drivers."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -19,8 +20,16 @@ TABLE = (
 VERDICTS = {
     "opencl:intel": ["pass", "pass", "pass", "fail", "pass"],
     "opencl:pocl": ["pass", "fail", "inconclusive", "pass", "info"],
-    "sycl:intel": ["unsupported"] * 5,
+    "sycl:intel": ["pass"] + ["unsupported"] * 4,
 }
+NO_SYCL_MEANING = re.compile(
+    r"""\.map\.|\[(un)?map\]  # USM has no maps
+    |callback\..*\[(submitted|running)\]  # a host task waits only for completion
+    |terminat|fail  # no command is terminated; see the area async_error
+    |tells_its_  # an event doesn't tell its origin
+    |rejects_|set_only_once|unavailable_(while_pending|for_user_event)  # OpenCL's error codes""",
+    re.VERBOSE,
+)
 
 
 def test_only_the_known_faults_are_found(suite, results, selector):
@@ -34,10 +43,8 @@ def test_only_the_known_faults_are_found(suite, results, selector):
     if selector in VERDICTS:
         assert [found[id]["outcome"] for id in TABLE] == VERDICTS[selector]
     if selector.startswith("sycl"):
-        lacking = [
-            id for id in found if id.startswith(("driver.callback.", "driver.user_event.", "driver.map."))
-        ]
-        assert {found[id]["outcome"] for id in lacking} == {"unsupported"}
+        unsupported = [id for id in found if found[id]["outcome"] == "unsupported"]
+        assert [id for id in unsupported if not NO_SYCL_MEANING.search(id)] == []
         assert found["driver.wait_list.holds_back[copy]"]["outcome"] == "pass"
 
 
