@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from clang.cindex import CursorKind
@@ -19,8 +19,6 @@ from ._signatures import Signatures, is_mutable
 _STATIC_VARIABLE = re.compile(r"\bstatic\b(?![^;={(\n]*const)[^;={(\n]*[;=]")
 _LOCAL = re.compile(r"\b(?:__)?local\b|##|address_space")
 _CALL = re.compile(r"\w+\s*(\()?")
-# The second form is a call whose arguments use a built-in function, which is undeclared.
-_PRINTED_CALL = re.compile(r"(\w+)\(|<recovery-expr>\((\w+), ")
 _BUILT_IN_NAME = re.compile(r"undeclared identifier '(as_|CLK?_|FP_|__|memory_|printf|NULL)")
 _STRINGIFY = "#define XB_TEXT_(...) #__VA_ARGS__\n#define XB_TEXT(...) XB_TEXT_(__VA_ARGS__)\n"
 
@@ -108,7 +106,6 @@ def complaints(text: str, dialect: Dialect) -> str:
 def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outline:
     masked = _lexer.mask(text)
     kernels: dict[str, Signature] = {}
-    definitions: dict[str, Cursor] = {}
     signatures = Signatures(has_locals=bool(_LOCAL.search(masked)))
     pieces, counts = [], "__COUNTER__" in masked
     stateful = bool(_STATIC_VARIABLE.search(masked))
@@ -117,7 +114,6 @@ def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outli
         for cursor in cursors:
             if is_function(cursor):
                 names.append(cursor.spelling)
-                definitions[cursor.spelling] = cursor
                 if kernel := signatures.read(cursor):
                     kernels[kernel.name] = kernel
                 continue
@@ -127,23 +123,23 @@ def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outli
             removable &= cursor.kind == CursorKind.UNEXPOSED_DECL  # a stray semicolon
         if names:
             pieces.append(Piece(start, end, tuple(names), removable))
-    kernels = with_image_calls(_with_callees_locals(kernels, definitions, masked), text, dialect)
+    kernels = with_image_calls(_with_callees_locals(kernels, text, masked, dialect), text, dialect)
     return Outline(text, dialect.driver_macros, files, kernels, tuple(pieces), stateful)
 
 
 def _with_callees_locals(
-    kernels: dict[str, Signature], definitions: Mapping[str, Cursor], masked: str
+    kernels: dict[str, Signature], text: str, masked: str, dialect: Dialect
 ) -> dict[str, Signature]:
     """A kernel needs room for the `local` variables of any kernel that it calls."""
     owners = {name: each.static_local_bytes for name, each in kernels.items() if each.static_local_bytes}
     mentions = Counter(_lexer.IDENTIFIER.findall(masked) if owners else ())
     if all(mentions[name] == 1 for name in owners):
         return kernels
-    calls = {
-        name: definitions.keys()
-        & map("".join, _PRINTED_CALL.findall(_lexer.mask(printed(cursor, body=True))))
-        for name, cursor in definitions.items()
-    }
+    calls: defaultdict[str, set[str]] = defaultdict(set)
+    # With no built-in functions, clang drops each statement that uses one.
+    for *_, cursor in Unit(text, dialect, builtins=True).declarations():
+        if is_function(cursor):
+            calls[cursor.spelling].update(re.findall(r"(\w+)\(", _lexer.mask(printed(cursor, body=True))))
 
     def total(kernel: str) -> int:
         reached, new = {kernel}, {kernel}

@@ -29,6 +29,7 @@ _ORIGIN_ARGUMENTS = ", ".join(_ORIGIN)
 _ORIGIN_PRELUDE = f"""
 size_t xb_offset_at(uint d, ulong x, ulong y, ulong z) {{ return d == 0 ? x : d == 1 ? y : d == 2 ? z : 0; }}
 size_t xb_id_at(uint d, ulong x, ulong y, ulong z) {{ return get_global_id(d) + xb_offset_at(d, x, y, z); }}
+#define XB_NO_CALL
 #undef get_global_id
 #undef get_global_offset
 #define get_global_id xb_global_id
@@ -130,15 +131,20 @@ def _head(cursor: Cursor, kernel: Signature, variant: Variant) -> str:
 
 
 def _edit_helper(unit: Unit, masked: str, cursor: Cursor) -> Edit | None:
-    """Add the parameters. The parentheses hide the name from the macro that adds the arguments."""
+    """Add the parameters, and hide the name from the macro that adds the arguments.
+
+    Parentheses would hide it too, but Intel's compiler crashes on a kernel whose name is in them.
+    """
     name, start = cursor.spelling, unit.offsets(cursor.location.offset)
     opening = re.compile(rf"{re.escape(name)}\s*\(").match(masked, start)
     if opening is None:
         return None
     end = _frontend.end_of_call(masked, start) - 1
     if any(True for _ in cursor.get_arguments()):
-        return Edit(start, end, f"({name}){unit.text[start + len(name) : end]}, {_ORIGIN_PARAMS}")
-    return Edit(start, end, f"({name})({_ORIGIN_PARAMS}{_lexer.blank(unit.text, masked, start, end)}")
+        return Edit(start, end, f"{name} XB_NO_CALL{unit.text[start + len(name) : end]}, {_ORIGIN_PARAMS}")
+    return Edit(
+        start, end, f"{name} XB_NO_CALL({_ORIGIN_PARAMS}{_lexer.blank(unit.text, masked, start, end)}"
+    )
 
 
 def _passing_origin(helper: Cursor) -> str:
