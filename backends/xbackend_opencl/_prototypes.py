@@ -8,7 +8,8 @@ Each parameter has a kind. These are one C argument:
     color        16 bytes
 These are several:
     events, devices, mems, programs  a list: its length and its address; see `RawList`
-    pointers     likewise, of shared virtual memory   sources    a list of text: length, address and NULL
+    pointers, inputs     likewise, of shared virtual memory; the second is const
+    sources      a list of text: its length, its address and NULL
     names        a list of text: its address alone
     pattern      bytes: their address and size        argument   bytes, an object or `Local`: size and address
     on_event, on_program, on_mem, on_context, on_free, on_error    a callback, or None, and its user data
@@ -61,7 +62,14 @@ class Prototype(NamedTuple):
 
 
 OBJECTS = ("context", "device", "event", "kernel", "mem", "platform", "program", "queue", "sampler")
-LISTS = {"events": "event", "devices": "device", "mems": "mem", "programs": "program", "pointers": "out"}
+LISTS = {
+    "events": "event",
+    "devices": "device",
+    "mems": "mem",
+    "programs": "program",
+    "pointers": "out",
+    "inputs": "in",
+}
 
 _TABLE = {
     "clGetPlatformInfo": "platform uint -> info",
@@ -128,7 +136,7 @@ _TABLE = {
     "clEnqueueSVMMap": "queue bool flags out size events -> enqueued",
     "clEnqueueSVMUnmap": "queue out events -> enqueued",
     "clEnqueueSVMFree": "queue pointers on_free events -> enqueued",
-    "clEnqueueSVMMigrateMem": "queue pointers sizes flags events -> enqueued",
+    "clEnqueueSVMMigrateMem": "queue inputs sizes flags events -> enqueued",
     "clEnqueueMarkerWithWaitList": "queue events -> enqueued",
     "clEnqueueBarrierWithWaitList": "queue events -> enqueued",
     "clEnqueueMarker": "queue -> enqueued",

@@ -84,7 +84,7 @@ class Runner:
         if finding.attempt.red:
             result.links = links(check.clause)
         if (evidence := finding.attempt.evidence) is not None:
-            offered = getattr(self._backend, "reproducer", tuple)()
+            offered = self._backend.reproducer()
             reproducer = offered if isinstance(offered, Reproducer) else None
             _evidence.attach(
                 result, evidence, reproducer, str(device_record(self._target)), self._settings.timeout

@@ -25,7 +25,7 @@ def driver_variables(
     backend: Backend, driver: str, named: Sequence[str], replaced: Mapping[str, object]
 ) -> dict[str, str]:
     """Those that the plugin or the user names, and those whose name is in the library of `--driver`."""
-    patterns, chosen = [*_ALWAYS, *getattr(backend, "driver_variables", tuple)()], {}
+    patterns, chosen = [*_ALWAYS, *backend.driver_variables()], {}
     read = _named_in(driver, [name for name in os.environ if "_" in name[1:]])
     for name, value in sorted(os.environ.items()):
         configures = name in read or any(matches(pattern, name) for pattern in patterns)

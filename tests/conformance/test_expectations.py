@@ -49,6 +49,7 @@ def test_a_byte_order_mark_or_crlf_reads_the_same(read, encoding, end):
         ('"fail"', '"failed"', 5, "'failed' is not one of"),
         ('"crash"', "3", 12, "is not one of"),
         ('["hang", "crash"]', "[]", 12, "is not one of"),
+        ('"3.*"', "[]", 8, "or a list of such"),
         ('"3.*"', "3.1", 8, "text in quotes"),
         ("platform", "plattform", 7, "unknown key 'plattform'"),
         ('reason = "A race"', "", 10, "has no 'reason'"),
@@ -90,6 +91,22 @@ def test_matching(read, id, outcome, version, expected):
     assert result.expected == expected
 
 
+@pytest.mark.parametrize(
+    ("device", "expected"), [('"n"', True), ('"b:*"', True), ('["other", "n"]', True), ('"other*"', False)]
+)
+def test_an_expectation_can_name_a_device(read, device, expected):
+    result = Result("driver.a.b", "driver", "hang")
+    apply(read(f"{GOOD}device = {device}"), DEVICE, result)
+    assert result.expected == expected
+
+
+def test_each_id_of_a_list_can_be_stale(read):
+    listed = read(GOOD.replace('"driver.a.b"', '["driver.a.b", "driver.a.c[2]"]'))
+    run = Run(DEVICE, [Result("driver.a.b", "driver", "hang"), Result("driver.a.c[2]", "driver", "fail")])
+    (line,) = stale(listed, Report(0, [run]), [result.id for result in run.results])
+    assert line.endswith("line 10: driver.a.c[2] gave fail, not hang or crash")
+
+
 def test_an_expectation_is_stale_only_when_all_its_checks_ran_and_ended_otherwise(read):
     ids = ["driver.a.b[1]", "driver.a.b[2]"]
 
@@ -97,7 +114,7 @@ def test_an_expectation_is_stale_only_when_all_its_checks_ran_and_ended_otherwis
         run = Run(DEVICE, [Result(id, "driver", outcome) for id, outcome in zip(ids, outcomes, strict=False)])
         return [text.partition("e.toml, ")[2] for text in stale(read(GOOD), Report(0, [run]), ids)]
 
-    assert lines("hang", "fail") == lines("pass") == []
+    assert lines("hang", "fail") == lines("pass") == lines("hang", "inconclusive") == []
     assert lines("hang", "pass") == ["line 3: driver.a.*[2] gave pass, not fail"]
     assert lines("hang", ids=ids[:1]) == ["line 3: no check matches 'driver.a.*[2]'"]
 

@@ -7,8 +7,12 @@ from xml.etree import ElementTree
 
 import pytest
 
+from xbackend_conformance._html import to_html
 from xbackend_conformance._junit import to_junit
-from xbackend_conformance._report import OUTCOMES, DeviceRecord, Report, Result, Run
+from xbackend_conformance._markdown import to_markdown
+from xbackend_conformance._matrix import headings
+from xbackend_conformance._terminal import Terminal
+from xbackend_conformance._report import OUTCOMES, DeviceRecord, Report, Result, Run, to_json
 
 HOSTILE = "<script>x</script>\"' onload=1 &amp; [bold]]]> \x1b[2J $name | \udcff"
 ID = "driver.a.b"
@@ -18,11 +22,13 @@ class Page(html.parser.HTMLParser):
     def __init__(self, text):
         super().__init__()
         self.tags, self.attributes, self.text = set(), set(), ""
+        self.links = []
         self.feed(text)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.attributes.update(name for name, _ in attributes)
+        self.links += [value for name, value in attributes if name == "href"]
 
     def handle_data(self, data):
         self.text += data
@@ -45,6 +51,7 @@ def test_text_from_a_driver_stays_text(suite):
     assert shown in page.text
     assert not page.tags & {"script", "b", "i", "link", "img"}
     assert not page.attributes & {"onload", "src"}
+    assert {link.partition(":")[0] for link in page.links} == {"https", "data"}
     assert r"toy:0 \<i\>\| |" in Path("r.md").read_text()
 
 
@@ -68,6 +75,7 @@ def test_junit_counts(strict, failures, skipped):
         ("unsupported", "crash", "regression"),
         ("fail", "pass", "fixed"),
         ("hang", "fail", "changed"),
+        ("inconclusive", "fail", "changed"),
         ("unsupported", "pass", "changed"),
         ("fail", "fail", "no change"),
     ],
@@ -110,6 +118,12 @@ def test_reports_with_nothing_in_common_are_not_called_equal(suite, write_report
         ('"pass"', '"passed"', "unknown outcome 'passed'"),
         ('"driver.a.b"', "7", 'runs[0].results[0] has no "id"'),
         ('"driver.a.c"', '"driver.a.b"', "two results"),
+        ('"pass"}', '"pass", "seconds": 1' + "0" * 400 + "}", "not between 0 and"),
+        ('"pass"}', '"pass", "seconds": NaN}', "not between 0 and"),
+        ('"results"', '"seconds": 1e999, "results"', "not between 0 and"),
+        ('"results"', '"seconds": -1, "results"', "not between 0 and"),
+        ('"seed": 0', '"seed": 1' + "0" * 5000, "huge number"),
+        ('"pass"}', '"pass", "calls": [1]}', 'no "calls" of type'),
         ('{"format"', "[" * 200_000, "nested too deeply"),
     ],
     ids=lambda text: text[:20],
@@ -138,3 +152,50 @@ def test_merge_rewrites_only_the_matrix_of_a_page(suite, write_report):
     assert len(json.loads(Path("both").read_text())["runs"]) == 2
     assert "driver.a.fine" in Page(Path("both.html").read_text()).text
     assert "would overwrite" in suite("merge", one, "--json", one).error
+
+
+def test_a_report_and_expectations_of_the_first_release_still_open(suite):
+    old = Path(__file__).with_name("format_1")
+    arguments = ["-k", "set_only_once", "--expect", old / "expectations.toml", "--json", "new"]
+    assert suite("conformance", "toy", *arguments, TOY="wrong").code == 0
+    assert "2 not run" in suite("compare", old / "report.json", "new").text
+    assert (
+        suite("merge", old / "report.json", "new", "--html", "h", "--junit", "j", "--markdown", "m").code == 0
+    )
+    assert "A user event can be set twice." in Path("h").read_text()
+
+
+def test_columns_are_told_apart_by_what_differs():
+    def device(version="3.1", name="cpu", **more):
+        return Run(DeviceRecord("b", name, "p", version, "b:0", **more))
+
+    def details(*runs):
+        return [detail for _, detail in headings(Report(0, list(runs)))]
+
+    assert details(device("3.1.1"), device("7.1.0")) == ["3.1", "7.1"]
+    assert details(device("3.1.1"), device("3.1.2")) == ["3.1.1", "3.1.2"]
+    assert details(device(), device(name="basic"), device("7")) == ["3.1 cpu", "3.1 basic", "7"]
+    assert details(device(), device(variables=["A=1"])) == ["3.1", "3.1 A=1"]
+    assert details(device(), device()) == ["3.1 (run 1)", "3.1 (run 2)"]
+
+
+def test_summaries_count_the_levels_apart(capsys):
+    outcomes = [("driver", "pass"), ("driver", "fail"), ("library", "pass"), ("library", "pass")]
+    results = [Result(f"{level}.a.b{n}", level, outcome) for n, (level, outcome) in enumerate(outcomes)]
+    report = Report(0, [Run(DeviceRecord(*"abcde"), results)])
+    Terminal().summary(report, "", good=True)
+    assert "driver: 1 pass, 1 fail library: 2 pass" in " ".join(capsys.readouterr().out.split())
+    lines = to_markdown(report, "").splitlines()
+    assert {"| Driver checks that pass | 1 |", "| Library checks that pass | 2 |"} <= set(lines)
+    assert "All library checks2\N{NO-BREAK SPACE}pass" in Page(to_html(report)).text
+
+
+def test_a_merged_report_can_neither_leave_the_folder_nor_link_a_script(suite, tmp_path):
+    result = Result(
+        "../../x", "driver", "fail", links=["javascript:x"], reproducer="text", reproducer_suffix="/y.c"
+    )
+    run = Run(DeviceRecord(*"abcde"), [result])
+    Path("r").write_text(to_json(Report(0, [run, run])))
+    assert suite("merge", "r", "--reproduce", "out", "--html", "h").code == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == ["_._.._x_y.2.c", "_._.._x_y.c"]
+    assert [link.rpartition(",")[2] for link in Page(Path("h").read_text()).links] == ["dGV4dA=="] * 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -65,6 +66,68 @@ def test_a_deadlock_is_found_before_the_deadline(suite, results):
     suite("conformance", "toy", "-k", VICTIM, "--json", "report.json", "--timeout", 10, TOY="sleep")
     assert results()[VICTIM]["outcome"] == "hang"
     assert "every thread slept" in results()[VICTIM]["message"]
+
+
+def rerun(result, tmp_path):
+    """Paste the line into a new shell, in another folder."""
+    (tmp_path / "elsewhere").mkdir()
+    command = ["/bin/sh", "-c", f"{result['rerun']} --json ../again.json"]
+    return subprocess.run(command, env={}, cwd=tmp_path / "elsewhere", capture_output=True, text=True)
+
+
+def test_the_rerun_line_has_the_drivers_variables_and_no_others(suite, results, tmp_path):
+    library = tmp_path / "my $(driver) 'x'.so"
+    library.write_bytes(b"\0ACME_MODE\0ACME_TOKEN\0HOME\0")
+    needed = {"TOY": "wrong", "TOY_SET_PATH": ".", "ACME_MODE": "a 'b' $c", "NAMED": "1"}
+    others = {"ACME_TOKEN": "hush", "TOY_SET_PASSWORD": "hush", "UNRELATED_THING": "hush"}
+    suite(*THREE, "--driver", library.name, "--seed", 3, "--env", "NAMED", **needed, **others)
+    assert "hush" not in Path("report.json").read_text()
+    assert "HOME" not in results()[VICTIM]["rerun"]
+    done = rerun(results()[VICTIM], tmp_path)
+    assert done.returncode == 1, done.stderr
+    again = json.loads((tmp_path / "again.json").read_text())
+    assert (again["seed"], again["runs"][0]["device"]["driver_version"]) == (3, str(library))
+    assert list(results("again.json")) == [VICTIM]
+    words = shlex.split(results()[VICTIM]["rerun"])
+    assert {"TOY=wrong", f"TOY_SET_PATH={tmp_path}", "ACME_MODE=a 'b' $c", "NAMED=1"} <= set(words)
+
+
+def test_a_crash_that_needs_an_earlier_check_names_it(suite, results, tmp_path):
+    done = suite(*THREE, TOY="poison")
+    assert [result["outcome"] for result in results().values()] == ["pass", "pass", "crash"]
+    assert f"It passes alone, and is red after {VICTIM} " in done.text
+    assert rerun(results()[AFTER], tmp_path).returncode == 1
+    assert {id: r["outcome"] for id, r in results("again.json").items()} == {VICTIM: "pass", AFTER: "crash"}
+
+
+def test_a_crash_that_does_not_come_again_stays_red_and_says_so(suite, results):
+    assert suite(*THREE, TOY="once").code == 1
+    assert results()[VICTIM]["outcome"] == "crash"
+    assert "this is a race" in results()[VICTIM]["note"]
+
+
+def test_a_backend_with_no_reproducers_still_gives_the_calls(suite, results):
+    done = suite(
+        "conformance",
+        "toy",
+        "-k",
+        VICTIM,
+        "--json",
+        "report.json",
+        "--reproduce",
+        "a/b",
+        "--timeout",
+        5,
+        TOY="sleep",
+    )
+    assert results()[VICTIM]["calls"][-3:] == [
+        "set_user_event(session_1, user_event_1, 0) -> ok",
+        "set_user_event(session_1, user_event_1, 0) -> did not return",
+        "afterwards, user_event_1 is 0 (complete)",
+    ]
+    assert "OpenCL_API.html#clSetUserEventStatus" in done.text
+    assert "no program, because this backend's plugin writes none" in done.text
+    assert "user_event(session_1) -> ok, user_event_1" in Path("a/b", f"{VICTIM}.txt").read_text()
 
 
 def alive(pid):
@@ -145,6 +208,7 @@ def test_a_driver_that_crashes_while_listing_is_named(suite):
         ("toy --expect absent.toml", "can't read the expectations file absent.toml"),
         ("toy --json absent/report.json", "there is no folder absent"),
         ("toy --html .", "can't write --html"),
+        ("toy --reproduce /dev/null", "it is not a folder"),
         ("toy --json same --junit ./same", "would overwrite --json"),
     ],
 )

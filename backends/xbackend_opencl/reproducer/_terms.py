@@ -29,7 +29,13 @@ from ._lowering import STATUS, noun
 from ._plan import Plan
 from ._text import long_string, string
 
-TYPES = {"queue": "cl_command_queue", "device": "cl_device_id", "platform": "cl_platform_id", "out": "void *"}
+TYPES = {
+    "queue": "cl_command_queue",
+    "device": "cl_device_id",
+    "platform": "cl_platform_id",
+    "out": "void *",
+    "in": "const void *",
+}
 _SCALARS = {1: "cl_uchar", 2: "cl_ushort", 4: "cl_uint", 8: "cl_ulong"}
 _DESCRIPTION = ("type", "width", "height", "depth", "array_size", "row_pitch", "slice_pitch")
 _BINDING = {"||": 1, "&&": 2, "&": 3, "==": 4, "!=": 4, "+": 5, "-": 5, "*": 6, "!": 7}

@@ -32,8 +32,8 @@ FAULTS = {
     "patterns_hold_8": "fill.exact_range[16]",
     "pattern_of_16_crashes": "fill.large",
     "maps_align_their_offset": "map.unmap_stores_writes[rw]",
-    "rect_drops_a_row": "rect.",
-    "image_fill_starts_at_0": "image.fill",
+    "rect_drops_a_row": "rect.moves_its_box[copy]",
+    "image_fill_starts_at_0": "image.fill_region[2d]",
     "drops_destructors": "destructor.fires_on_last_release[buffer]",
     "compiles_nothing": "compiler.works",
 }

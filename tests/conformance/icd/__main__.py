@@ -1,4 +1,4 @@
-"""Counts the reproducers that show their fault, and that pass where their check passes. From tests/conformance:
+"""Counts the reproducers that show their fault, and that pass without it. From tests/conformance:
 
 python -m icd planted DRIVER       the faults of faulty.c, planted in that library
 python -m icd known DRIVER...      every red driver check of each library, tried on the others too

@@ -2,7 +2,7 @@
 //
 //     cc -shared -fPIC faulty.c -o libfaulty.so -DREAL_DRIVER='"/path/to/driver.so"'
 //
-// PLANTED_FAULT names the fault. Without it the driver is unchanged.
+// PLANTED_FAULT names the fault, or several. Without it the driver is unchanged.
 #define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
@@ -23,7 +23,7 @@ static cl_icd_dispatch real;
 static const char *fault = "";
 static int poisoned;
 
-static int planted(const char *name) { return !strcmp(fault, name); }
+static int planted(const char *name) { return strstr(fault, name) != NULL; }
 
 static cl_uint ask(cl_event event, cl_event_info name) {
     cl_uint answer = 0;

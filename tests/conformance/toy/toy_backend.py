@@ -17,7 +17,10 @@ spoiled = False
 
 def misbehave():
     global spoiled
-    spoiled = True
+    spoiled = MODE != "once"
+    if MODE == "once" and not os.path.exists("crashed"):
+        os.mkdir("crashed")
+        os.abort()
     print("last words <b>[red]\x1b[2J]]>", file=sys.stderr)
     if MODE == "crash":
         ctypes.string_at(0)
@@ -43,6 +46,8 @@ class ToySession(ForwardingSession):
     finish = wait = flush
 
     def user_event(self):
+        if spoiled and MODE == "poison":
+            os.abort()
         if spoiled:
             raise DriverError("an earlier check spoiled this process")
         return [SUBMITTED]
@@ -54,9 +59,10 @@ class ToySession(ForwardingSession):
         if status > 0:
             raise DriverError("invalid value", -30)
         if event[0] != SUBMITTED:
-            if not MODE:
+            if MODE:
+                misbehave()
+            if MODE in ("", "poison", "once"):
                 raise DriverError("invalid operation", -59)
-            misbehave()
         event[0] = status
 
 
@@ -74,6 +80,9 @@ class ToyBackend(Backend):
 
     def open(self, device):
         return ToySession(None)
+
+    def driver_variables(self):
+        return ["TOY", "TOY_SET*"]
 
     def driver_environment(self, library):
         return {"TOY_DRIVER": library}
