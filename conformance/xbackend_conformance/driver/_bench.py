@@ -6,6 +6,7 @@ import functools
 from pathlib import Path
 
 from xbackend.plugin import Backend, Bytes, DeviceInfo, Handle, Session
+from xbackend.testing import build_source
 
 from .. import record
 
@@ -22,7 +23,11 @@ class Bench:
 
     @functools.cached_property
     def program(self) -> Handle:
-        return self.session.build(Path(__file__).with_name("kernels.cl").read_text(encoding="utf-8"), ())
+        return self.build(Path(__file__).with_name("kernels.cl").read_text(encoding="utf-8"))
+
+    def build(self, source: str, *options: str) -> Handle:
+        """A device that takes only SPIR-V gets a translation."""
+        return build_source(self.session, self.device, source, options)
 
     @functools.cached_property
     def slab(self) -> tuple[Handle, Bytes]:

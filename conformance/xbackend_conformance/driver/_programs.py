@@ -11,9 +11,7 @@ from ._rig import Rig
 
 
 def build_stamp(rig: Rig, value: int) -> Handle:
-    return rig.keep(
-        rig.session.build("kernel void stamp(global uint *x) { *x = VALUE; }", [f"-DVALUE={value}u"])
-    )
+    return rig.keep(rig.bench.build("kernel void stamp(global uint *x) { *x = VALUE; }", f"-DVALUE={value}u"))
 
 
 def expect_stamp(rig: Rig, program: Handle, value: int) -> None:

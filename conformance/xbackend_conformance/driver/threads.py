@@ -43,7 +43,7 @@ def failing_build(rig: Rig) -> None:
         if number == 0:
             return build_stamp(rig, 1)
         with expect_raises(BuildError):
-            return rig.session.build("kernel void stamp(global uint *x) { *x = undeclared; }", ())
+            return rig.bench.build("kernel void stamp(global uint *x) { *x = undeclared; }")
 
     expect_stamp(rig, rig.together(2, work)[0], 1)
 
