@@ -24,6 +24,7 @@ _NUMBERS: dict[str, Any] = {
 _CALLBACKS: dict[str, Any] = {
     "on_event": CFUNCTYPE(None, c_void_p, c_int32, c_void_p),
     "on_free": CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_void_p),
+    "on_native": CFUNCTYPE(None, c_void_p),
     "on_error": CFUNCTYPE(None, c_void_p, c_void_p, c_size_t, c_void_p),
 }
 _PLAIN_CALLBACK = CFUNCTYPE(None, c_void_p, c_void_p)
@@ -79,6 +80,9 @@ def _parts(kind: str, value: Any) -> list[object]:
     if kind in LISTS:
         length, items = value if isinstance(value, RawList) else (len(value or ()), value or None)
         return [c_uint32(length), _array(c_void_p, items, address)]
+    if kind == "on_native":
+        block = _array(c_void_p, [0])
+        return [_callback(kind, value), block, c_size_t(ctypes.sizeof(c_void_p)), c_uint32(0), None, None]
     if kind.startswith("on_"):
         return [None if value is None else _callback(kind, value), None]
     match kind, value:
@@ -114,7 +118,7 @@ def _array(kind: Any, items: Sequence[Any] | None, convert: Callable[[Any], obje
 
 
 def _callback(kind: str, listener: record.Listener) -> object:
-    def called(subject: int | None, second: int | None, *rest: object) -> None:
+    def called(subject: int | None, second: int | None = None, *rest: object) -> None:
         listener(Pointer(subject), second if kind in ("on_event", "on_free") else None)
 
     function = _CALLBACKS.get(kind, _PLAIN_CALLBACK)(called)

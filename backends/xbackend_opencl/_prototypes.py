@@ -13,6 +13,7 @@ These are several:
     names        a list of text: its address alone
     pattern      bytes: their address and size        argument   bytes, an object or `Local`: size and address
     on_event, on_program, on_mem, on_context, on_free, on_error    a callback, or None, and its user data
+    on_native    a callback as a native kernel, with one pointer as its arguments and no memory objects
 
 After the arrow comes what the function gives besides its error code: an object that it returns, "enqueued"
 for an event, "mapped" and "mapped_image" for memory and an event, "svm" for memory, "devices" or "info".
@@ -113,6 +114,7 @@ _TABLE = {
     "clGetEventProfilingInfo": "event uint -> info",
     # Commands
     "clEnqueueNDRangeKernel": "queue kernel uint sizes sizes sizes events -> enqueued",
+    "clEnqueueNativeKernel": "queue on_native events -> enqueued",
     "clEnqueueTask": "queue kernel events -> enqueued",
     "clEnqueueReadBuffer": "queue mem bool size size out events -> enqueued",
     "clEnqueueWriteBuffer": "queue mem bool size size in events -> enqueued",

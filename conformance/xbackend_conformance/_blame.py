@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ._check import Check
 from ._crew import Attempt, Crew
 
-_TRIES_ALONE = 3
+_TRIES_ALONE = 2
 _NEAR = 8
 _SEARCH_SECONDS = 40.0
 """For each device, since a search can take as long as all the checks before it."""

@@ -11,7 +11,7 @@ from ._verdicts import Verdict
 from .driver._bench import Bench
 from .driver.compiler import WORKS
 
-REASON = f"it needs a kernel, and the device's compiler doesn't work: see {WORKS}"
+REASON = f"it needs a kernel, and the device can't build and launch one: see {WORKS}"
 
 
 class NeedsKernel(Verdict):
@@ -29,5 +29,5 @@ def refuse_kernels() -> None:
 
     for name in ("program", "program_from_spirv", "elementwise", "reduction"):
         setattr(xb.Context, name, refuse)
-    setattr(Bench, "program", property(refuse))  # noqa: B010
+    Bench.build = refuse  # type: ignore[method-assign]
     _scripts.before_kernels = refuse

@@ -33,6 +33,8 @@ class Runner:
         self._inquiry = Inquiry(self._crew)
         self._compiler: Check | None = all_checks([])[WORKS]
         """Until it has been run."""
+        if {Capability.OPENCL_C, Capability.SPIRV}.isdisjoint(target.device["capabilities"]):
+            self._compiler = None
         self._command = _command(target, settings, import_path(self._backend))
 
     def results(self, checks: Sequence[Check], starting: Callable[[Check], None]) -> Iterator[Result]:

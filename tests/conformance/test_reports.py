@@ -11,8 +11,8 @@ from xbackend_conformance._html import to_html
 from xbackend_conformance._junit import to_junit
 from xbackend_conformance._markdown import to_markdown
 from xbackend_conformance._matrix import headings
-from xbackend_conformance._terminal import Terminal
 from xbackend_conformance._report import OUTCOMES, DeviceRecord, Report, Result, Run, to_json
+from xbackend_conformance._terminal import Terminal
 
 HOSTILE = "<script>x</script>\"' onload=1 &amp; [bold]]]> \x1b[2J $name | \udcff"
 ID = "driver.a.b"

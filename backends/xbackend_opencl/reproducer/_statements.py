@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from xbackend.testing import one_line
 from xbackend_conformance.record import Unwritable, leaves
 from xbackend_conformance.record.steps import (
     MAIN,
@@ -100,7 +101,7 @@ class Statements:
             step.claim.operands if isinstance(step.claim, Op) and step.claim.symbol == "&&" else [step.claim]
         )
         for part in parts:
-            yield f"EXPECT({self._terms.claim(part, noting=True)}, {string(step.expected)});"
+            yield f"EXPECT({self._terms.claim(part, noting=True)}, {string(one_line(step.expected))});"
         if step is self._plan.verdict:
             yield "behaves();"
 

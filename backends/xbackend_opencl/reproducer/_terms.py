@@ -85,6 +85,8 @@ class Terms:
             length, items = term if is_raw else (len(term or ()), term or None)
             return f"{length}, {self._array(c_type(LISTS[kind]), items)}"
         match kind, term:
+            case "on_native", Callback(number):
+                return f"on_native, &(void *){{&{self.names[number]}}}, sizeof(void *), 0, NULL, NULL"
             case _, Callback(number):
                 return f"{kind}, &{self.names[number]}"
             case _, None:
@@ -156,7 +158,7 @@ class Terms:
                 return "nanoseconds()"
             case Holds(host, contents):
                 each = [f"holds({place}, {data})" for place, data in self.pieces(host, contents)] or ["1"]
-                return f"({' && '.join(each)})" if each[1:] else each[0]
+                return " && ".join(each)
             case Value() if term in self._values:
                 return self._values[term]
             case Value(number) if number in self._plan.inlined:
@@ -220,8 +222,9 @@ class Terms:
             text = self.plain(term)
             if self._is_object(term):
                 return f"(intptr_t){text}"
-            is_observed = isinstance(term, Value | Reading) and not text.lstrip("(").startswith("holds(")
-            return f"SAW({text})" if noting and is_observed else f"({text})" if " | " in text else text
+            if noting and isinstance(term, Value | Reading) and not text.startswith("holds("):
+                return f"SAW({text})"
+            return f"({text})" if outer and (" | " in text or " && " in text) else text
         operands = [self.claim(operand, noting, term.symbol) for operand in term.operands]
         text = f"!{operands[0]}" if term.symbol == "!" else f" {term.symbol} ".join(operands)
         is_clear = not outer or (outer in ("&&", "||") and term.symbol not in ("&&", "||", "&"))

@@ -186,6 +186,10 @@ static void CL_CALLBACK on_free(cl_command_queue queue, cl_uint count, void *poi
     called(callback, queue, count);
 }
 
+static void CL_CALLBACK on_native(void *arguments) {
+    called(*(void **)arguments, arguments, 0);
+}
+
 static void CL_CALLBACK on_error(const char *text, const void *more, size_t size, void *callback) {
     (void)more, (void)size;
     called(callback, (void *)text, 0);

@@ -13,13 +13,14 @@ from xbackend.plugin import Bytes
 from .. import record
 from .._verdicts import same
 from ._data import ACCESSES, NBYTES, advance, set_advance
-from ._gates import UserGate
+from ._gates import Gate, UserGate
 from ._queue import GROUP, Event
 from ._rig import Rig
 
 BUFFERS, QUEUES, GATES = 4, 3, 3
 _NAMES = "ABCD"
 _SIMPLIFICATIONS: list[dict[str, Any]] = [{"link": "list"}, {"gate": None}]
+_STEADY_TRIES = 4
 _UNIT = GROUP * 4  # the bytes of one work-group
 
 
@@ -103,23 +104,31 @@ def describe(steps: Sequence[Step], out_of_order: Sequence[bool]) -> str:
     return "\n".join(lines)
 
 
+def _gates(rig: Rig, steps: Sequence[Step]) -> dict[int, Gate]:
+    """There is room for only one gate that is a kernel, so it then stands for all."""
+    gates: dict[int, Gate] = {}
+    for number in sorted({step.gate for step in steps if step.gate is not None}):
+        gates[number] = next((g for g in gates.values() if not isinstance(g, UserGate)), None) or rig.gate()
+    return gates
+
+
 def discrepancy(rig: Rig, steps: Sequence[Step], out_of_order: Sequence[bool]) -> str:
     """Run a graph, and say how its results differ from the model's, if they do.
 
     The record is then of this graph alone.
     """
     record.begin()
-    models = [record.noise(number * NBYTES, NBYTES) for number in range(BUFFERS)]
-    buffers = [rig.buffer(model.copy()) for model in models]
-    queues, kernel = [rig.queue(flag) for flag in out_of_order], rig.kernel("advance")
-    gates = [rig.gate()]
-    if isinstance(gates[0], UserGate):  # there is room for only one of the other kind
-        gates += [rig.gate() for _ in range(GATES - 1)]
+    used = sorted({step.buffer for step in steps} | {s.other for s in steps if s.kind in ("kernel", "copy")})
+    models = {number: record.noise(number * NBYTES, NBYTES) for number in range(BUFFERS)}
+    buffers = {number: rig.buffer(models[number].copy()) for number in used}
+    queues = {number: rig.queue(out_of_order[number]) for number in sorted({step.queue for step in steps})}
+    kernel, gates = rig.kernel("advance"), _gates(rig, steps)
     events: list[Event] = []
     results: list[tuple[str, Bytes, Bytes]] = []
     for step, earlier in zip(steps, dependencies(steps, out_of_order), strict=True):
-        queue, buffer, other = queues[step.queue], buffers[step.buffer], buffers[step.other]
-        after = [events[n] for n in earlier] + ([] if step.gate is None else [gates[step.gate % len(gates)]])
+        queue, buffer = queues[step.queue], buffers[step.buffer]
+        other = buffers.get(step.other, buffer)
+        after = [events[n] for n in earlier] + ([] if step.gate is None else [gates[step.gate]])
         if after and step.link == "marker":
             after = [queue.marker(after)]
         elif after and step.link == "barrier":
@@ -145,11 +154,13 @@ def discrepancy(rig: Rig, steps: Sequence[Step], out_of_order: Sequence[bool]) -
         else:
             results.append((f"what #{len(events)} read", host, part.copy()))
             events.append(queue.read(buffer, step.offset, host, after))
-    for gate in gates:
+    for gate in dict.fromkeys(gates.values()):
         gate.settle(*events)
         gate.open()
     rig.wait(*events)
-    results += [(f"buffer {_NAMES[n]}", rig.contents(buffers[n]), models[n]) for n in range(BUFFERS)]
+    results += [(f"buffer {_NAMES[n]}", rig.contents(buffers[n]), models[n]) for n in used]
+    for queue in queues.values():  # or every later graph would flush them
+        queue.release()
     for name, seen, wanted in results:
         if not record.expected(same(seen, wanted), f"{name} to be as if the commands had run one by one"):
             return f"{name} is wrong"
@@ -169,4 +180,14 @@ def shrink(steps: list[Step], fails: Callable[[list[Step]], bool]) -> list[Step]
         candidate = [*steps[:number], steps[number]._replace(**change), *steps[number + 1 :]]
         if candidate != steps and fails(candidate):
             steps = candidate
+    return steps
+
+
+def steady(steps: list[Step], fails: Callable[[list[Step]], bool]) -> list[Step]:
+    """Without a gate, a missing dependency is only a race. Hold a command back, if the fault then stays."""
+    if all(step.gate is None for step in steps):
+        for number, step in enumerate(steps[:_STEADY_TRIES]):
+            candidate = [*steps[:number], step._replace(gate=0), *steps[number + 1 :]]
+            if all(fails(candidate) for _ in range(_STEADY_TRIES)):
+                return candidate
     return steps

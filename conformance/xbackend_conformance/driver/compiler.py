@@ -7,7 +7,7 @@ from xbackend.plugin import Capability
 
 from .. import record
 from .._check import check
-from .._verdicts import expect
+from .._verdicts import expect, unsupported
 from ._queue import GROUP, spell, word
 from ._rig import Rig
 
@@ -18,10 +18,11 @@ WORKS = "driver.compiler.works"
     WORKS,
     "A small, valid program is built, and its kernel is launched, with no error.",
     "OpenCL API: clBuildProgram",
-    needs=[Capability.OPENCL_C],
 )
 def works(rig: Rig) -> None:
     """It looks at no data, since then a fault in a transfer would stop every check with a kernel."""
+    if not (rig.has(Capability.OPENCL_C) or rig.has(Capability.SPIRV)):
+        unsupported("the device takes neither OpenCL C nor SPIR-V")
     try:
         kernel = rig.kernel("churn")
     except BuildError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._check import check
 from .._verdicts import failure
 from ._clauses import WAIT_LIST
-from ._graphs import Step, describe, discrepancy, generate, shrink
+from ._graphs import Step, describe, discrepancy, generate, shrink, steady
 from ._rig import Rig
 
 GRAPHS, STEPS = 8, 40
@@ -29,6 +29,7 @@ def matches_model(rig: Rig, out_of_order: tuple[bool, ...]) -> None:
     for number in range(GRAPHS):
         if fails(steps := generate(rig.rng, STEPS)):
             steps = shrink(steps, lambda candidate: len(problems) < MAX_SHRINKING_RUNS and fails(candidate))
+            steps = steady(steps, fails)
             any(fails(steps) for _ in range(MAX_REPEATS))  # the last run is the one that is recorded
             problem = [problem for problem in problems if problem][-1]
             raise failure(
