@@ -22,6 +22,14 @@ _BUILT_IN = re.compile(r"(?:read|write)_image(?:f|i|ui|h)$")
 _TOKEN = re.compile(r"(\w*)\(|[),]|\w+")
 # How clang prints a call that it finds fault with, such as a write to a read-only image.
 _FAULTY_CALL = re.compile(r"<recovery-expr>\((\w+), ")
+_MISFIT = re.compile(r"no matching function for call to '(?:read|write)_image")
+_UNKNOWN = "?"
+# The built-in functions that clang leaves to a header.
+_UNDECLARED = "int printf(constant char *, ...);\n" + "".join(
+    f"#define as_{name}{lanes}(x) __builtin_astype((x), {name}{lanes})\n"
+    for name in re.findall(r"\w+", "char uchar short ushort int uint long ulong half float double")
+    for lanes in ("", 2, 3, 4, 8, 16)
+)
 
 
 class _Function(NamedTuple):
@@ -46,11 +54,19 @@ def with_image_calls(kernels: dict[str, Signature], text: str, dialect: Dialect)
     if not any(param.image_ndim for kernel in kernels.values() for param in kernel.params):
         return kernels
     functions: dict[str, list[_Function]] = {}  # several if overloaded
-    for _, _, cursor in Unit(text, dialect, builtins=True).declarations():
+    unit = Unit(text, dialect._replace(driver_macros=_UNDECLARED + dialect.driver_macros), builtins=True)
+    errors = [
+        unit.offsets(each.offset)
+        for each in unit.messages()
+        if each.is_error and not _MISFIT.match(each.text)
+    ]
+    for start, end, cursor in unit.declarations():
         if cursor.kind == CursorKind.FUNCTION_DECL and cursor.is_definition():
             params = list(cursor.get_arguments())
             if any(opaque_param(param.type) for param in params):
                 passes = set(_passes(printed(cursor, body=True)))
+                if any(start <= at <= max(start, end) for at in errors):  # clang drops such statements
+                    passes |= {(param.spelling, _UNKNOWN, 0) for param in params}
                 function = _Function([param.spelling for param in params], passes)
                 functions.setdefault(cursor.spelling, []).append(function)
 
@@ -83,7 +99,7 @@ def _passes(definition: str) -> Iterator[tuple[str, str, int]]:
 
 
 def _calls(functions: Mapping[str, list[_Function]], kernel: str, index: int) -> list[str]:
-    """The built-in functions that a parameter reaches, through any helpers."""
+    """The built-in functions that a parameter reaches, through any helpers; none if that is in doubt."""
     reached = {(kernel, index)}
     pending = [*reached]
     while pending:
@@ -93,4 +109,6 @@ def _calls(functions: Mapping[str, list[_Function]], kernel: str, index: int) ->
             new = {(callee, position) for passed, callee, position in function.passes if passed in param}
             pending += new - reached
             reached |= new
+    if (_UNKNOWN, 0) in reached:
+        return []
     return sorted(name for name, position in reached if not position and _BUILT_IN.match(name))
