@@ -71,6 +71,6 @@ def test_no_private_name_of_the_core_is_used(folder):
         assert not re.findall(r"\b(?:xbackend|xb)(?:\.[a-z]+)*(?:\.| import .*\b)_[a-z]\w*", text), path
         own = set(re.findall(r"(?:def |self\.)(_[a-z]\w*)", text))
         used = set(
-            re.findall(r"(?<!\bself)(?<!\bfrom )(?<!\.)\.(_[a-z]\w*)", re.sub(r"(?m)^\s*from .*", "", text))
+            re.findall(r"(?<!\bself)(?<!\bos)(?<!\.)\.(_[a-z]\w*)", re.sub(r"(?m)^\s*from .*", "", text))
         )
         assert not used & private - own, path
