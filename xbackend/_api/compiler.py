@@ -70,6 +70,7 @@ class Compiler:
         self._reduction.cache_clear()
 
     def _make_elementwise(self, params: str, body: str, preamble: str, name: str) -> Kernel:
+        self._context._engine.check_may_wait()
         source = _elementwise.source(params, body, preamble)
         code, text = generated(self._builder, self._reader, source, _elementwise.NAME, name)
         return elementwise_kernel(
@@ -80,6 +81,7 @@ class Compiler:
         def code(source: str) -> KernelCode:
             return generated(self._builder, self._reader, source, _reduction.NAME, name)[0]
 
+        self._context._engine.check_may_wait()
         plan = request.plan(self._context.device, lambda source: code(source).params)
         return Reduction(self._context, plain_kernel(self._context, code(plan.source)), plan)
 

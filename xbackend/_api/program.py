@@ -31,6 +31,7 @@ class Program(Live):
     def names(self) -> tuple[str, ...]:
         """The kernels, in the order of the source."""
         self._context._engine.check()
+        self._context._engine.check_may_wait()
         return self._module.names()
 
     def __getitem__(self, name: str) -> Kernel:
@@ -60,6 +61,7 @@ class Program(Live):
         """What the compiler says of the whole source, warnings included. Asking compiles it once more."""
         self._context._engine.check()
         if self._log is None:
+            self._context._engine.check_may_wait()
             self._log = self._module.log(None)
         return self._log
 

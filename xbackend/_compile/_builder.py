@@ -75,7 +75,7 @@ class Builder:
         """`span` shows a block in the trace. A build that is queued or running keeps `owner` alive."""
         self.session, self.span, self.selector = session, span, device.selector
         self._owner = owner
-        self.crew = Crew()
+        self.crew = Crew(self._catch_up)
         self.cache = Cache()
         self.has_binaries = Capability.BINARIES in device.capabilities
         self._counts = BuildStats()._asdict()
@@ -97,7 +97,8 @@ class Builder:
         """The batches that were loaded from disk."""
         self._programs: set[weakref.ref[_Built]] = set()
         self._recent: deque[Build] = deque(maxlen=256)  # these outlive their programs
-        self._unfinished: set[Finish] = set()
+        self._unfinished: dict[Finish, Callable[..., None]] = {}
+        """The plan of each call of `ahead`."""
         self._plans = Backlog(self.crew, 1)
         # Unless they translate, more threads would only queue for the driver's lock, holding builds that
         # workers could take.
@@ -142,10 +143,9 @@ class Builder:
 
         def end(error: BaseException | None) -> None:
             finish(error)
-            self._unfinished.discard(finish)
+            self._unfinished.pop(finish, None)
 
-        self._unfinished.add(finish)
-        plan = functools.partial(self._plan, source, names, end)
+        plan = self._unfinished[finish] = functools.partial(self._plan, source, names, end)
         if self.crew.closed:
             end(closed())
         elif on_helper():  # a finalizer has taken over what may be the very thread that would do the work
@@ -179,6 +179,10 @@ class Builder:
         self._translating = TranslatingSession(self.session, device, translator, self.cache, self.count)  # type: ignore[abstract]
         self.session = self._translating
         self._identity += (self._translating.identity,)
+
+    def _catch_up(self) -> None:
+        for plan in self._unfinished.copy().values():
+            plan(at_once=True)
 
     def _plan(
         self, source: Buildable, names: Callable[[], Sequence[str]], finish: Finish, at_once: bool = False

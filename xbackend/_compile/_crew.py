@@ -22,12 +22,12 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from .._base import duties
 from .._base.errors import ClosedError
 from .._base.lazy import SIGNAL_CHECK
 
 T = TypeVar("T")
 
-_helpers: list[int] = []
 _awaited: dict[int, _Attempt[Any] | None] = {}
 """What each helper is waiting for."""
 
@@ -37,28 +37,35 @@ def closed() -> ClosedError:
 
 
 def on_helper() -> bool:
-    return _thread.get_ident() in _helpers
+    return _thread.get_ident() in duties.by_thread
 
 
 class Crew:
     """One context's helpers. A thread exists only while it has work."""
 
-    def __init__(self) -> None:
-        self.closed = False
+    def __init__(self, duty: Callable[[], None]) -> None:
+        """`duty` does, in the calling thread, whatever a helper could be holding up."""
+        self.closed, self._duty = False, duty
         self._members: list[int] = []
         self._bells: set[SimpleQueue[None]] = set()
 
     def start(self, function: Callable[[], object]) -> bool:
         """`run` on a new thread. False if there can be none, as when the interpreter is exiting."""
+        box = [function]
         try:
-            _thread.start_new_thread(self._serve, ([function],))
+            thread = _thread.start_new_thread(self._begin, (box,))
         except RuntimeError:
             return False
+        if box:  # a finalizer may take the thread over before its first line
+            duties.by_thread[thread] = self._duty
         return True
 
     def run(self, function: Callable[[], object]) -> None:
         """Call a function as a helper, unless the crew has closed."""
-        self._serve([function])
+        if on_helper():
+            self._serve([function])
+        else:
+            self._begin([function])
 
     def wait(self, condition: Callable[[], object], timeout: float = math.inf) -> None:
         """Whoever makes the condition true calls `notify`."""
@@ -87,17 +94,24 @@ class Crew:
         else:
             self.wait(lambda: not self._members)
 
-    def _serve(self, box: list[Callable[[], object]]) -> None:
-        """The function comes in a box, so that what it refers to is released before `close` returns."""
+    def _begin(self, box: list[Callable[[], object]]) -> None:
         me = _thread.get_ident()
-        _helpers.append(me)
+        duties.by_thread[me] = self._duty
+        try:
+            self._serve(box)
+        finally:
+            box.clear()
+            del duties.by_thread[me]
+
+    def _serve(self, box: list[Callable[[], object]]) -> None:
+        """The function comes in a box, so that what it refers to is released before `join` returns."""
+        me = _thread.get_ident()
         self._members.append(me)
         try:
             if not self.closed:
                 box.pop()()
         finally:
             self._members.remove(me)
-            _helpers.remove(me)
             self.notify()
 
 

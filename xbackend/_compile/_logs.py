@@ -48,7 +48,7 @@ def _log(session: Session, payload: Payload, options: Sequence[str]) -> str:
         session = session.inner
     if isinstance(payload, str):  # a driver's own cache may keep no log
         payload += f"\ntypedef int xb_unseen_{os.urandom(8).hex()};\n"
-    if hasattr(Session, "build_log") and provides(session, "build_log"):
+    if provides(session, "build_log"):
         return session.build_log(build(session, payload, options))
     build(session, payload, [*options, "-Werror"])  # only a failure has a log
     return ""

@@ -1,0 +1,151 @@
+"""`Context.reduction`: its types, its sizes and its errors. The library checks hold it to the rules."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xbackend as xb
+
+BEST = """typedef struct { float value; long index; } best;
+best make(float value, long index) { best made = {value, index}; return made; }"""
+LARGER = "a.value > b.value || (a.value == b.value && a.index < b.index) ? a : b"
+FIELDS = [("value", "f4"), ("index", "i8")]
+MANY = 70_001  # several groups on every device
+
+
+def dot(ctx, **options):
+    return ctx.reduction("const float *x, const float *y", "x[i] * y[i]", "a + b", "0", "f4", **options)
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def laid_out(request, one, monkeypatch):
+    """A context that shares out the work as for each kind of device."""
+    described = xb.Context.device
+    monkeypatch.setattr(
+        xb.Context, "device", property(lambda c: described.fget(c)._replace(kind=request.param))
+    )
+    return one
+
+
+def test_each_index_counts_once(laid_out):
+    mix = laid_out.reduction("ulong k", "(ulong)i * i * k + 1", "a + b", 0, "u8")
+    edges = [0, 8, 256, 1024, 1 << 14, 1 << 15, 3 << 15, 1 << 25, 1 << 26]
+    for n in {max(0, edge + step) for edge in edges for step in (-1, 0, 1)}:
+        assert mix(3, global_size=n).get() == (3 * ((n - 1) * n * (2 * n - 1) // 6) + n) % 2**64, n
+
+
+@pytest.mark.parametrize(
+    ("map", "neutral", "dtype", "preamble"),
+    [
+        ("make(x[i], i)", "make(-INFINITY, -1)", np.dtype(FIELDS, align=True), BEST),
+        ("(best){x[i], i}", "(best){-INFINITY, -1}", np.dtype(FIELDS, align=True), BEST),
+        ("make(x[i], i)", "{-INFINITY, -1}", "best", BEST),
+        ("{x[i], i}", "{-INFINITY, -1}", FIELDS, ""),
+    ],
+)
+def test_argmax(laid_out, map, neutral, dtype, preamble):
+    argmax = laid_out.reduction("const float *x", map, LARGER, neutral, dtype, preamble)
+    data = np.random.default_rng(1).integers(0, 9000, MANY).astype("f4")
+    x = laid_out.to_device(data)
+    assert argmax(x).get().item() == (data.max(), data.argmax())
+    assert argmax(x[:0]).get().item() == (-np.inf, -1)
+
+
+@pytest.mark.parametrize(
+    ("map", "reduce", "neutral", "dtype", "wanted"),
+    [
+        ("(int3)(1, i == 5, 2)", "a + b", 0, ("i4", 3), [MANY, 1, 2 * MANY]),
+        ("(float2)(i, -i)", "fmax(a, b)", -np.inf, "float2", [MANY - 1, 0]),
+        ("(float2)(1, 2)", "a + b", 0, "c8", MANY * (1 + 2j)),
+        ("i == 60000 ? 256 : 0", "a || b", False, bool, True),
+        ("0.25f", "a + b", 0, "f2", 17504),
+        ("i % 100 - 50", "min(a, b)", 127, "i1", -50),
+    ],
+)
+def test_types(one, map, reduce, neutral, dtype, wanted):
+    assert one.reduction("", map, reduce, neutral, dtype)(global_size=MANY).get().tolist() == wanted
+
+
+def test_pyopencls_vector_dtypes(one):
+    from pyopencl.cltypes import int3
+
+    result = one.reduction("", "(int3)(1, 2, 3)", "a + b", "0", int3)(global_size=10).get()
+    assert (result.shape, result.item()[:3]) == ((), (10, 20, 30))
+
+
+def test_parameters_may_be_named_a_and_b_or_be_used_by_reduce(one):
+    x = one.to_device(np.arange(MANY, dtype="i4") % 60_000)
+    assert one.reduction("const int *a, int b", "a[i] == b // no more", "a + b", 0, "i4")(x, 3).get() == 2
+    assert one.reduction("const int *x", "i", "x[a] > x[b] ? a : b", 0, "i8")(x).get() == 59_999
+
+
+def test_the_map_may_write(one):
+    x = one.zeros(MANY, "i4")
+    assert one.reduction("int *x", "x[i] += 2", "a + b", 0, "i4")(x).get() == 2 * MANY
+    assert (x.get() == 2).all()
+
+
+def test_the_size_is_that_of_the_first_buffer_mapped(one):
+    x, scale = one.to_device(np.ones((6, 4), "f4")), one.to_device(np.float32(2))
+    assert (
+        one.reduction("const float *s, const float4 *x", "*s * x[i].y", "a + b", 0, "f4")(scale, x).get()
+        == 12
+    )
+
+
+def test_a_long_sum_of_floats_stays_accurate(one):
+    total = one.reduction("", "0.1f", "a + b", 0, "f4")(global_size=1 << 26).get()
+    assert total == pytest.approx(0.1 * 2**26, rel=1e-4)
+
+
+def test_mistakes_in_a_call(one):
+    product, x = dot(one, name="dot"), one.zeros(8, "f4")
+    assert repr(product) == "<Reduction dot(x, y)>" and product is dot(one, name="dot")
+    for arguments, options, words in [
+        ((x,), {}, r"takes 2 arguments \(x, y\), not 1"),
+        ((x, x[:7]), {}, "8 indices, but 'y' has only 7"),
+        ((x, None), {}, "'y' has only 0"),
+        ((x, x), {"global_size": 9}, "9 indices, but 'x' has only 8"),
+        ((x, x), {"global_size": (2, 2)}, "one number"),
+        ((x, x), {"global_size": -1}, "global_size"),
+        ((x, x.view("f8")), {}, "parameter 'y'.*float64"),
+        ((np.zeros(8, "f4"), x), {}, "parameter 'x'.*numpy"),
+        ((x, x), {"out": x}, "gives one float32"),
+        ((x, x), {"out": x.view("i4")[0]}, "gives one float32"),
+        ((x, x), {"out": np.zeros((), "f4")}, "Buffer"),
+    ]:
+        with pytest.raises(xb.ArgumentError, match=f"'dot'.*{words}"):
+            product(*arguments, **options)
+    with pytest.raises(xb.ArgumentError, match="needs a global_size"):
+        one.reduction("", "1", "a + b", 0, "i4")()
+
+
+def test_mistakes_in_a_definition(one):
+    good = {"params": "const float *x", "map": "x[i]", "reduce": "a + b", "neutral": "0", "dtype": "f4"}
+    for change, words in [
+        ({"map": None}, "map as OpenCL C"),
+        ({"neutral": [0]}, "neutral"),
+        ({"dtype": None}, "dtype"),
+        ({"dtype": ("f4", 5)}, "a vector has"),
+        ({"name": "two\nlines"}, "name"),
+        ({"dtype": FIELDS, "neutral": "make(0, 0)", "preamble": BEST}, "its dtype does not describe"),
+    ]:
+        with pytest.raises(xb.ArgumentError, match=words):
+            one.reduction(**good | change)
+    for part in ("params", "map", "reduce", "neutral", "dtype"):
+        with pytest.raises(xb.BuildError, match=rf"(?s)compile my sum.*<{part}>:1:.*oops") as caught:
+            one.reduction(**good | {part: "oops *x" if part == "params" else "oops"}, name="my sum")(
+                one.zeros(1, "f4")
+            )
+        assert caught.value.log.count(f"<{part}>:1:") == 1
+
+
+def test_more_indices_than_an_int_holds(ctx):
+    n = 2**32 + 5
+    assert ctx.reduction("", "i ^ 1", "a + b", 0, "u8")(global_size=n).get() == n * (n - 1) // 2 + 1
+
+
+def test_the_conjugate_gradient_example(selector, python):
+    done = python([Path(__file__).parents[2] / "examples/conjugate_gradient.py"], XBACKEND=selector)
+    assert "agree with numpy" in done.stdout, done.stderr
