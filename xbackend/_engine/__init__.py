@@ -3,6 +3,10 @@
 These names are all that the rest of the core may use. Nothing outside takes the lock or changes a command.
 """
 
+from .._base.compiled import search_path
+
+__path__[:0] = search_path(__name__)
+
 from . import lifetime
 from .command import NO_COMMANDS, Command, Stream
 from .engine import FOREVER, Engine

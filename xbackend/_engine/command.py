@@ -66,7 +66,7 @@ class Command:
     patient = False
     """It needs its dependencies ended, not merely sent."""
     opaque = False
-    """The driver must never be asked to wait for it."""
+    """The driver must never be asked to wait for it: the host sets it, or it is bound to fail."""
     unseen = False
     """The call that made it has not returned, so nobody has its event."""
 

@@ -87,7 +87,7 @@ def _retire(command: Command, lane: Lane, code: int) -> None:
                 code = min(code, driver.status(native))
             except Error as refusal:
                 code = -abs(getattr(refusal, "code", None) or 1)
-    error = ordering.cause(command)
+    error = ordering.cause(command) or command.doom
     if error is None:
         if code < 0:
             error = DriverError(f"the driver aborted {command.describe()} with status {code}", code)

@@ -231,7 +231,7 @@ class Engine:
         """The value of the `Status` of a command that is not done."""
         native = command.native
         if command.state <= HELD and not command.by_hand:
-            return "submitted" if command.doubted else "queued"
+            return "queued"
         if command.state == SENT and native is not None:
             with contextlib.suppress(Error):
                 return "submitted" if self.driver.status(native) > RUNNING else "running"

@@ -184,10 +184,10 @@ def _consider(command: Command) -> None:
         if operation is None:
             ending.end(command, None)
             return
-        error = ordering.cause(command)
+        error = None if command.doubted else ordering.cause(command)
         if error is not None or operation.where == NOWHERE:
             if command.patient:
-                ending.end(command, error or command.doom)
+                ending.end(command, error)
             elif error is not None:
                 ending.fail(command, error)
             return

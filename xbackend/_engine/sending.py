@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Final
 
 from .._base.errors import Error, OutOfMemory, StateError
-from ..plugin import Handle
-from . import ending
+from ..plugin import Handle, Session
+from . import ending, ordering
 from .command import HELD, NO_COMMANDS, SENDING, SENT, Command, Lane, command_for
 from .driver import Driver
-from .operation import NOWHERE, Call, Operation
+from .operation import Call, Operation
 from .worklist import WORK
 
 _WIDEST_WAIT_LIST: Final = 64
 _TEND_EVERY: Final = 32
 _NO_EVENTS: Final[tuple[Handle, ...]] = ()
-_STAND_IN: Final = "the work in a queue"
 
 
 def send(command: Command, operation: Operation) -> bool:
@@ -57,8 +57,9 @@ def _enqueue(command: Command, operation: Operation, lane: Lane, waits: list[Com
         else:
             _send_steps(command, operation.steps, lane, wait_for)
     except Exception as error:
-        if isinstance(error, Error) and command.native is None:  # a plain refusal
-            command.verdict, command.state = error.with_traceback(None), HELD
+        if command.doubted or (isinstance(error, Error) and command.native is None):  # a plain refusal
+            command.verdict = command.doom or error.with_traceback(None)
+            command.doubted, command.state = False, HELD
         else:
             command.doom = error.with_traceback(None)
         WORK.jobs.append(command)
@@ -108,29 +109,30 @@ def _send_steps(command: Command, steps: list[Operation], lane: Lane, wait_for: 
 
 def native_marker(driver: Driver, lane: Lane) -> Command:
     """A command that ends after all that is in a lane, whether or not the engine knows of it."""
-    marker = command_for(driver, Call(_STAND_IN, driver.session.marker))
+    marker = command_for(driver, Call("the work on a shared queue", driver.session.marker))
     marker.state, marker.lane = HELD, lane
     WORK.jobs.append(marker)
     return marker
 
 
 def doubt(command: Command) -> None:
-    """The driver may have all of a command, some, or none. So it keeps its memory until the lane is clear.
+    """The driver may have all of a command, some, or none. A marker goes in its place, and ends after that.
 
     One that nobody has heard of ran whole or not at all, and either will do. Any other has failed.
     """
-    operation, lane = command.operation, command.lane
-    assert operation is not None and lane is not None
-    if command.label == _STAND_IN and command.doom is not None:  # another would fare no better
-        command.verdict, command.state = command.doom, HELD
-        return
+    operation = command.operation
+    assert operation is not None
     if command.doom is None and (operation.steps is not None or not command.unseen):
         command.doom = StateError(f"{command.describe()} was interrupted while the driver was taking it")
-    order = [*command.order, native_marker(command.driver, lane)]
-    sources = [*command.sources, *(command.replaced or NO_COMMANDS)]
-    join, keep = Operation(command.label, NOWHERE), (operation, command.keep)
-    command.order, command.sources = order, sources
-    command.doubted = True
-    command.operation, command.keep = join, keep
-    command.passed, command.patient = 0, True
-    command.state = HELD
+    command.sources = [*command.sources, *(command.replaced or NO_COMMANDS)]  # it may have overwritten nothing
+    command.opaque = command.doom is not None or ordering.cause(command) is not None
+    command.keep = command.keep, operation, command.native, command.earlier_natives
+    command.operation = Call(command.label, _mark, (command.driver.session,))
+    command.native = command.earlier_natives = None
+    command.doubted, command.state = True, HELD
+
+
+def _mark(queue: Handle, session: Session, wait_for: Sequence[Handle]) -> Handle:
+    if wait_for:
+        session.barrier(queue, wait_for)
+    return session.marker(queue, ())

@@ -58,12 +58,16 @@ def held_by_outsiders(driver: Driver) -> list[Command]:
     dependents: dict[Command, list[Command]] = {}
     roots = []
     for command in _search(list(driver.unsent), {}, _causes, None):
-        if command.driver is not driver and (command.opaque or (command.state == OPEN and command.origin)):
+        if command.driver is not driver and _needs_user(command):
             roots.append(command)
         for cause in _causes(command):
             dependents.setdefault(cause, []).append(command)
     reached = _search(roots, {}, lambda command: dependents.get(command, []), None)
     return [command for command in reached if command in driver.unsent]
+
+
+def _needs_user(command: Command) -> bool:
+    return (command.opaque and not command.doubted) or (command.state == OPEN and bool(command.origin))
 
 
 def _is_this_threads(block: Command) -> bool:
