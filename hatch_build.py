@@ -43,12 +43,21 @@ def compile_core() -> None:
 
     stamp = COMPILED["stamp"]()
     with tempfile.TemporaryDirectory() as scratch:
-        shutil.copytree(ROOT / "xbackend", Path(scratch, "xbackend"), ignore=shutil.ignore_patterns("_compiled"))
+        shutil.copytree(
+            ROOT / "xbackend", Path(scratch, "xbackend"), ignore=shutil.ignore_patterns("_compiled")
+        )
         os.chdir(scratch)
         sources = [f"xbackend/{name}" for name in COMPILED["sources"]()]
         options = ["--config-file=", "--follow-imports=silent", "--ignore-missing-imports"]
-        modules = mypycify([*options, *sources], opt_level="2", debug_level="0", group_name="xbackend._compiled.core")
-        setup(name="core", packages=[], ext_modules=modules, script_args=["-q", "build_ext", "--build-lib", "out"])
+        modules = mypycify(
+            [*options, *sources], opt_level="2", debug_level="0", group_name="xbackend._compiled.core"
+        )
+        setup(
+            name="core",
+            packages=[],
+            ext_modules=modules,
+            script_args=["-q", "build_ext", "--build-lib", "out"],
+        )
         os.chdir(ROOT)
         built = Path(scratch, "out", "xbackend")
         shutil.rmtree(TARGET, ignore_errors=True)

@@ -124,7 +124,10 @@ def doubt(command: Command) -> None:
     assert operation is not None
     if command.doom is None and (operation.steps is not None or not command.unseen):
         command.doom = StateError(f"{command.describe()} was interrupted while the driver was taking it")
-    command.sources = [*command.sources, *(command.replaced or NO_COMMANDS)]  # it may have overwritten nothing
+    command.sources = [
+        *command.sources,
+        *(command.replaced or NO_COMMANDS),
+    ]  # it may have overwritten nothing
     command.opaque = command.doom is not None or ordering.cause(command) is not None
     command.keep = command.keep, operation, command.native, command.earlier_natives
     command.operation = Call(command.label, _mark, (command.driver.session,))
