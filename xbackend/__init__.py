@@ -4,6 +4,7 @@ from ._api.buffer import Buffer
 from ._api.context import Context, open, wrap
 from ._api.event import Event, Profile, Status, UserEvent, wait_all
 from ._api.graph import Graph
+from ._api.image import Image
 from ._api.kernel import Kernel
 from ._api.pool import Pool, PoolStats
 from ._api.program import Program
@@ -29,6 +30,7 @@ from ._base.placeholder import Placeholder
 from ._base.signature import Param
 from ._devices.listing import BackendStatus, Device, backends, devices, local_device
 from ._ops.arguments import Local
+from ._ops.sampler import Sampler
 
 __version__ = "0.1.0"
 
@@ -48,6 +50,7 @@ __all__ = [
     "Event",
     "EventFailed",
     "Graph",
+    "Image",
     "Kernel",
     "Local",
     "OutOfMemory",
@@ -59,6 +62,7 @@ __all__ = [
     "Program",
     "Queue",
     "Reduction",
+    "Sampler",
     "StateError",
     "Status",
     "Unsupported",

@@ -26,7 +26,9 @@ from .._base.tokens import new_token
 from .._base.values import Integers, as_layout, describe, seconds
 from .._devices import listing
 from .._devices.listing import Device
-from .._engine import Engine, Stream
+from .._engine import Command, Engine, Stream
+from .._memory.image import as_format
+from .._memory.region import Region
 from .._ops import snapshots
 from .._ops.dispatch import Dispatcher
 from .._ops.transfers import Transfers
@@ -34,6 +36,7 @@ from ..plugin import Capability, DeviceInfo, Foreign, Session, backend_names, lo
 from .boundary import Boundary
 from .buffer import Buffer
 from .event import Event, UserEvent, commands_of, finish, new_user_event
+from .image import Image, empty_image, to_image, wrap_image
 from .pool import Pool
 from .queue import Queue
 from .resources import Resources
@@ -189,9 +192,13 @@ class Context(Live):
         self, array: ArrayLike, *, host_visible: bool = False, wait_for: Iterable[Event] = ()
     ) -> Buffer:
         """A buffer with a copy of an array, in any layout. The array may change once this returns."""
+        source, commands = snapshots.as_array(self._dispatcher, array), commands_of(wait_for)
+        region = self._transfers.allocate(source.shape, source.dtype, bool(host_visible), False)
+        self._upload(region, source, commands)
+        return Buffer(region)
+
+    def _upload(self, region: Region, source: NDArray[Any], commands: list[Command]) -> None:
         transfers, dispatcher = self._transfers, self._dispatcher
-        source, commands = snapshots.as_array(dispatcher, array), commands_of(wait_for)
-        region = transfers.allocate(source.shape, source.dtype, bool(host_visible), False)
         # Waiting for the upload spares a copy, which is worth it for a large array that nothing holds back.
         direct = source.nbytes > _SNAPSHOT_LIMIT and source.flags.c_contiguous and not commands
         if direct and self._engine.may_wait() and not snapshots.is_awaited(dispatcher, source):
@@ -199,7 +206,23 @@ class Context(Live):
         else:
             copy, is_private = snapshots.snapshot(dispatcher, source)
             dispatcher.run_now(transfers.upload(region, copy, is_private), None, commands)
-        return Buffer(region)
+
+    def empty_image(
+        self, shape: Integers, dtype: DTypeLike, channels: int = 1, normalized: bool = False
+    ) -> Image:
+        """An image with undefined contents. `shape` leaves the channels out. See docs/images.md."""
+        return empty_image(self, shape, as_format(dtype, channels, normalized))
+
+    def to_image(
+        self,
+        array: ArrayLike | Buffer,
+        channels: int = 1,
+        normalized: bool = False,
+        *,
+        wait_for: Iterable[Event] = (),
+    ) -> Image:
+        """An image with a copy of an array or a buffer. With 2 or 4 channels, they are its last axis."""
+        return to_image(self, array, channels, normalized, wait_for)
 
     def empty_pinned(self, shape: Integers, dtype: DTypeLike) -> NDArray[Any]:
         """A numpy array that the device reads and writes at full speed. It outlives the context."""
@@ -271,8 +294,8 @@ class Context(Live):
     # Interop
 
     def wrap(self, native: object, *, shape: Integers | None = None, dtype: DTypeLike | None = None) -> Any:
-        """A `Queue`, `Event` or `Buffer` for one of the binding's objects, with no copy."""
-        return self._boundary.adopt(native, shape, dtype)
+        """A `Queue`, `Event`, `Buffer` or `Image` for one of the binding's objects, with no copy."""
+        return wrap_image(self, native, shape, dtype) or self._boundary.adopt(native, shape, dtype)
 
     def native(self) -> Any:
         """The binding's context."""

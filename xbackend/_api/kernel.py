@@ -11,6 +11,7 @@ from .._base.signature import KernelCode, Param
 from .._base.values import Integers
 from .._engine import NO_COMMANDS
 from .._ops.arguments import is_pointer
+from .._ops.image_launcher import ImageLauncher, promised, takes_images
 from .._ops.launcher import Forms, Launcher
 from .._ops.sizing import ElementwiseSizing, Sizing
 from .event import Event, commands_of, start_task
@@ -30,9 +31,10 @@ class Kernel(Live):
     ) -> None:
         self._context, self._engine, self._forms, self._sizing = context, context._engine, forms, sizing
         self._code, self._name, self._params = forms.code, name, params
-        self._launch = Launcher(context._transfers, context._dispatcher, forms, params, name, sizing).launch
+        launcher = ImageLauncher if takes_images(params) else Launcher
+        self._launch = launcher(context._transfers, context._dispatcher, forms, params, name, sizing).launch
         self._stream = context.queue._stream
-        self._variants: dict[tuple[str, ...], Kernel] = {}
+        self._variants: dict[object, Kernel] = {}
         context._resources.kernels.add(self)
 
     @property
@@ -64,14 +66,16 @@ class Kernel(Live):
 
     def with_access(self, /, **access: Literal["r", "w", "rw"]) -> Kernel:
         """The same kernel, with a promise of how it uses these pointers. "w" overwrites the whole buffer."""
-        pointers = [param.name for param in self._params if is_pointer(param)]
+        pointers = [param.name for param in self._params if is_pointer(param) or param.image_ndim]
         for name, mode in access.items():
             if name not in pointers:
                 raise ArgumentError(f"kernel {self.name!r} has no buffer parameter {name!r}, only {pointers}")
             if not isinstance(mode, str) or mode not in ("r", "w", "rw"):
                 raise ArgumentError(f"kernel {self.name!r}: {name}={mode!r} must be 'r', 'w' or 'rw'")
-        params = tuple(p._replace(access=access[p.name]) if p.name in access else p for p in self._params)
-        if (key := tuple(param.access for param in params)) not in self._variants:
+        params = tuple(
+            promised(self._name, p, access[p.name]) if p.name in access else p for p in self._params
+        )
+        if (key := tuple((param.access, param.overwrites) for param in params)) not in self._variants:
             self._variants[key] = Kernel(self._context, self._forms, self._sizing, self._name, params)
         return self._variants[key]
 

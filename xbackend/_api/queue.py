@@ -13,6 +13,7 @@ from .._ops.transfers import between, check_match, check_writable, elsewhere
 from .buffer import Buffer, host_operand, own_region
 from .event import Event, commands_of
 from .graph import Graph
+from .image import Image, copy_operands
 from .mapping import Mapping
 
 if TYPE_CHECKING:
@@ -39,12 +40,14 @@ class Queue(Live):
 
     def copy(
         self,
-        dst: Buffer | NDArray[Any],
-        src: Buffer | NDArray[Any],
+        dst: Buffer | Image | NDArray[Any],
+        src: Buffer | Image | NDArray[Any],
         *,
         wait_for: Iterable[Event] = _NO_EVENTS,
     ) -> Event:
-        """Copy between buffers, of any context, or arrays, of equal dtype and size. They may overlap."""
+        """Copy between buffers, images or arrays of equal dtype and size, in any context or overlap."""
+        if type(dst) is Image or type(src) is Image:
+            dst, src = copy_operands(dst, src)
         if isinstance(dst, Buffer):
             target = dst._checked()
             home = target.storage.owner._transfers
@@ -68,8 +71,10 @@ class Queue(Live):
                 operation = home.host_copy(array, other)
         return self._run(operation if home is self._transfers else elsewhere(home, operation), wait_for)
 
-    def fill(self, buffer: Buffer, value: object, *, wait_for: Iterable[Event] = _NO_EVENTS) -> Event:
+    def fill(self, buffer: Buffer | Image, value: object, *, wait_for: Iterable[Event] = _NO_EVENTS) -> Event:
         """Set every element to `value`, which converts as a kernel argument would."""
+        if type(buffer) is Image:
+            return self._run(buffer._fill(self._context, value), wait_for)
         region = own_region(self._context, buffer, "what is filled")
         return self._run(self._transfers.fill(region, value), wait_for)
 

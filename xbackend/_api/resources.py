@@ -56,5 +56,6 @@ class Resources:
             kernel._forms.forget()
         if context is not None:
             context._transfers.strided.forget()
+            context._transfers.images.forget()
         engine.close_session()
         lifetime.unregister(engine)

@@ -16,11 +16,11 @@ from ._recipe import Recipe
 
 
 def generated(
-    builder: Builder, reader: Reader, source: str, c_name: str, name: str
+    builder: Builder, reader: Reader, recipe: Recipe, c_name: str, name: str
 ) -> tuple[KernelCode, str]:
     """The kernel, and its text with any includes in place."""
-    module = _Titled(builder, reader, Recipe.from_arguments(source), name)
-    return cast(KernelCode, _Renamed(module.code(c_name), name)), cast(str, module.payload(None))
+    module = _Titled(builder, reader, recipe, name)
+    return cast(KernelCode, _Renamed(module.code(c_name), name)), module._outline.text
 
 
 class _Titled(SourceModule):

@@ -1,16 +1,10 @@
-"""Decides whether a context's images are the driver's, or buffers that kernels sample in software."""
+"""The variable that keeps a context's images in software, whatever its driver offers."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Container
 
 from .._base.errors import ArgumentError
-from ..plugin import Capability, Session, provides
-
-
-def has_images(session: Session, capabilities: Container[Capability]) -> bool:
-    return Capability.IMAGES in capabilities and provides(session, "create_image")
 
 
 def software_is_forced() -> bool:

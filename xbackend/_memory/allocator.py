@@ -10,12 +10,13 @@ from __future__ import annotations
 import functools
 import gc
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Final
 
 from .._base.errors import OutOfMemory
 from .._base.tokens import Notice, new_token, notice
 from .._engine import Command, Engine, Ranges
-from ..plugin import Capability
+from ..plugin import Capability, Handle
 from .block import Block
 from .region import Storage
 
@@ -67,6 +68,12 @@ class Allocator:
         self.misses += 1
         return self._allocate(kind, size, nbytes)
 
+    def allocate_image(self, nbytes: int, create: Callable[[], Handle]) -> Storage:
+        """It counts against the capacity, and is never used again."""
+        if nbytes > self._largest:
+            raise OutOfMemory(f"{nbytes} bytes is over the device's limit of {self._largest} for one image")
+        return self._allocate("image", nbytes, nbytes, create)
+
     def _reuse(self, spare: deque[Notice], size: int, nbytes: int, follows_queue: bool) -> Storage | None:
         storage = self._take(spare, -1, nbytes, False)  # the likeliest to be in a cache
         for index in range(min(len(spare), _NEAR)):
@@ -106,16 +113,18 @@ class Allocator:
         block.ticket = new
         return storage
 
-    def _allocate(self, kind: str, size: int, nbytes: int) -> Storage:
+    def _allocate(
+        self, kind: str, size: int, nbytes: int, create: Callable[[], Handle] | None = None
+    ) -> Storage:
         if self.total > self._idle_limit:
             for ticket in self._take_idle(self._idle_limit):
                 self._doom(ticket)
         for remedy in (self.trim, self._reclaim_everything) if self._waits_for_room else ():
             try:
-                return self._new_block(kind, size, nbytes)
+                return self._new_block(kind, size, nbytes, create)
             except OutOfMemory:
                 remedy()
-        return self._new_block(kind, nbytes if self._waits_for_room else size, nbytes)
+        return self._new_block(kind, nbytes if self._waits_for_room else size, nbytes, create)
 
     def _reclaim_everything(self) -> int:
         """Buffers may be garbage, or dropped with commands still running."""
@@ -124,14 +133,16 @@ class Allocator:
             self._engine.drain()
         return self.trim()
 
-    def _new_block(self, kind: str, size: int, nbytes: int) -> Storage:
+    def _new_block(self, kind: str, size: int, nbytes: int, create: Callable[[], Handle] | None) -> Storage:
         # Drivers allocate lazily or overcommit, so they would fail much later, or kill the process.
         if self.total + size > self._capacity:
             raise OutOfMemory(f"can't allocate {size} bytes: {self.total} of {self._capacity} are in use")
         self._engine.check()
         session = self._engine.session
         try:
-            if kind == "device":
+            if create is not None:
+                block = Block(create(), kind, size)
+            elif kind == "device":
                 block = Block(session.allocate(size), kind, size)
             else:
                 pair = session.allocate_shared(size) if kind == "shared" else session.allocate_pinned(size)
@@ -145,7 +156,7 @@ class Allocator:
         return storage
 
     def _issue(self, block: Block, lease: object, ranges: Ranges) -> None:
-        if self.enabled and not block.escaped:
+        if self.enabled and not block.escaped and block.kind != "image":
             spare = self._spare[block.kind].setdefault(block.size, deque())
             block.ticket = notice(lease, spare.append, (block, ranges))
         else:

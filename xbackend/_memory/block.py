@@ -21,7 +21,7 @@ class Block:
     def __init__(self, handle: Handle, kind: str, size: int, array: Bytes | None = None) -> None:
         self.handle = handle
         self.kind = kind
-        """One of "device", "shared" and "pinned"."""
+        """One of "device", "shared", "pinned" and "image"."""
         self.size = size
         self.array = array
         self.address: int = 0 if array is None else array.ctypes.data

@@ -35,7 +35,9 @@ class ForeignMemory:
             return
         # A round trip tells what the plugin will call this memory if it comes back.
         session = self._engine.session
-        foreign = session.adopt(session.export("memory", storage.block.handle, 0, storage.nbytes))
+        foreign: Foreign | None = Foreign("memory", storage.block.handle)
+        if storage.image is None:
+            foreign = session.adopt(session.export("memory", storage.block.handle, 0, storage.nbytes))
         if foreign is not None:
             self._prune()
             start, stop = foreign.offset, foreign.offset + storage.nbytes

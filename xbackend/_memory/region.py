@@ -21,6 +21,8 @@ class Storage(Memory):
     """The context, which held commands keep open."""
     first = 0
     """Where it starts in its ranges."""
+    image: tuple[Shape, Any] | None = None
+    """The size and the format, if its handle is one of the driver's images."""
 
     def __init__(self, engine: Engine, block: Block, ranges: Ranges, lease: object, nbytes: int) -> None:
         self.ranges = ranges

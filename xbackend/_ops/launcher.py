@@ -28,6 +28,7 @@ from .transfers import Transfers
 _BUFFER: Final = 0
 _VALUE: Final = 1
 _LOCAL: Final = 2
+_BOUND: Final = 3
 
 # The forms of a kernel. They combine.
 _SHIFTED: Final = 1
@@ -37,6 +38,13 @@ _OFFSET: Final = 2
 
 _long: Final[Callable[[int], bytes]] = struct.Struct("=q").pack
 _ZERO: Final = bytes(8)
+
+
+class Bound:
+    """An image or a sampler that `ImageLauncher` has checked: its value for the plugin, and its accesses."""
+
+    def __init__(self, value: object, reads: list[Span], writes: list[Span]) -> None:
+        self.value, self.reads, self.writes = value, reads, writes
 
 
 class _Slot:
@@ -49,6 +57,8 @@ class _Slot:
     def __init__(self, param: Param) -> None:
         self.param = param
         self.takes = _BUFFER if arguments.is_pointer(param) else _LOCAL if param.space == "local" else _VALUE
+        if param.image_ndim or param.is_sampler:
+            self.takes = _BOUND
         self.reads = param.access != "w"
         self.writes = param.access != "r"
         self.alignment = param.alignment
@@ -66,6 +76,12 @@ class Forms:
         self.code = code
         self._local = [i for i, param in enumerate(code.params) if param.space == "local"]
         self._made: list[KernelObject | None] = [None] * 4
+        self._twin: Forms | None = None
+
+    def with_software_images(self) -> Forms:
+        if self._twin is None:
+            self._twin = Forms(self._engine, self.code.with_software_images())
+        return self._twin
 
     def get(self, form: int, own: bool = False) -> KernelObject | None:
         """None if the code has no such form. One's `own` keeps its arguments from replay to replay."""
@@ -93,6 +109,8 @@ class Forms:
         return made.kernel.max_local_size
 
     def forget(self) -> None:
+        if self._twin is not None:
+            self._twin.forget()
         self._made = [None] * 4
 
 
@@ -173,6 +191,10 @@ class Launcher:
                     else:
                         data = self._value(slot, arg)
                 values.append(data)
+            elif slot.takes == _BOUND:
+                values.append(arg.value)
+                reads += arg.reads
+                writes += arg.writes
             else:
                 local_bytes += self._local(slot, arg, local_bytes)
                 values.append(arg.nbytes)
@@ -302,6 +324,7 @@ class Launcher:
     def _mistake(self, slot: _Slot, arg: object, reason: str) -> ArgumentError:
         region = getattr(arg, "_region", None)
         given = f"a buffer of {_spell(region.dtype)}" if isinstance(region, Region) else describe(arg)
+        given = repr(arg) if hasattr(arg, "_pixels") else given
         where = f"{self._label}, parameter {slot.param.name!r}"
         return ArgumentError(
             f"{where}: expected {_expected(slot.param)}, got {given}{reason and ': '}{reason}"

@@ -18,6 +18,7 @@ from .._memory.region import Region, Shape, Storage, count
 from ..plugin import Capability, Handle
 from . import fills, host, strided
 from .copies import BRIEF, Copy, Transfer
+from .image_transfers import ImageTransfers
 from .sequences import sequence
 from .staging import Bridge, Staging
 
@@ -46,6 +47,7 @@ class Transfers:
         self._copy: Callable[..., Handle] = session.copy
         self._fill: Callable[..., Handle] = session.fill
         self._marker: Callable[..., Handle] = session.marker
+        self.images = ImageTransfers(self, owner, allocator)
 
     def allocate(self, shape: Shape, dtype: Any, host_visible: bool, follows_queue: bool) -> Region:
         engine = self.engine
@@ -73,6 +75,8 @@ class Transfers:
         check_writable(region)
         if not region.nbytes:
             return self.nothing(_UP, 0)
+        if region.storage.image is not None:
+            return self.images.upload(region, array, private)
         if region.pattern is not None:
             packed = self.temporary(region)
             steps = [self.upload(packed, array, private), self.device_copy(region, packed)]
@@ -97,6 +101,8 @@ class Transfers:
     def download(self, array: Any, region: Region, private: bool = False) -> Operation:
         if not region.nbytes:
             return self.nothing(_DOWN, 0)
+        if region.storage.image is not None:
+            return self.images.download(array, region, private)
         if region.pattern is not None:
             packed = self.temporary(region)
             steps = [self.device_copy(packed, region), self.download(array, packed, private)]
@@ -122,6 +128,8 @@ class Transfers:
         check_writable(target)
         if not source.nbytes:
             return self.nothing("a copy", 0)
+        if target.storage.image is not None or source.storage.image is not None:
+            return self.images.copy(target, source)
         if target.pattern is None and source.pattern is None:
             if not target.overlaps(source):
                 return Copy(self._copy, target, source)
@@ -178,10 +186,10 @@ def between(to: Transfers, target: Region, origin: Transfers, source: Region) ->
         return elsewhere(to, to.nothing("a copy", 0))
     before: list[Operation] = []
     after: list[Operation] = []
-    if source.pattern is not None:
+    if source.pattern is not None or source.storage.image is not None:
         packed = origin.temporary(source)
         before, source = [elsewhere(origin, origin.device_copy(packed, source))], packed
-    if target.pattern is not None:
+    if target.pattern is not None or target.storage.image is not None:
         packed = to.temporary(target)
         after, target = [elsewhere(to, to.device_copy(target, packed))], packed
     bridge = Bridge(to.staging, target, origin.staging, source)
