@@ -129,8 +129,8 @@ class Staleness:
             root = root.base
         self._start, self._stop = span.start, span.stop
         self._root = weakref.ref(root)
-        self._layout = {**array.__array_interface__, "typestr": f"|V{array.itemsize}"}
-        del self._layout["descr"]
+        raw = f"|V{array.itemsize}"  # numpy 2.1 crashes on such a type with no "descr"
+        self._layout = {**array.__array_interface__, "typestr": raw, "descr": [("", raw)]}
         self._checksum = self._measure(root)
 
     def holds(self, start: int, stop: int) -> bool:
