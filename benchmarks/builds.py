@@ -206,7 +206,7 @@ def main() -> None:
             f"{device.selector}: {device.name}, driver {device.driver_version}, {os.cpu_count()} host cores"
         )
         for name in arguments.cases.split(","):
-            if name != "cached" or "binaries" in device.capabilities:
+            if name != "cached" or "binaries" in device.capabilities or "opencl_c" not in device.capabilities:
                 compare(device.selector, name, arguments.rounds)
 
 

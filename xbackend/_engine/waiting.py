@@ -16,7 +16,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Final
 
-from .._base import fork
+from .._base import duties, fork
 from .._base.errors import Error, StateError
 from .._base.threads import pause_after
 from . import scheduler, stuck
@@ -132,6 +132,7 @@ def _sleep(command: Command, deadline: float) -> bool:
             if not hooked and not WORK.long:
                 when_done(command, hook)
                 hooked = True
+            duties.before_sleeping()
             with contextlib.suppress(queue.Empty):
                 alarm.get(timeout=min(left, _CHECK if hooked and not watching else 2e-3))
             # The watcher may be in a user's finalizer, or be this thread.
