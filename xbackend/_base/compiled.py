@@ -18,7 +18,7 @@ _MODULES = {
     "_engine": "command driver ending engine failures operation ordering ranges releasing scheduler sending "
     "waiting worklist",
     "_memory": "allocator block region views",
-    "_ops": "copies dispatch fills host launch launcher maps scalars sequences sizing snapshots staging "
+    "_ops": "copies dispatch fills host image_launcher image_transfers launch launcher maps scalars sequences sizing snapshots staging "
     "strided transfers",
 }
 
