@@ -149,3 +149,24 @@ def test_more_indices_than_an_int_holds(ctx):
 def test_the_conjugate_gradient_example(selector, python):
     done = python([Path(__file__).parents[2] / "examples/conjugate_gradient.py"], XBACKEND=selector)
     assert "agree with numpy" in done.stdout, done.stderr
+
+
+def test_strided_views_are_written_back(one):
+    data = np.arange(3 * MANY, dtype="i4").reshape(MANY, 3) % 7
+    x, out = one.to_device(data), one.zeros((2, 2), "i4")
+    column = x[:, 1]
+    step = one.reduction("const int *x, int *y", "(int2)(y[i] = x[i] + 1, 1)", "a + b", 0, "int2")
+    assert step(column, column, out=out[:, 1]).shape == (2,)
+    data[:, 1] += 1
+    assert out.get().tolist() == [[0, data[:, 1].sum()], [0, MANY]]
+    np.testing.assert_array_equal(x.get(), data)
+
+
+def test_a_result_may_overwrite_its_input_and_is_traced_by_name(one, tmp_path):
+    x = one.to_device(np.ones(MANY, "f4"))
+    with xb.trace(tmp_path / "trace.json"):
+        assert dot(one, name="inner product")(x, x, out=x[5]).item() == MANY
+    assert "inner product" in (tmp_path / "trace.json").read_text()
+    one.close()
+    with pytest.raises(xb.ClosedError):
+        dot(one)
