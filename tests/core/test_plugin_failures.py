@@ -74,7 +74,7 @@ def test_each_call_fails_in_turn(altered, fault, discrete):
             if session.hit is None:
                 break
             hits.add(session.hit)
-    assert hits >= {"launch", "set_value", "write", "read", "copy", "fill", "marker", "flush", "status"}
+    assert hits >= {"launch", "set_value", "write", "read", "copy", "fill", "barrier", "flush", "status"}
     del world, call
     gc.collect()
     ctx.queue.finish(PATIENCE)

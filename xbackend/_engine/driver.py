@@ -149,11 +149,16 @@ class Driver:
         except Error:
             pass  # the watcher tries again, and the commands' statuses tell
 
-    def status_of(self, command: Command) -> int:
-        """Of a sent command. One refusal proves nothing: the command may still be using its memory."""
+    def status_of(self, command: Command, complete: bool) -> int:
+        """Of a sent command. `complete` says that the driver has just reported its last step so."""
         try:
-            return self.status(command.native)
-        except Error as error:  # a lost device, say
+            code = 0 if complete else self.status(command.native)
+            if code == 0 and self.can_fail and command.earlier_natives:
+                for native in command.earlier_natives:
+                    code = min(code, self.status(native))
+            return code
+        except Error as error:
+            # A lost device, say. One refusal proves nothing: the command may still be using its memory.
             command.refusals += 1
             return RUNNING if command.refusals < _REFUSALS else -abs(getattr(error, "code", None) or 1)
 

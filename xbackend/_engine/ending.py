@@ -37,7 +37,7 @@ def retire_oldest(lane: Lane) -> None:
     while pending:
         first = pending[0]
         if first.state == SENT:
-            code = first.driver.status_of(first)
+            code = first.driver.status_of(first, False)
             if code > 0:
                 return
             if first.order:
@@ -64,7 +64,7 @@ def settle(command: Command, complete: bool) -> None:
         if lane.in_order:
             first = lane.pending[0]
         if first.state == SENT:
-            code = 0 if complete and first is command else first.driver.status_of(first)
+            code = first.driver.status_of(first, complete and first is command)
             if code > 0:
                 return
             # The failures of its wait list must be known before it counts as complete.
@@ -80,13 +80,6 @@ def settle(command: Command, complete: bool) -> None:
 
 
 def _retire(command: Command, lane: Lane, code: int) -> None:
-    driver = command.driver
-    if driver.can_fail and command.earlier_natives is not None:
-        for native in command.earlier_natives:
-            try:
-                code = min(code, driver.status(native))
-            except Error as refusal:
-                code = -abs(getattr(refusal, "code", None) or 1)
     error = ordering.cause(command) or command.doom
     if error is None:
         if code < 0:
