@@ -42,7 +42,7 @@ def _import_from(backend: str) -> list[str]:
         return []
     if backend not in _broken:
         try:
-            names: Iterable[str] = getattr(plugin, "conformance_checks", tuple)()
+            names = getattr(plugin, "conformance_checks", list[str])()  # a plugin need not inherit
             modules = [names] if isinstance(names, str) else list(names)
             for name in modules:
                 _import_all(name)

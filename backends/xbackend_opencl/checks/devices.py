@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,21 @@ kernel void advance(global uint *x, uint key) {
 }"""
 
 
+# Parts of a device may keep their threads for as long as the process lives.
+pair_check = functools.partial(check, needs=[Capability.OPENCL_C], taints=True)
+
+
 def two_devices(cl: Door) -> list[Any]:
-    found = cl.clGetDeviceIDs(cl.platform, CL.DEVICE_TYPE_ALL)
-    if len(found) > 1:
-        return [cl.device, next(device for device in found if device != cl.device)]
-    if cl.clGetDeviceInfo(cl.device, CL.DEVICE_PARTITION_MAX_SUB_DEVICES) < 2:
-        unsupported("the platform has one device, which can't be partitioned")
+    for other in cl.clGetDeviceIDs(cl.platform, CL.DEVICE_TYPE_ALL):
+        usable = (
+            cl.clGetDeviceInfo(other, query) for query in (CL.DEVICE_AVAILABLE, CL.DEVICE_COMPILER_AVAILABLE)
+        )
+        if other != cl.device and all(usable):
+            return [cl.device, other]
     units = int(cl.clGetDeviceInfo(cl.device, CL.DEVICE_MAX_COMPUTE_UNITS))
+    ways = cl.clGetDeviceInfo(cl.device, CL.DEVICE_PARTITION_PROPERTIES, list)
+    if units < 2 or CL.DEVICE_PARTITION_EQUALLY not in ways:
+        unsupported("the platform has one device, which can't be partitioned")
     return list(cl.clCreateSubDevices(cl.device, (CL.DEVICE_PARTITION_EQUALLY, units // 2))[:2])
 
 
@@ -45,11 +54,13 @@ class Pair:
 
     def __init__(self, rig: Rig, out_of_order: bool = False) -> None:
         cl = self.cl = Door(rig)
-        if out_of_order:
-            rig.require(Capability.OUT_OF_ORDER)
         self.rig, self.model, self.key = rig, rig.random(NBYTES), 1
         context = cl.clCreateContext(None, devices := two_devices(cl), None)
         properties = CL.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE if out_of_order else 0
+        if out_of_order and not all(
+            cl.clGetDeviceInfo(one, CL.DEVICE_QUEUE_PROPERTIES) & properties for one in devices
+        ):
+            unsupported("one of the two devices has no out-of-order queues")
         self.queues = [cl.clCreateCommandQueue(context, device, properties) for device in devices]
         self.buffer = cl.clCreateBuffer(context, CL.MEM_COPY_HOST_PTR, NBYTES, self.model.copy())
         cl.clBuildProgram(program := cl.clCreateProgramWithSource(context, [SOURCE]), devices, "", None)
@@ -75,7 +86,7 @@ class Pair:
             expect_equal(seen, self.model, "the buffer")
 
 
-@check(
+@pair_check(
     "driver.devices.chain_across_devices",
     "Kernels that alternate between two devices, each behind the one before, run in order on the same data.",
     SEVERAL_QUEUES,
@@ -89,7 +100,7 @@ def chain_across_devices(rig: Rig, out_of_order: bool) -> None:
     pair.expect_held_then_run(*chain)
 
 
-@check(
+@pair_check(
     "driver.devices.marker_orders_other_device",
     "A kernel that waits for another device's marker runs after the commands before that marker.",
     cite("clEnqueueMarkerWithWaitList"),
@@ -100,7 +111,7 @@ def marker_orders_other_device(rig: Rig) -> None:
     pair.expect_held_then_run(pair.launch(1, [pair.cl.clEnqueueMarkerWithWaitList(pair.queues[0], [])]))
 
 
-@check(
+@pair_check(
     "driver.devices.barrier_waits_for_other_device",
     "A kernel after a barrier waits for the other device's events in that barrier's list.",
     cite("clEnqueueBarrierWithWaitList"),
@@ -111,7 +122,7 @@ def barrier_waits_for_other_device(rig: Rig) -> None:
     pair.expect_held_then_run(pair.launch(1))
 
 
-@check(
+@pair_check(
     "driver.devices.migration_keeps_contents",
     "A migration to another device waits for its list, and brings the buffer's latest contents.",
     cite("clEnqueueMigrateMemObjects"),

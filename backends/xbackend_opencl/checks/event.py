@@ -1,15 +1,17 @@
-"""What only OpenCL's events have, and the commands that belong to no other area."""
+"""Rules for the events of commands of every area, and the commands that belong to none."""
 
 from __future__ import annotations
 
-from xbackend_conformance.authoring import After, Queue, Rig, check, command, expect
+from xbackend.plugin import COMPLETE, RUNNING, SUBMITTED
+from xbackend_conformance.authoring import After, Queue, Rig, check, command, expect, require_pending
 
 from .._door import CL, Door
+from . import image, rect
 from ._clauses import cite
-from ._native import Copy, Enqueued, Fill, Launch, Native, OnBuffer, Read, Write, variant
+from ._native import Copy, Enqueued, Fill, Launch, Map, Native, OnBuffer, Read, Unmap, Write, variant
 from .image import ReadImage, WriteImage
 from .rect import CopyRect
-from .svm import SvmCopy, SvmFill
+from .svm import SvmCopy, SvmFill, SvmFree, SvmMap, SvmUnmap
 
 
 @command("migrate")
@@ -38,6 +40,31 @@ def counts_references(rig: Rig) -> None:
     rig.expect_complete(event)
 
 
+_FAMILIES: dict[str, list[type[Native]]] = {
+    "buffer": [Write, Read, Fill, Map, Unmap, Migrate],
+    "rect": [*rect.KINDS.values()],
+    "image": [*image.KINDS.values()],
+    "svm": [SvmCopy, SvmFill, SvmMap, SvmUnmap, SvmFree],
+}
+
+
+@check(
+    "driver.callback.fires_for_every_status",
+    "With a callback for each of the three statuses on one command, all three are called.",
+    cite("clSetEventCallback"),
+    forms=_FAMILIES,
+)
+def fires_for_every_status(rig: Rig, kinds: list[type[Native]]) -> None:
+    data, queue, gate = rig.data(*kinds), rig.queue(), rig.gate()
+    events = [data.run(kind, queue, [gate]) for kind in kinds]
+    watches = [rig.watch(event, stage) for event in events for stage in (SUBMITTED, RUNNING, COMPLETE)]
+    require_pending(*events)
+    gate.open()
+    rig.wait(*events)
+    for calls in watches:
+        calls.first()
+
+
 _WITH_EFFECTS: dict[str, type[Native]] = {
     "kernel": Launch,
     "write": Write,
@@ -54,8 +81,8 @@ _WITH_EFFECTS: dict[str, type[Native]] = {
 
 @check(
     "driver.event.not_asked_for",
-    "A command that is asked for no event still waits for its list, and has run after a finish.",
-    cite("Execution Model, prerequisites of a command", "clFinish"),
+    "A command that is asked for no event still waits for its list, and has run before a later marker ends.",
+    cite("Execution Model, prerequisites of a command"),
     forms={name: variant(kind, gives_event=False) for name, kind in _WITH_EFFECTS.items()},
 )
 def not_asked_for(rig: Rig, kind: type[Native]) -> None:
@@ -64,5 +91,5 @@ def not_asked_for(rig: Rig, kind: type[Native]) -> None:
     gate.settle()
     expect(data.untouched(), "the command not to have run", "it has changed memory")
     gate.open()
-    queue.finish()
+    rig.wait(queue.marker())
     data.verify()

@@ -5,6 +5,8 @@ Only what a driver can tell is passed: NULL and real objects, never a dangling p
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from xbackend.plugin import COMPLETE
@@ -26,8 +28,10 @@ def complete_event(cl: Door, context: Any) -> Any:
     return event
 
 
-def other_context(cl: Door) -> Any:
-    return cl.clCreateContext(None, [cl.device], None)
+@contextlib.contextmanager
+def other_context(cl: Door) -> Iterator[Any]:
+    yield (context := cl.clCreateContext(None, [cl.device], None))
+    cl.clReleaseContext(context)  # each costs a GPU much memory
 
 
 def expect_list_refused(
@@ -84,8 +88,9 @@ def null_in_list(rig: Rig, kind: type[Command]) -> None:
 )
 def event_of_other_context(rig: Rig, kind: type[Command]) -> None:
     cl = Door(rig)
-    events = [complete_event(cl, context) for context in (cl.context, other_context(cl))]
-    expect_list_refused(rig, kind, events, "a list with another context's event", BAD_CONTEXT)
+    with other_context(cl) as other:
+        events = [complete_event(cl, cl.context), complete_event(cl, other)]
+        expect_list_refused(rig, kind, events, "a list with another context's event", BAD_CONTEXT)
 
 
 @check(
@@ -96,9 +101,10 @@ def event_of_other_context(rig: Rig, kind: type[Command]) -> None:
 )
 def queue_of_other_context(rig: Rig, kind: type[Command]) -> None:
     cl, data = Door(rig), rig.data(kind)
-    queue = cl.clCreateCommandQueue(other_context(cl), cl.device, 0)
-    with expect_refusal("a command in another context's queue", *BAD_CONTEXT):
-        data.run(kind, queue)
+    with other_context(cl) as other:
+        queue = cl.clCreateCommandQueue(other, cl.device, 0)
+        with expect_refusal("a command in another context's queue", *BAD_CONTEXT):
+            data.run(kind, queue)
 
 
 @check(
@@ -127,9 +133,10 @@ def wait_for_null(rig: Rig) -> None:
 )
 def wait_across_contexts(rig: Rig) -> None:
     cl = Door(rig)
-    events = [complete_event(cl, context) for context in (cl.context, other_context(cl))]
-    with expect_refusal("a wait for events of two contexts", *BAD_CONTEXT):
-        cl.clWaitForEvents(events)
+    with other_context(cl) as other:
+        events = [complete_event(cl, cl.context), complete_event(cl, other)]
+        with expect_refusal("a wait for events of two contexts", *BAD_CONTEXT):
+            cl.clWaitForEvents(events)
 
 
 @check("driver.invalid.null_callback", "A callback that is NULL is refused.", cite("clSetEventCallback"))

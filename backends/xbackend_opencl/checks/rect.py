@@ -6,7 +6,7 @@ from xbackend_conformance.authoring import After, Queue, Rig, check, command
 
 from ._clauses import RECT
 from ._memory import NBYTES, Block, Layout, Triple
-from ._native import Enqueued, OnBuffer, run_alone, variant
+from ._native import Enqueued, Native, OnBuffer, run_alone, variant
 
 
 class Rect(OnBuffer):
@@ -56,7 +56,7 @@ class CopyRect(Rect):
         return self.cl.clEnqueueCopyBufferRect(queue, self.buffer, self.other.buffer, *self.geometry, after)
 
 
-KINDS = {"read": ReadRect, "write": WriteRect, "copy": CopyRect}
+KINDS: dict[str, type[Native]] = {"read": ReadRect, "write": WriteRect, "copy": CopyRect}
 
 
 def move(rig: Rig, kind: type[Rect], region: Triple, near: Layout, far: Layout) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
+from xbackend.plugin import Capability
+
 from .._verdicts import eventually, inconclusive, unsupported
 from ..record import Task
 from ._gates import Gate
@@ -23,7 +25,7 @@ def require_pending(*events: Event) -> None:
 
 def require_driver_events(rig: Rig, why: str) -> None:
     """The check's rule is OpenCL's, and a runtime whose user events are host tasks has another."""
-    if "host_tasks" in rig.device.capabilities:
+    if rig.has(Capability.HOST_TASKS):
         unsupported(why)
 
 

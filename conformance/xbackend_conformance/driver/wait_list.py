@@ -21,9 +21,10 @@ from ._rig import Rig
     forms=COMMANDS,
 )
 def holds_back(rig: Rig, kind: Kind) -> None:
-    data, gate = rig.data(kind), rig.gate()
-    first = data.kernel(rig.queue(), [gate])
-    second = data.run(kind, rig.queue(), [first])
+    data, queue = rig.data(kind), rig.queue()
+    rig.wait(*(done := [data.kernel(queue) for _ in range(2)]))
+    first = data.kernel(queue, [gate := rig.gate()])
+    second = data.run(kind, rig.queue(), [done[0], first, done[1]])
     gate.expect_holds(second)
     gate.open()
     rig.wait(second)

@@ -158,7 +158,7 @@ class GivesACompleteUserEvent(Mended):
         return result
 
 
-@plant("callback.fires_on_completion")
+@plant("callback.fires_on_completion callback.fires_for_every_status")
 class NoCallbacksOnRarerCommands(Mended):
     def set_callback(self, event, status, callback):
         pass
