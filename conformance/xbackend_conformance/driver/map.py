@@ -80,7 +80,7 @@ def disjoint_writers(rig: Rig) -> None:
     buffer = rig.buffer(~wanted)
     arrays = {offset: mapped(rig, queue, buffer, offset, 1000, "w") for offset in (2000, 0, 3000, 1000)}
     for offset, array in arrays.items():
-        array[:] = wanted[offset:][:1000]
+        rig.store(array, wanted[offset:][:1000])
     rig.wait(*[queue.unmap(buffer, array) for array in arrays.values()])
     expect_equal(rig.contents(buffer), wanted, "the buffer")
 
