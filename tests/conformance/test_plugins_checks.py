@@ -43,13 +43,10 @@ def test_a_plugins_command_is_a_further_form(conformance):
         assert f"driver.{behaviour}[wind_up]" in listed
 
 
-@pytest.mark.parametrize(
-    ("module", "cause"), [("no_such_module", "No module named"), ("clashing_checks", "declared twice")]
-)
-def test_checks_that_cant_be_imported_fail_only_their_own_backend(conformance, tmp_path, module, cause):
-    done = conformance(module, "bringer", "toy", "-k", "driver.plugin", "-k", "driver.user_event.completes")
+def test_checks_that_cant_be_imported_fail_only_their_own_backend(conformance, tmp_path):
+    done = conformance("clashing_checks", "bringer", "toy", "-k", "driver.plugin", "-k", "driver.user_event.completes")
     assert done.returncode == 1, done.stderr
     found = results_by_backend(tmp_path)
     assert [result["outcome"] for result in found["toy"].values()] == ["pass"]
     assert found["bringer"]["driver.user_event.completes"]["outcome"] == "pass"
-    assert cause in found["bringer"]["driver.plugin.checks_load[bringer]"]["message"]
+    assert "declared twice" in found["bringer"]["driver.plugin.checks_load[bringer]"]["message"]

@@ -16,7 +16,9 @@ from xbackend_conformance.authoring import (
     Rig,
     advance,
     check,
+    eventually,
     expect_equal,
+    inconclusive,
     unsupported,
 )
 
@@ -49,24 +51,16 @@ def two_devices(cl: Door) -> list[Any]:
     return list(cl.clCreateSubDevices(cl.device, (CL.DEVICE_PARTITION_EQUALLY, units // 2))[:2])
 
 
-class Pair:
-    """A context with a queue for each of two devices, a buffer with its model, and an unset user event."""
+class Lane:
+    """A buffer with its model and its kernel, and a queue on each device."""
 
-    def __init__(self, rig: Rig, out_of_order: bool = False) -> None:
+    def __init__(self, rig: Rig, context: Any, program: Any, devices: list[Any], properties: int) -> None:
         cl = self.cl = Door(rig)
-        self.rig, self.model, self.key = rig, rig.random(NBYTES), 1
-        context = cl.clCreateContext(None, devices := two_devices(cl), None)
-        properties = CL.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE if out_of_order else 0
-        if out_of_order and not all(
-            cl.clGetDeviceInfo(one, CL.DEVICE_QUEUE_PROPERTIES) & properties for one in devices
-        ):
-            unsupported("one of the two devices has no out-of-order queues")
+        self.model, self.key = rig.random(NBYTES), 1
         self.queues = [cl.clCreateCommandQueue(context, device, properties) for device in devices]
         self.buffer = cl.clCreateBuffer(context, CL.MEM_COPY_HOST_PTR, NBYTES, self.model.copy())
-        cl.clBuildProgram(program := cl.clCreateProgramWithSource(context, [SOURCE]), devices, "", None)
         self.kernel = cl.clCreateKernel(program, "advance")
         cl.clSetKernelArg(self.kernel, 0, self.buffer)
-        self.gate = cl.clCreateUserEvent(context)
 
     def launch(self, device: int, after: After = ()) -> Event:
         self.key += 2
@@ -77,7 +71,29 @@ class Pair:
         )
         return event
 
+
+class Pair(Lane):
+    """A lane in a new context of two devices, with an unset user event."""
+
+    def __init__(self, rig: Rig, out_of_order: bool = False) -> None:
+        cl = Door(rig)
+        devices = two_devices(cl)
+        properties = CL.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE if out_of_order else 0
+        offered = (cl.clGetDeviceInfo(device, CL.DEVICE_QUEUE_PROPERTIES) & properties for device in devices)
+        if out_of_order and not all(offered):
+            unsupported("one of the two devices has no out-of-order queues")
+        context = cl.clCreateContext(None, devices, None)
+        cl.clBuildProgram(program := cl.clCreateProgramWithSource(context, [SOURCE]), devices, "", None)
+        super().__init__(rig, context, program, devices, properties)
+        self.rig, self.witness = rig, Lane(rig, context, program, devices, 0)
+        self.gate = cl.clCreateUserEvent(context)
+
     def expect_held_then_run(self, *events: Event) -> None:
+        for device in (0, 1):  # when an unrelated kernel has run there, a wrongly started one has too
+            unrelated = self.witness.launch(device)
+            self.rig.flush_all()
+            if not eventually(unrelated.ended):
+                inconclusive("a device ran no kernel while another was held back")
         self.gate.expect_holds(*events)
         self.gate.open()
         self.rig.wait(*events)

@@ -133,6 +133,7 @@ class Skips(Mended):
     user_event.holds_back wait_list.holds_back blocking.waits_for_list blocking.reports_failed_dependency
     invalid.count_without_list invalid.list_without_count invalid.null_in_list invalid.event_of_other_context
     svm.free_calls_back svm.fine_grain_needs_no_map image.kernel_between_transfers event.not_asked_for
+    kernel.native_runs_once
     """)
 @plant("devices.", "DropsWaitListsOfSeveralDevices")
 class DropsWaitLists(Mended):
