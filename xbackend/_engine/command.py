@@ -67,6 +67,7 @@ class Command:
     """It needs its dependencies ended, not merely sent."""
     opaque = False
     """The driver must never be asked to wait for it: the host sets it, or it is bound to fail."""
+    bounded = False
     unseen = False
     """The call that made it has not returned, so nobody has its event."""
 

@@ -16,6 +16,7 @@ from ..plugin import RUNNING, Capability, DeviceInfo, Handle, Session
 from .command import Command, Lane, Stream
 from .lending import Lenders
 from .watcher import Watcher
+from .worklist import WORK
 
 if TYPE_CHECKING:
     from .tracing import Tracer
@@ -122,9 +123,12 @@ class Driver:
         """Native queues would keep the driver's context for as long as any of our objects lives."""
         for lane in self._lanes:
             lane.native = None
+        for lane in self.busy:
+            WORK.busy.pop(lane, None)
+        self.busy.clear()
 
     def watch(self, lane: Lane) -> None:
-        self.busy[lane] = time.monotonic()
+        WORK.busy[lane], self.busy[lane] = None, time.monotonic()
         self.watcher.wake()
         lane.watched = True
 
@@ -135,7 +139,7 @@ class Driver:
                 self.busy[lane] = now
             elif now - busy_at > _LINGER:
                 lane.watched = False
-                del self.busy[lane]
+                del WORK.busy[lane], self.busy[lane]
 
     def want(self, command: Command) -> None:
         self.wanted.add(command)

@@ -73,6 +73,8 @@ class Operation:
     """Its `writes` only accept the old contents of bytes whose writers have failed."""
     brief = False
     """Too short to be worth a queue of its own."""
+    bounded = False
+    """It is certain to take milliseconds at most, as no kernel is."""
     attended = False
     """Its caller waits for it at once, so no other thread need be woken for it."""
     keeps_event = True

@@ -71,7 +71,7 @@ def _enqueue(command: Command, operation: Operation, lane: Lane, waits: list[Com
     WORK.litter.append(operation)
     # Dropping the operation lets the pool hand its memory on, to commands that will follow this one.
     command.operation, command.order, command.deliver = None, waits, operation.deliver
-    lane.unflushed = True
+    command.bounded, lane.unflushed = operation.bounded, True
     command.state = SENT
     lane.pending.append(command)
     lane.backlog += 1

@@ -20,7 +20,7 @@ from .._base import duties, fork
 from .._base.errors import Error, StateError
 from .._base.threads import pause_after
 from . import scheduler, stuck
-from .command import GHOST, HELD, SENT, WORKING, Command
+from .command import GHOST, HELD, SENT, WORKING, Command, Lane
 from .driver import Driver
 from .scheduler import Look
 from .worklist import WORK
@@ -29,6 +29,9 @@ _SPIN: Final = 120e-6
 _NAPS: Final = 30e-3
 _CHECK: Final = 0.04  # a signal that lands on another thread doesn't wake the main one
 _HOPS: Final = 16
+_AMPLE: Final = 0.1
+"""A timeout that no bounded command can overrun."""
+_MAIN: Final[object] = threading.main_thread().ident
 
 yield_core: Final[Callable[[], object]] = getattr(os, "sched_yield", functools.partial(time.sleep, 0))
 
@@ -43,7 +46,7 @@ def frontier(command: Command) -> Command:
     return command
 
 
-def advance(command: Command, until: float = 0.0, flush: bool = True) -> bool:
+def advance(command: Command, until: float = 0.0, may_help: bool = False) -> bool:
     """Whether the command is done. It looks at the driver, and goes on looking `until` then."""
     while command.state < GHOST:
         if WORK.forked:
@@ -56,9 +59,11 @@ def advance(command: Command, until: float = 0.0, flush: bool = True) -> bool:
             if WORK.jobs or (front.state == HELD and driver.wanted):
                 scheduler.run(driver, Look(driver))
             break
-        if flush and lane.unflushed:
+        if lane.unflushed:
             driver.flush(lane)
         try:
+            if may_help and front.bounded and driver.lenders is not None and _is_alone(front, lane):
+                driver.session.wait([native])
             while (code := driver.status(native)) > 0:
                 if monotonic() > until:
                     return False
@@ -72,10 +77,20 @@ def advance(command: Command, until: float = 0.0, flush: bool = True) -> bool:
     return command.state >= GHOST
 
 
+def _is_alone(command: Command, lane: Lane) -> bool:
+    """Whether this thread can do a copy's work in the driver, with no risk of being handed a kernel's.
+
+    Only the main thread may: one that is still in the driver at exit aborts the process.
+    """
+    if lane.shared or command.order or threading.get_ident() != _MAIN or WORK.is_reentered():
+        return False
+    return sum([len(each.pending) for each in list(WORK.busy)]) == 1
+
+
 def wait(command: Command, limit: float, began: float = 0.0) -> None:
     """Return when the command is done, whether or not it failed. The limit counts from `began`."""
     start = monotonic()
-    if advance(command, start + _SPIN):
+    if advance(command, start + _SPIN, limit >= _AMPLE):
         return
     refuse_if_reentered()
     me = threading.get_ident()

@@ -10,6 +10,8 @@ import threading
 from collections import deque
 from typing import Any, Final
 
+from .command import Lane
+
 
 class Worklist:
     inside = False
@@ -24,6 +26,8 @@ class Worklist:
         """Commands to advance, looks at a driver, and functions."""
         self.litter: list[object] = []
         """Dropped once the lock is released, since that may run a user's finalizer."""
+        self.busy: dict[Lane, None] = {}
+        """The lanes of every context that have had work of late."""
         self.workers: set[int] = set()
         """The threads that are in the middle of a command's work."""
 

@@ -10,6 +10,7 @@ from .._memory.region import Region
 from ..plugin import Handle
 
 BRIEF: Final = 256 << 10
+_BOUNDED: Final = 64 << 20
 
 
 class Transfer(Operation):
@@ -18,7 +19,7 @@ class Transfer(Operation):
     def __init__(self, label: str, move: Callable[..., Handle], region: Region, data: Any) -> None:
         self.label, self.nbytes, self.keep = label, region.nbytes, data
         self.move, self.region, self.data = move, region, data
-        self.brief = region.nbytes <= BRIEF
+        self.brief, self.bounded = region.nbytes <= BRIEF, region.nbytes <= _BOUNDED
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         region = self.region
