@@ -106,9 +106,8 @@ def set_callback(event: cl.Event, stage: int, callback: Callable[[cl.Event, int]
     # The callback gets a handle that owns no reference: so the event can be released, and nothing calls
     # the driver on its thread unless the callback does.
     borrowed = cl.Event.from_int_ptr(pointer, retain=False)
-    function = _Callback(
-        lambda given, code, _: callback(borrowed if given == pointer else cl.Event.from_int_ptr(given), code)
-    )
+    # Any other address is passed on bare: it may be NULL, or no event at all.
+    function = _Callback(lambda given, code, _: callback(borrowed if given == pointer else given, code))
     # Neither is ever destroyed, not even at exit: a faulty driver may call back twice, or late.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((borrowed, function)))
     _call("clSetEventCallback", ctypes.c_void_p(pointer), stage, function, None)
