@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from xbackend_conformance._check import all_checks
+from xbackend_conformance._expectations import SHIPPED, read_expectations
+from xbackend_conformance._patterns import matches
+from xbackend_conformance._report import read_report
 
 TABLE = (
     "driver.callback.registered_after_complete",
@@ -18,9 +21,9 @@ TABLE = (
 )
 # Each was confirmed from plain C.
 VERDICTS = {
-    "opencl:intel": ["pass", "pass", "pass", "fail", "pass"],
-    "opencl:pocl": ["pass", "fail", "inconclusive", "pass", "info"],
-    "sycl:intel": ["pass"] + ["unsupported"] * 4,
+    ("opencl:intel", "2026.22."): ["pass", "pass", "pass", "fail", "pass"],
+    ("opencl:pocl", "3."): ["pass", "fail", "inconclusive", "pass", "info"],
+    ("sycl:intel", "2026.22."): ["pass"] + ["unsupported"] * 4,
 }
 NO_SYCL_MEANING = re.compile(
     r"""\.map\.|\[(un)?map\]  # USM has no maps
@@ -32,25 +35,35 @@ NO_SYCL_MEANING = re.compile(
 )
 
 
-def test_only_the_known_faults_are_found(suite, results, selector):
+def test_only_the_known_faults_are_found(suite, results, selector, lacking):
     done = suite("conformance", selector, "--level", "driver", "--json", "report.json")
+    found, device = results(), read_report(Path("report.json")).runs[0].device
+    assert found["driver.compiler.works"]["outcome"] == "pass", done.text
+    listed = [item.narrowing for item in read_expectations(SHIPPED)]
+    if not any(
+        all(matches(item[key], getattr(device, key)) for key in ("platform", "driver_version"))
+        for item in listed
+    ):
+        lacking(f"a version of {device.platform} whose faults are known")
     assert done.code == 0, done.text
     assert "stale" not in done.text
-    found = results()
     assert [
         id for id, result in found.items() if result["outcome"] == "inconclusive" and not result["expected"]
     ] == []
-    if selector in VERDICTS:
-        assert [found[id]["outcome"] for id in TABLE] == VERDICTS[selector]
+    for (name, version), verdicts in VERDICTS.items():
+        if name == selector and device.driver_version.startswith(version):
+            assert [found[id]["outcome"] for id in TABLE] == verdicts
     if selector.startswith("sycl"):
         unsupported = [id for id in found if found[id]["outcome"] == "unsupported"]
         assert [id for id in unsupported if not NO_SYCL_MEANING.search(id)] == []
         assert found["driver.wait_list.holds_back[copy]"]["outcome"] == "pass"
 
 
-def test_driver_tests_that_library_alone_and_strict_ignores_its_known_faults(suite, devices_under_test):
+def test_driver_tests_that_library_alone_and_strict_ignores_its_known_faults(
+    suite, devices_under_test, lacking
+):
     if "sycl:intel" not in devices_under_test:
-        pytest.skip("Intel's runtime is not for this platform")
+        lacking("Intel's runtime through SYCL")
     library = Path(sys.prefix, "lib", "libintelocl.so")
     done = suite(
         "conformance", "opencl", "sycl", "--driver", library, "-k", TABLE[3], "--strict", "--json", "r"

@@ -221,7 +221,7 @@ class Terms:
         if not isinstance(term, Op):
             text = self.plain(term)
             if self._is_object(term):
-                return f"(intptr_t){text}"
+                text = f"(intptr_t){text}"
             if noting and isinstance(term, Value | Reading) and not text.startswith("holds("):
                 return f"SAW({text})"
             return f"({text})" if outer and (" | " in text or " && " in text) else text
