@@ -16,6 +16,7 @@ import pytest
 
 import xbackend as xb
 from xbackend._api.compiler import Compiler
+from xbackend._compile._builder import _Batch
 from xbackend._compile._crew import Crew
 
 SOURCE = """
@@ -36,6 +37,7 @@ class Trial:
         self.program = self.compiler.program(SOURCE)
         self._countdown = itertools.count(point, -1)
         self.fired, self.acted, self.errors, self.armed = False, threading.Event(), [], True
+        self.building = None
 
     def hook(self, counts):
         def profile(frame, event, argument):
@@ -68,7 +70,8 @@ def first_use(trial):
 
 
 def build(trial):
-    trial.program.build().wait(60)
+    trial.building = trial.program.build()
+    trial.building.wait(60)
 
 
 def close(trial):
@@ -89,6 +92,12 @@ def build_all(trial):
     xb.wait_all([trial.program.build(), trial.compiler.program(OTHER).build()], timeout=60)
 
 
+def wait_for_the_build(trial):
+    """The very one that this thread may be in the middle of."""
+    trial.compiler._builder.crew.wait(lambda: trial.building, 60)
+    trial.building.wait(60)
+
+
 def close_now(trial):
     trial.compiler.close()
 
@@ -99,8 +108,8 @@ def ctx(one, monkeypatch):
     real = session.build
     remembered = functools.cache(lambda source, options: real(source, options))
     monkeypatch.setattr(session, "build", lambda source, options: remembered(source, tuple(options)))
+    monkeypatch.setattr(session, "binary", functools.cache(session.binary))
     monkeypatch.setattr(session, "build_binary", functools.cache(session.build_binary))
-    monkeypatch.setenv("XBACKEND_CACHE_SIZE", "0")
     return one
 
 
@@ -147,17 +156,24 @@ def test_ctrl_c_or_a_handler_at_each_point(ctx, answer, call, action):
     assert point > 10
 
 
-@pytest.mark.parametrize("action", [use_kernels, build_all, close_now])
-@pytest.mark.parametrize("call", [first_use, build])
+@pytest.mark.parametrize(
+    ("call", "action"),
+    [
+        *itertools.product([first_use, build], [use_kernels, build_all, close_now]),
+        (build, wait_for_the_build),
+    ],
+)
 def test_a_finalizer_at_each_point_of_a_helper(ctx, answer, monkeypatch, call, action):
-    serve = Crew._serve
+    if (call, action) == (first_use, use_kernels):  # parsing is slow, so the others find the source on disk
+        monkeypatch.setenv("XBACKEND_CACHE_SIZE", "0")
+    monkeypatch.setattr(_Batch, "_load_cached", lambda batch, name: False)
+    begin = Crew._begin
 
     def watched(crew, box):
-        if sys._getframe().f_back is None:  # a new thread
-            sys.setprofile(trial.hook(lambda frame: frame.f_code.co_filename.endswith(SHARED)))
-        serve(crew, box)
+        sys.setprofile(trial.hook(lambda frame: frame.f_code.co_filename.endswith(SHARED)))
+        begin(crew, box)
 
-    monkeypatch.setattr(Crew, "_serve", watched)
+    monkeypatch.setattr(Crew, "_begin", watched)
     for point in itertools.count():
         trial = Trial(ctx, point, action)
         with may_close(action is close_now):
