@@ -60,8 +60,14 @@ class OpenCLImages(ImageMethods):
             for (ndim, kind), limit in zip(_KINDS.items(), limits, strict=True)
         }
 
+    @functools.cached_property
+    def _is_pocl(self) -> bool:
+        return "pocl" in self.device.platform.version.lower()
+
     @translated
     def supports_image(self, size: Size, format: ImageFormat) -> bool:
+        if format.dtype == np.float16 and self._is_pocl:
+            return False  # it lists them, but its kernels read and write nonsense
         limit, formats = self._image_support[len(size)]
         return format in formats and all(n <= most for n, most in zip(size, limit, strict=True))
 
