@@ -44,12 +44,14 @@ def rewrite(text: str, outline: Outline, options: tuple[str, ...]) -> str:
         return text
     if "sampler_t" in masked:
         text = _with_constant_samplers(text, outline, options)
-    return library(half=bool(_HALF.search(masked))) + text
+    # Inlined and not optimized, it needs so much private memory that work-groups must shrink.
+    return library(half=bool(_HALF.search(masked)), inline="-cl-opt-disable" not in options) + text
 
 
 @functools.cache
-def library(half: bool) -> str:
+def library(half: bool, inline: bool = True) -> str:
     constants = {**image_layout.CONSTANTS, "XB_HEADER_BYTES": image_layout.HEADER_BYTES, "XB_HALF": int(half)}
+    constants["XB_OPTIMIZED"] = int(inline)
     code = Path(__file__).with_name("software_images.cl").read_text()
     return f'{_define(constants)}#line 1 "<software images>"\n{code}{_define(_RENAMED)}'
 

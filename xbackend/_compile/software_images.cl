@@ -7,7 +7,11 @@
 //
 // Whatever the coordinates, no access leaves the image.
 
+#if XB_OPTIMIZED
 #define XB_INLINE static inline __attribute__((always_inline))
+#else
+#define XB_INLINE static
+#endif
 #define XB_BUILT_IN XB_INLINE __attribute__((overloadable))
 
 #define XB_ADDRESSING 0xe
