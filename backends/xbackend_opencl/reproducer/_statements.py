@@ -181,25 +181,27 @@ class Statements:
         yield f"{keeper}{macro}({expression});"
 
     def _conclude(self) -> None:
-        """After a hang or a crash, each actor's steps just stop. A sound driver must let them all end."""
+        """A red outcome cuts the actors' steps short. A sound driver must still let them end."""
         plan, names, main = self._plan, self._terms.names, self.bodies[MAIN]
+        if "behaves();" in main:
+            return
         if plan.verdict is not None:
-            main += ["await(&(atomic_int){0}); // another thread has the verdict"] * (
-                "behaves();" not in main
-            )
+            main += [*self._open_gates(), "await(&(atomic_int){0}); // another thread ends the program"]
             return
         if len(plan.cut_off) > 1:
             for actor in plan.cut_off:
-                self.bodies[actor] += [
-                    f"TRY(clSetUserEventStatus({gate}, CL_COMPLETE));" for gate in self._unset()
-                ]
+                self.bodies[actor] += self._open_gates()
         for actor in plan.cut_off[1:]:
             main.append(f"await(&{names[actor]}.{'done' if actor in self.threads else 'count'});")
         main += ["sleep_for(0.3); // for the driver's own threads", "behaves();"]
 
-    def _unset(self) -> list[str]:
+    def _open_gates(self) -> list[str]:
+        """Those that the check did not get to."""
         calls = (step for _, step in self._plan.steps if isinstance(step, Call))
-        set_ones = {
+        opened = {
             self._terms.plain(call.arguments[0]) for call in calls if call.name == "clSetUserEventStatus"
         }
-        return [gate for gate in self._gates if gate not in set_ones]
+        lines = [
+            f"TRY(clSetUserEventStatus({gate}, CL_COMPLETE));" for gate in self._gates if gate not in opened
+        ]
+        return [f"sleep_for({_THREADS_SECONDS});", *lines] if lines else []
