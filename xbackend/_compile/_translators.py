@@ -14,6 +14,7 @@ import site
 import subprocess
 import sys
 import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,6 +86,7 @@ class OpenCLClang(Translator):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self._idle: list[_Server] = []
+        weakref.finalize(self, _end_all, self._idle)
 
     @staticmethod
     def locate() -> str | None:
@@ -115,9 +117,13 @@ class OpenCLClang(Translator):
                 raise self._death(code, output)
 
     def close(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                self._idle.pop().end()
+        _end_all(self._idle)
+
+
+def _end_all(servers: list[_Server]) -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            servers.pop().end()
 
 
 class _Server:
