@@ -69,7 +69,7 @@ def expect_one_call(rig: Rig, calls: Calls) -> None:
 
 @build_check(
     "driver.build.calls_back",
-    "A step that succeeds calls back once, and its program then has the status of a success.",
+    "A build, compilation or link that succeeds calls back once, with its program's status a success.",
     forms=STEPS,
 )
 def calls_back(rig: Rig, step: str) -> None:
@@ -80,7 +80,7 @@ def calls_back(rig: Rig, step: str) -> None:
 
 @build_check(
     "driver.build.calls_back_on_failure",
-    "A step that fails calls back once, and its program then has the status of an error.",
+    "A build, compilation or link that fails calls back once, with its program's status an error.",
     forms=STEPS,
 )
 def calls_back_on_failure(rig: Rig, step: str) -> None:

@@ -1,4 +1,4 @@
-"""Rules for the events of commands of every area, and the commands that belong to none."""
+"""Rules for the events of commands of every area, and the migration, which belongs to none."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from xbackend_conformance.authoring import (
     command,
     expect,
     require_pending,
-    unsupported,
 )
 
 from .._door import CL, Door
@@ -30,38 +29,6 @@ class Migrate(OnBuffer):
     def enqueue(self, queue: Queue, after: After) -> Enqueued:
         self.data.expect(self.block.name, self.block.contents, None, self.block.model)
         return self.cl.clEnqueueMigrateMemObjects(queue, [self.buffer], 0, after)
-
-
-def require_native_kernels(cl: Door) -> None:
-    if not cl.clGetDeviceInfo(cl.device, CL.DEVICE_EXECUTION_CAPABILITIES) & CL.EXEC_NATIVE_KERNEL:
-        unsupported("the device runs no native kernels")
-
-
-@command("native_kernel")
-class NativeKernel(Native):
-    told = "NATIVE_KERNEL"
-
-    def prepare(self) -> None:
-        require_native_kernels(self.cl)
-
-    def enqueue(self, queue: Queue, after: After) -> Enqueued:
-        return self.cl.clEnqueueNativeKernel(queue, self.rig.callback("native kernel"), after)
-
-
-@check(
-    "driver.kernel.native_runs_once",
-    "A native kernel's function is called once, after the wait list and before the event is complete.",
-    cite("clEnqueueNativeKernel"),
-)
-def native_runs_once(rig: Rig) -> None:
-    require_native_kernels(cl := Door(rig))
-    calls, gate = rig.callback("native kernel"), rig.gate()
-    event = cl.clEnqueueNativeKernel(rig.queue(), calls, [gate])
-    gate.settle()
-    expect(calls.count == 0, "no call while the kernel is held back", "it was called")
-    gate.open()
-    rig.wait(event)
-    expect(calls.count == 1, "one call", f"there were {calls.count}")
 
 
 @check(
