@@ -1,8 +1,8 @@
 """Keeps kernels with images clear of a fault in Intel's CPU compiler (2026.2).
 
-Where a loop has a barrier, it loses a work-item's negated value from before the loop. Sources seldom have one,
-but contracting `s - y * w` makes it, and back-projections are written so. Beside sampling, the fused operation
-gains next to nothing.
+Where a loop has a barrier, it loses a work-item's negated value from before the loop. Sources seldom have
+one, but contracting `s - y * w` makes it, and back-projections are written so. Beside sampling, the fused
+operation gains next to nothing.
 """
 
 from __future__ import annotations

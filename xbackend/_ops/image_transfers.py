@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -30,6 +30,8 @@ from .sequences import sequence
 
 if TYPE_CHECKING:
     from .transfers import Transfers
+
+_BOUNDED: Final = 64 << 20
 
 
 class ImageTransfers:
@@ -182,6 +184,7 @@ def _command(label: str, method: Callable[..., Handle], region: Region, *rest: o
 
 def _sized(call: Call, region: Region) -> Operation:
     call.nbytes, call.brief, call.keep = region.nbytes, region.nbytes <= BRIEF, call.arguments
+    call.bounded = region.nbytes <= _BOUNDED
     return call
 
 
