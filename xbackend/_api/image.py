@@ -81,6 +81,14 @@ class Image(Live):
         """Whether it is one of the driver's images, and not a buffer that kernels sample in software."""
         return self._memory.is_native
 
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise ArgumentError("one pixel has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
     def __repr__(self) -> str:
         whole = self._memory
         part = "" if self.shape == whole.shape else f"region {self.shape} of "
@@ -96,7 +104,7 @@ class Image(Live):
             if not all(map(_picks_a_box, items)):
                 raise ValueError("use integers and slices, with no step")
             channels = (slice(None),) * len(self._memory.channel_axis)
-            return Image(self._memory, Buffer(views.indexed(self._pixels._region, (*items, *channels))))
+            return Image(self._memory, Buffer(views.indexed(self._checked()._region, (*items, *channels))))
         except ValueError as error:
             raise ArgumentError(f"can't index {self!r} with {index!r}: {error}") from None
 

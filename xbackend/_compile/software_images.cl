@@ -23,10 +23,15 @@ typedef struct {
 } xb_header;
 typedef global const xb_header *xb_image;
 
-// Types of their own, for overloading. `restrict` lets the header stay in registers across a kernel's stores.
-typedef global const struct xb_1d { xb_header header; } *restrict xb_image1d;
-typedef global const struct xb_2d { xb_header header; } *restrict xb_image2d;
-typedef global const struct xb_3d { xb_header header; } *restrict xb_image3d;
+// Types of their own, for overloading.
+typedef global const struct xb_1d { xb_header header; } *xb_1d;
+typedef global const struct xb_2d { xb_header header; } *xb_2d;
+typedef global const struct xb_3d { xb_header header; } *xb_3d;
+
+// The source's types. `restrict` lets a header stay in registers across a kernel's stores.
+typedef xb_1d restrict xb_image1d;
+typedef xb_2d restrict xb_image2d;
+typedef xb_3d restrict xb_image3d;
 
 // Addressing
 
@@ -58,7 +63,9 @@ XB_INLINE xb_span xb_span_of(xb_sampler sampler, int size, int first, int second
     return span;
 }
 
-XB_BUILT_IN xb_span xb_locate(xb_sampler sampler, int size, int i) { return xb_span_of(sampler, size, i, i, 0.0f); }
+XB_BUILT_IN xb_span xb_locate(xb_sampler sampler, int size, int i) {
+    return xb_span_of(sampler, size, i, i, 0.0f);
+}
 
 XB_BUILT_IN xb_span xb_locate(xb_sampler sampler, int size, float s) {
 // A fused multiply-add would move a coordinate that lies on the edge of a pixel.
@@ -78,15 +85,15 @@ XB_BUILT_IN xb_span xb_locate(xb_sampler sampler, int size, float s) {
     return xb_span_of(sampler, size, (int)whole, (int)whole + 1, u - whole);
 }
 
-#define XB_FIND(scalar)                                                                                          \
-    XB_BUILT_IN xb_place xb_find(xb_image image, xb_sampler sampler, int ndim, scalar x, scalar y, scalar z) {   \
-        xb_place place;                                                                                          \
-        place.x = xb_locate(sampler, image->width, x);                                                           \
-        place.y = ndim > 1 ? xb_locate(sampler, image->height, y) : xb_locate(0, 1, 0);                          \
-        place.z = ndim > 2 ? xb_locate(sampler, image->depth, z) : xb_locate(0, 1, 0);                           \
-        place.ndim = ndim;                                                                                       \
-        place.linear = sampler & CLK_FILTER_LINEAR;                                                              \
-        return place;                                                                                            \
+#define XB_FIND(scalar)                                                                                      \
+    XB_BUILT_IN xb_place xb_find(xb_image image, xb_sampler sampler, int ndim, scalar x, scalar y, scalar z) { \
+        xb_place place;                                                                                      \
+        place.x = xb_locate(sampler, image->width, x);                                                       \
+        place.y = ndim > 1 ? xb_locate(sampler, image->height, y) : xb_locate(0, 1, 0);                      \
+        place.z = ndim > 2 ? xb_locate(sampler, image->depth, z) : xb_locate(0, 1, 0);                       \
+        place.ndim = ndim;                                                                                   \
+        place.linear = sampler & CLK_FILTER_LINEAR;                                                          \
+        return place;                                                                                        \
     }
 XB_FIND(int)
 XB_FIND(float)
@@ -97,14 +104,17 @@ enum { XB_FLOATS, XB_HALVES, XB_NORMALIZED };
 
 #define XB_PIXELS(type, image) ((global type *)((global char *)(image) + XB_HEADER_BYTES))
 
-// The last term is zero. Intel's CPU compiler counts the branches below as so many scattered accesses, and would
-// run work-items along another axis than the first, eight times slower. It can't if they ask about their group.
+// The last term is zero. Intel's CPU compiler counts the branches below as so many scattered accesses, and
+// would run work-items along another axis than the first, eight times slower. It can't if they ask about
+// their group.
 XB_INLINE int xb_pixel(xb_image image, int x, int y, int z) {
     return (z * image->height + y) * image->width + x + (get_local_size(0) == 0);
 }
 
 // In elements. The core keeps an image below 2^31 of them.
-XB_INLINE int xb_index(xb_image image, int x, int y, int z) { return xb_pixel(image, x, y, z) * image->channels; }
+XB_INLINE int xb_index(xb_image image, int x, int y, int z) {
+    return xb_pixel(image, x, y, z) * image->channels;
+}
 
 // Cut from the word that holds it. With a branch for each type, a kernel takes much longer to compile.
 XB_INLINE int xb_load_integer(xb_image image, int at) {
@@ -148,7 +158,8 @@ XB_INLINE bool xb_is_border(xb_place at) {
 
 XB_INLINE float xb_channel(xb_image image, int kind, xb_place at, int channel) {
     if (!at.linear) {
-        float nearest = xb_load_float(image, kind, xb_index(image, at.x.first, at.y.first, at.z.first) + channel);
+        int index = xb_index(image, at.x.first, at.y.first, at.z.first);
+        float nearest = xb_load_float(image, kind, index + channel);
         return xb_is_border(at) ? 0.0f : nearest;
     }
     float first = xb_plane(image, kind, at, channel, at.z.first);
@@ -182,13 +193,13 @@ XB_INLINE int4 xb_sample_integers(xb_image image, xb_place at) {
 // Writing
 
 // A type that the call does not suit is taken for the narrowest.
-#define XB_STORE(type, converted)                                                                                \
-    {                                                                                                            \
-        type##4 color = converted;                                                                               \
-        if (image->channels == 1) { if (inside) XB_PIXELS(type, image)[pixel] = color.x; }                       \
-        else if (image->channels == 2) { if (inside) XB_PIXELS(type##2, image)[pixel] = color.xy; }              \
-        else if (inside) XB_PIXELS(type##4, image)[pixel] = color;                                               \
-        return;                                                                                                  \
+#define XB_STORE(type, converted)                                                                            \
+    {                                                                                                        \
+        type##4 color = converted;                                                                           \
+        if (image->channels == 1) { if (inside) XB_PIXELS(type, image)[pixel] = color.x; }                   \
+        else if (image->channels == 2) { if (inside) XB_PIXELS(type##2, image)[pixel] = color.xy; }          \
+        else if (inside) XB_PIXELS(type##4, image)[pixel] = color;                                           \
+        return;                                                                                              \
     }
 
 XB_INLINE ushort4 xb_half_bits(float4 value) {
@@ -230,31 +241,31 @@ XB_INLINE bool xb_inside(xb_image image, uint x, uint y, uint z) {
 #define XB_AXES_2(zero) c.x, c.y, zero
 #define XB_AXES_3(zero) c.x, c.y, c.z
 
-#define XB_ACCESS(n, ints, floats, suffix, color_type, wide_type, sample, allowed)                               \
-    XB_BUILT_IN color_type xb_read_image##suffix(xb_image##n##d image, xb_sampler sampler, floats c) {           \
-        xb_place at = xb_find(&image->header, sampler & allowed, n, XB_AXES_##n(0.0f));                          \
-        return convert_##color_type(sample(&image->header, at));                                                 \
-    }                                                                                                            \
-    XB_BUILT_IN color_type xb_read_image##suffix(xb_image##n##d image, xb_sampler sampler, ints c) {             \
-        xb_place at = xb_find(&image->header, sampler & XB_NO_FILTER, n, XB_AXES_##n(0));                        \
-        return convert_##color_type(sample(&image->header, at));                                                 \
-    }                                                                                                            \
-    XB_BUILT_IN color_type xb_read_image##suffix(xb_image##n##d image, ints c) {                                 \
-        return xb_read_image##suffix(image, CLK_ADDRESS_NONE, c);                                                \
-    }                                                                                                            \
-    XB_BUILT_IN void xb_write_image##suffix(xb_image##n##d image, ints c, color_type color) {                    \
-        xb_store(&image->header, xb_pixel(&image->header, XB_AXES_##n(0)),                                       \
-                 xb_inside(&image->header, XB_AXES_##n(0)), convert_##wide_type(color));                         \
+#define XB_ACCESS(n, ints, floats, suffix, color_type, wide_type, sample, allowed)                           \
+    XB_BUILT_IN color_type xb_read_image##suffix(xb_##n##d image, xb_sampler sampler, floats c) {            \
+        xb_place at = xb_find(&image->header, sampler & allowed, n, XB_AXES_##n(0.0f));                      \
+        return convert_##color_type(sample(&image->header, at));                                             \
+    }                                                                                                        \
+    XB_BUILT_IN color_type xb_read_image##suffix(xb_##n##d image, xb_sampler sampler, ints c) {              \
+        xb_place at = xb_find(&image->header, sampler & XB_NO_FILTER, n, XB_AXES_##n(0));                    \
+        return convert_##color_type(sample(&image->header, at));                                             \
+    }                                                                                                        \
+    XB_BUILT_IN color_type xb_read_image##suffix(xb_##n##d image, ints c) {                                  \
+        return xb_read_image##suffix(image, CLK_ADDRESS_NONE, c);                                            \
+    }                                                                                                        \
+    XB_BUILT_IN void xb_write_image##suffix(xb_##n##d image, ints c, color_type color) {                     \
+        xb_store(&image->header, xb_pixel(&image->header, XB_AXES_##n(0)),                                   \
+                 xb_inside(&image->header, XB_AXES_##n(0)), convert_##wide_type(color));                     \
     }
 
-#define XB_IMAGE(n, ints, floats)                                                                                \
-    XB_ACCESS(n, ints, floats, f, float4, float4, xb_sample_floats, XB_ANY_FILTER)                               \
-    XB_ACCESS(n, ints, floats, i, int4, int4, xb_sample_integers, XB_NO_FILTER)                                  \
-    XB_ACCESS(n, ints, floats, ui, uint4, uint4, xb_sample_integers, XB_NO_FILTER)                               \
-    XB_BUILT_IN int xb_get_image_width(xb_image##n##d image) { return image->header.width; }                     \
-    XB_BUILT_IN int xb_get_image_channel_data_type(xb_image##n##d image) { return image->header.type; }          \
-    XB_BUILT_IN int xb_get_image_channel_order(xb_image##n##d image) {                                           \
-        return image->header.channels == 1 ? CLK_R : image->header.channels == 2 ? CLK_RG : CLK_RGBA;            \
+#define XB_IMAGE(n, ints, floats)                                                                            \
+    XB_ACCESS(n, ints, floats, f, float4, float4, xb_sample_floats, XB_ANY_FILTER)                           \
+    XB_ACCESS(n, ints, floats, i, int4, int4, xb_sample_integers, XB_NO_FILTER)                              \
+    XB_ACCESS(n, ints, floats, ui, uint4, uint4, xb_sample_integers, XB_NO_FILTER)                           \
+    XB_BUILT_IN int xb_get_image_width(xb_##n##d image) { return image->header.width; }                      \
+    XB_BUILT_IN int xb_get_image_channel_data_type(xb_##n##d image) { return image->header.type; }           \
+    XB_BUILT_IN int xb_get_image_channel_order(xb_##n##d image) {                                            \
+        return image->header.channels == 1 ? CLK_R : image->header.channels == 2 ? CLK_RG : CLK_RGBA;        \
     }
 XB_IMAGE(1, int, float)
 XB_IMAGE(2, int2, float2)
@@ -267,10 +278,10 @@ XB_ACCESS(2, int2, float2, h, half4, float4, xb_sample_floats, XB_ANY_FILTER)
 XB_ACCESS(3, int4, float4, h, half4, float4, xb_sample_floats, XB_ANY_FILTER)
 #endif
 
-XB_BUILT_IN int xb_get_image_height(xb_image2d image) { return image->header.height; }
-XB_BUILT_IN int xb_get_image_height(xb_image3d image) { return image->header.height; }
-XB_BUILT_IN int xb_get_image_depth(xb_image3d image) { return image->header.depth; }
-XB_BUILT_IN int2 xb_get_image_dim(xb_image2d image) { return (int2)(image->header.width, image->header.height); }
-XB_BUILT_IN int4 xb_get_image_dim(xb_image3d image) {
+XB_BUILT_IN int xb_get_image_height(xb_2d image) { return image->header.height; }
+XB_BUILT_IN int xb_get_image_height(xb_3d image) { return image->header.height; }
+XB_BUILT_IN int xb_get_image_depth(xb_3d image) { return image->header.depth; }
+XB_BUILT_IN int2 xb_get_image_dim(xb_2d image) { return (int2)(image->header.width, image->header.height); }
+XB_BUILT_IN int4 xb_get_image_dim(xb_3d image) {
     return (int4)(image->header.width, image->header.height, image->header.depth, 0);
 }

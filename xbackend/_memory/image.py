@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from .._base.errors import ArgumentError
@@ -35,7 +36,7 @@ def as_image_shape(shape: Any) -> Shape:
 
 def as_format(dtype: Any, channels: Any, normalized: Any) -> ImageFormat:
     element = as_dtype(dtype)
-    if isinstance(channels, bool) or not hasattr(channels, "__index__") or channels not in (1, 2, 4):
+    if not isinstance(channels, numbers.Integral) or channels not in (1, 2, 4):
         raise ArgumentError(f"an image has 1, 2 or 4 channels, not {channels!r}")
     if not element.isnative or (element.str[1:], False) not in CHANNEL_TYPES:
         raise ArgumentError(
