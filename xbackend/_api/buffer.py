@@ -34,7 +34,9 @@ Index: TypeAlias = _Item | tuple[_Item, ...]
 class Buffer(Live):
     """An array on the device. Contexts make them; indexing, `view` and `reshape` share memory."""
 
-    __slots__ = ("__weakref__", "_is_value", "_region")
+    __slots__ = ("__weakref__", "_exported", "_is_value", "_region")
+    _exported: object
+    """Keeps its memory past `free()`, for the consumers of an array protocol, who hold only the buffer."""
     __iter__ = None
     __hash__ = object.__hash__
 
@@ -258,6 +260,24 @@ class Buffer(Live):
         `queue.native()` next.
         """
         return self.context._boundary.export_buffer(self, timeout, queue)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A DLPack capsule. Its data is ready for the binding's queue `stream`, or else for any use."""
+        from . import dlpack
+
+        return dlpack.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from . import dlpack
+
+        return dlpack.device_of(self.context)
 
     def _checked(self) -> Region:
         region = self._region

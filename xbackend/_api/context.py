@@ -224,6 +224,12 @@ class Context(Live):
         """An image with a copy of an array or a buffer. With 2 or 4 channels, they are its last axis."""
         return to_image(self, array, channels, normalized, wait_for)
 
+    def from_dlpack(self, x: object, copy: bool | None = None) -> Buffer:
+        """A buffer for any DLPack producer. With `copy=None` it shares the memory, if the device can."""
+        from . import dlpack
+
+        return dlpack.from_dlpack(self, x, copy)
+
     def empty_pinned(self, shape: Integers, dtype: DTypeLike) -> NDArray[Any]:
         """A numpy array that the device reads and writes at full speed. It outlives the context."""
         self._engine.check()
