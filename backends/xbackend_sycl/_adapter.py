@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from ctypes import c_void_p
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from . import _capi, _runtime
 
 UNEXPLAINED = -1
 """The status of a failed command, where the runtime keeps the driver's code to itself."""
+
+_POLL_SECONDS = 200e-6
 
 # DPCTLSyclEventStatusType
 _PENDING, _COMPLETE = {1: SUBMITTED, 2: RUNNING}, 3
@@ -37,14 +40,17 @@ class Adapter:
         """`spirv_log` gets the log of a failed build, which dpctl throws away, by building again."""
         self.context, self.device, self._spirv_log = context, device, spirv_log
         self.submit_range, self.submit_nd_range = _capi.launchers[False]
+        self._has_foreign_tasks = False
 
-    def expect_host_tasks(self) -> None:
-        """From now on a launch releases the GIL.
+    def expect_host_tasks(self, *, foreign: bool = True) -> None:
+        """Keep clear of a deadlock from now on.
 
-        While a thread waits for a command behind a host task, the runtime blocks every launch that it has to
-        hold back. dpnp's host tasks need the GIL to end.
+        While a thread waits for a command that is held behind a host task, the runtime blocks submissions.
+        dpnp submits with the GIL held, and its host tasks need the GIL to end. So our launches release it,
+        and, unless the tasks are the conformance suite's, we wait only for what has reached the driver.
         """
         self.submit_range, self.submit_nd_range = _capi.launchers[True]
+        self._has_foreign_tasks |= foreign
 
     # Programs
 
@@ -79,15 +85,33 @@ class Adapter:
         """A function that flushes the queue, and returns the driver's error if there is one."""
         return functools.partial(_runtime.flush, queue)
 
-    def drain(self, queue: c_void_p) -> None:
+    def finish(self, queue: c_void_p) -> None:
+        if self._has_foreign_tasks:
+            self._wait_for_barrier(queue)
+        else:
+            self._drain(queue)
+            _capi.wait_queue(queue)  # for what the runtime still holds behind a host task
+
+    def _drain(self, queue: c_void_p) -> None:
         """Wait for a queue in a way that can report a failure. dpctl's own wait ends the process on one."""
+        self._wait_for_barrier(queue)
+
+    def _wait_for_barrier(self, queue: c_void_p) -> None:
         if not (end := _capi.barrier(queue, None, 0)):
             raise _capi.refused("submit a barrier")
+        self._await_driver(end)
         if self.wait(end):
             raise _capi.refused("wait for a queue")
 
+    def _await_driver(self, event: _capi.Event) -> None:
+        """Return when the runtime no longer holds the command back."""
+        while not _runtime.native_references(event) and self.status(event) > COMPLETE:
+            time.sleep(_POLL_SECONDS)
+
     def wait(self, event: _capi.Event) -> int:
         """Return the failure, if any. dpctl swallows the exception, so it shows only as a status."""
+        if self._has_foreign_tasks:
+            self._await_driver(event)
         _capi.wait_event(event)
         if (status := self.status(event)) <= COMPLETE:
             return status

@@ -24,6 +24,15 @@ _DLPACK_CPU, _DLPACK_ONEAPI = 1, 14
 _NOT_USM, _DEVICE_ONLY = 0, 1  # DPCTLSyclUSMType
 
 
+def _with_true_flag(base: type) -> type:
+    """dpctl's memory always sets the interface's read-only flag, and dpnp would take it at its word."""
+    described = property(lambda memory: dict(getattr(memory.reference_obj, PROTOCOL)))
+    return type(base.__name__, (base,), {PROTOCOL: described})
+
+
+_EXPORTED = dict(enumerate(map(_with_true_flag, _USM), _DEVICE_ONLY))
+
+
 class _Outgoing(Memory):
     queue: Queue
     read_only: bool
@@ -88,16 +97,17 @@ class Interop(Session):
         return outgoing
 
     def export(self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0) -> object:
-        self._adapter.expect_host_tasks()
         if kind == "context":
             return self._adapter.context
+        self._adapter.expect_host_tasks()
         if kind == "queue":
             return handle.native
         if kind == "event":
             return _capi.python_object("SyclEvent", handle)
         if (described := self.memory_attribute(PROTOCOL, handle, offset, (nbytes,), np.dtype("u1"))) is None:
             raise Unsupported("dpctl has no object for ordinary host memory; take a copy() of this buffer")
-        return dpctl.memory.as_usm_memory(types.SimpleNamespace(**{PROTOCOL: described}, owner=handle))
+        source = types.SimpleNamespace(**{PROTOCOL: described}, owner=handle)
+        return _EXPORTED[self._kind(handle + offset)](source)
 
     def memory_attribute(
         self, name: str, memory: Handle, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]

@@ -76,7 +76,7 @@ class NativeFeatures(Session):
     # What the plugin's own checks call
 
     def host_task(self, queue: Handle, call: Callable[[], object], wait_for: Sequence[Handle]) -> Handle:
-        self._adapter.expect_host_tasks()
+        self._adapter.expect_host_tasks(foreign=False)
         return _groups().host_task(queue.ref, call, wait_for)
 
     def throwing_task(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
@@ -106,8 +106,12 @@ class NativeFeatures(Session):
 
     def queue_in_new_context(self) -> Handle:
         device = self._adapter.device
-        context = dpctl.SyclContext(device)
+        context = dpctl.SyclContext([device])  # with no list, dpctl gives the default context
         return Queue(dpctl.SyclQueue(context, device, property="in_order"), adapter_for(context, device))
+
+    def queue_wait(self, queue: Handle) -> None:
+        """With none of the precautions of `finish`."""
+        _capi.wait_queue(queue.ref)
 
     def event_wait_and_throw(self, event: Handle) -> None:
         _groups().event_wait_and_throw(event)

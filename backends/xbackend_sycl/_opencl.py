@@ -108,7 +108,7 @@ class OpenCLAdapter(Adapter):
         """The runtime's flush is this call, and an exception if it fails."""
         return functools.partial(_cl.clFlush, _native_queue(queue))
 
-    def drain(self, queue: c_void_p) -> None:
+    def _drain(self, queue: c_void_p) -> None:
         _call(_cl.clFinish, _native_queue(queue))
 
     def failure(self, event: _capi.Event) -> int:

@@ -140,8 +140,7 @@ class SyclSession(Interop, NativeFeatures):
             raise DriverError(f"the driver refused to flush a queue, with the error {code}", code)
 
     def finish(self, queue: Handle) -> None:
-        self._adapter.drain(queue.ref)
-        _capi.wait_queue(queue.ref)  # for what the runtime still holds behind a host task
+        self._adapter.finish(queue.ref)
 
     def wait(self, events: Sequence[Handle]) -> None:
         if code := min(map(self._adapter.wait, events), default=0):

@@ -96,6 +96,20 @@ def test_our_memory_in_pyopencl(ctx, opencl):
     assert array.get(queue)[0] == 0
 
 
+@pytest.mark.backend("opencl")
+def test_a_row_at_an_unaligned_offset_in_pyopencl(ctx):
+    import pyopencl.array
+
+    matrix, queue = ctx.zeros((3, 5), "u4"), ctx.queue.native()
+    with pytest.raises(xb.Unsupported, match="must start at a multiple"):
+        matrix[1].native()
+    ctx.queue.fill(matrix, 1)
+    row = pyopencl.array.Array(queue, 5, "u4", data=matrix.native(queue=ctx.queue), offset=matrix.strides[0])
+    row += 1
+    ctx.elementwise("uint *x", "x[i] *= 3;")(ctx.wrap(row), queue=ctx.create_queue())
+    assert matrix.get()[:, 4].tolist() == [1, 6, 1]
+
+
 @pytest.mark.backend("sycl")
 def test_dpctl_memory_on_a_shared_queue(sycl):
     import dpctl.memory

@@ -111,6 +111,13 @@ def two_devices():
             assert memory.copy_to_host().view(np.int32)[0] == 4
             assert kernel.max_local_size > 1
 
+    with xb.open(devices[0]) as first, xb.open(devices[1]) as second:
+        x = first.to_device(np.arange(4))
+        assert x.__dlpack_device__() != second.empty(1, "u1").__dlpack_device__()
+        assert second.from_dlpack(x).get().tolist() == [0, 1, 2, 3]
+        with pytest.raises(xb.ArgumentError, match="another device"):
+            second.wrap(x.native())
+
 
 globals()[sys.argv[1]]()
 print("ok")

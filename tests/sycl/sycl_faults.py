@@ -78,6 +78,13 @@ class Sound:
             time.sleep(0.001)
         super().wait(events)
 
+    def run_early(self, submit, queue):
+        """A check gives the device time to run what it wrongly would, but not a thread that needs the GIL."""
+        event = submit(queue, [])
+        if self.kind == "host_task":
+            self.wait([event])
+        return event
+
     def elsewhere(self):
         return self.create_queue(out_of_order=True)
 
@@ -87,7 +94,7 @@ class Sound:
 
 class IgnoresWaitList(Sound):
     def enqueue(self, kind, queue, wait_for, submit):
-        return submit(queue, [] if kind == self.kind else wait_for)
+        return self.run_early(submit, queue) if kind == self.kind else submit(queue, wait_for)
 
 
 class EventEndsAtOnce(Sound):
@@ -102,7 +109,7 @@ class LeavesItsQueue(Sound):
     def enqueue(self, kind, queue, wait_for, submit):
         if kind != self.kind or wait_for or not self.gated:
             return submit(queue, wait_for)
-        event = submit(self.elsewhere(), wait_for)
+        event = self.run_early(submit, self.elsewhere())
         super(Sound, self).barrier(queue, [event])
         return event
 

@@ -3,7 +3,9 @@
 import ctypes
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,6 +157,49 @@ def test_a_kernel_stays_right_wherever_ctrl_c_lands(ctx, session):
         assert array.view("i4").tolist() == [n, n, 8 * n, n]
     session.finish(queue)
     assert 20 < step < 999
+
+
+@pytest.mark.parametrize("call", ["wait", "finish"])
+def test_a_wait_behind_a_foreign_host_task_blocks_no_submission(session, call):
+    queue, other, memory, gate = (
+        session.create_queue(),
+        session.create_queue(),
+        session.allocate(8),
+        session.user_event(),
+    )
+    held = session.copy(queue, memory, 0, memory, 4, 4, [gate])
+    with ThreadPoolExecutor(2) as threads:
+        waiter = (
+            threads.submit(session.wait, [held]) if call == "wait" else threads.submit(session.finish, queue)
+        )
+        try:
+            for _ in range(10):
+                assert not wait([waiter], 0.005).done
+                threads.submit(session.fill, other, memory, 4, 4, b"1", ()).result(30)
+        finally:
+            session.set_user_event(gate, 0)
+        waiter.result()
+    assert session.status(held) == 0
+    session.finish(other)
+
+
+def test_native_memory_carries_the_queue_and_may_be_written(ctx):
+    x, queue = ctx.zeros(4, "i4"), ctx.create_queue()
+    memory = x[1:].native(queue=queue)
+    assert memory.sycl_queue == queue.native() and memory.nbytes == 12
+    for exported in (x, memory):
+        assert exported.__sycl_usm_array_interface__["data"][1] is False
+
+
+def test_memory_that_says_it_is_read_only_is_not_written(ctx):
+    x = ctx.zeros(4, "i4")
+    described = x.__sycl_usm_array_interface__
+    described["data"] = described["data"][0], True
+    wrapped = ctx.wrap(SimpleNamespace(__sycl_usm_array_interface__=described))
+    for again in (wrapped, ctx.wrap(wrapped.native())):
+        with pytest.raises(xb.ArgumentError, match="read-only"):
+            ctx.queue.fill(again, 1)
+    ctx.queue.fill(ctx.wrap(x.native()), 1).wait()
 
 
 def test_level_zeros_build_log_is_fetched_and_freed(ctx, library):

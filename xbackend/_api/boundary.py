@@ -14,7 +14,7 @@ from .._base.values import as_dtype, as_integers, describe, seconds
 from .._engine import BARRIER, NOWHERE, Call, Operation
 from .._memory.foreign import ForeignMemory
 from .._memory.region import Region
-from ..plugin import Foreign
+from ..plugin import Foreign, Handle, provides
 from .buffer import Buffer, own_region
 from .event import Event, event_for, finish
 from .queue import Queue
@@ -22,11 +22,15 @@ from .queue import Queue
 if TYPE_CHECKING:
     from .context import Context
 
+_CONSUMERS_QUEUES = 16
+"""How many stay shared. Each costs a marker before a command on memory that has crossed."""
+
 
 class Boundary:
     def __init__(self, context: Context) -> None:
         self._context, self._engine = context, context._engine
         self._memory = ForeignMemory(self._engine)
+        self._consumers_queues: dict[object, Queue] = {}
         for name in self._engine.info.array_protocols:
             # `__getattr__` would do too, but it slows down every other attribute.
             setattr(Buffer, name, property(functools.partial(_array_protocol, name)))
@@ -49,6 +53,25 @@ class Boundary:
 
     def adopt_queue(self, foreign: Foreign) -> Queue:
         return Queue(self._context, self._engine.adopt_stream(self._context._queue_name(), foreign))
+
+    def consumers_queue(self, native: object) -> Queue:
+        """Wrap a queue on which a library uses our memory. No user holds the wrapper, so it is kept here."""
+        engine, kept = self._engine, self._consumers_queues
+        foreign = engine.call(engine.session.adopt, native)
+        if foreign is None or foreign.kind != "queue":
+            raise ArgumentError(f"stream must be one of the binding's queues, not {describe(native)}")
+        kept[native] = queue = kept.pop(native, None) or self.adopt_queue(foreign)
+        for oldest in list(kept)[:-_CONSUMERS_QUEUES]:
+            kept.pop(oldest, None)
+        return queue
+
+    def default_stream(self) -> object:
+        """The binding's queue on which libraries work unless told another, or None. It becomes shared."""
+        session = self._engine.session
+        native = self._engine.call(session.dlpack_stream) if provides(session, "dlpack_stream") else None
+        if native is not None:
+            self.consumers_queue(native)
+        return native
 
     def adopt_memory(self, owner: object, foreign: Foreign, shape: Any = None, dtype: Any = None) -> Buffer:
         """`owner` is kept for as long as the memory is used."""
@@ -80,19 +103,31 @@ class Boundary:
         return engine.call(engine.session.export, "queue", native)
 
     def export_buffer(self, buffer: Buffer, timeout: float | None, queue: Queue | None) -> object:
-        region, engine = self.hand_over(buffer, timeout, queue), self._engine
-        return engine.call(
-            engine.session.export, "memory", region.storage.block.handle, region.start, region.nbytes
-        )
-
-    def hand_over(self, buffer: Buffer, timeout: float | None, queue: Queue | None) -> Region:
-        """Wait until the binding may use a buffer: on that queue, or else anywhere."""
-        context, engine, limit = self._context, self._engine, seconds(timeout)
-        region = own_region(context, buffer, "what is handed over")
+        region, engine = own_region(self._context, buffer, "what is handed over"), self._engine
         if not region.nbytes:
             raise ArgumentError("an empty buffer has no memory")
         if region.pattern is not None:
             raise ArgumentError("only a contiguous view can be handed to a binding; use its copy()")
+        self.hand_over(buffer, timeout, queue)
+        memory = self.outgoing(region, queue)
+        return engine.call(engine.session.export, "memory", memory, region.start, region.nbytes)
+
+    def outgoing(self, region: Region, queue: Queue | None) -> Handle:
+        """The handle to export. Where the binding's memory carries a queue, that one becomes shared."""
+        engine, storage = self._engine, region.storage
+        if not provides(engine.session, "for_export"):
+            return storage.block.handle
+        if queue is None:  # on any other than their default queue, libraries would make a copy
+            native = self.default_stream()
+            queue = self._context.queue if native is None else self.consumers_queue(native)
+        stream = self._context._stream_of(queue)
+        details = engine.share(stream), storage.read_only, (storage.lease, stream.token)
+        return engine.call(engine.session.for_export, storage.block.handle, *details)
+
+    def hand_over(self, buffer: Buffer, timeout: float | None, queue: Queue | None) -> Region:
+        """Wait until the binding may use a buffer that is not empty: on that queue, or else anywhere."""
+        context, engine, limit = self._context, self._engine, seconds(timeout)
+        region = own_region(context, buffer, "what is handed over")
         context._dispatcher.refuse_unrecorded([region], [])
         if queue is None:
             # It follows the readers too, and stands as one itself, so that giving up leaves no trace.
@@ -115,11 +150,15 @@ class Boundary:
 
 def _array_protocol(name: str, buffer: Buffer) -> object:
     """Consumers of these protocols take the data as ready, so it waits for the buffer's commands."""
-    region, engine = buffer._region, buffer.context._engine
-    offered = name in engine.info.array_protocols and region.nbytes and region.pattern is None
-    arguments = name, region.storage.block.handle, region.start, region.shape, region.dtype
-    value: object = engine.call(engine.session.memory_attribute, *arguments) if offered else None
+    region, engine, boundary = buffer._region, buffer.context._engine, buffer.context._boundary
+    value: object = None
+    if name in engine.info.array_protocols and region.nbytes and region.pattern is None:
+        memory = boundary.outgoing(region, None)
+        value = engine.call(
+            engine.session.memory_attribute, name, memory, region.start, region.shape, region.dtype
+        )
     if not value:
         raise AttributeError(f"{buffer!r} has no {name}")
-    buffer.context._boundary.hand_over(buffer, None, None)
+    boundary.hand_over(buffer, None, None)
+    buffer._exported = memory, region.storage.lease
     return value

@@ -23,7 +23,7 @@ class ExchangeMethods:
         return None
 
     def dlpack_stream(self) -> object | None:
-        """The binding's queue on which libraries use a tensor of `dlpack_device`, unless told another."""
+        """The binding's queue on which libraries use the session's memory, unless told another."""
         return None
 
     def dlpack_address(self, memory: Handle, offset: int, device: tuple[int, int]) -> int | None:

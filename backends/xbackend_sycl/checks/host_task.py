@@ -141,7 +141,7 @@ def queue_wait_blocks(rig: Rig, out_of_order: bool) -> None:
     task = held_task(rig, queue, gate)
     if out_of_order:
         rig.data().kernel(queue)  # a runtime may wait only for the last command
-    gate.expect_blocks(queue.finish, "the queue's wait")
+    gate.expect_blocks(lambda: sycl(rig).queue_wait(queue.handle), "the queue's wait")
     rig.expect_complete(task)
 
 

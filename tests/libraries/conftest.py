@@ -1,0 +1,31 @@
+"""Tests against libraries that are too heavy for the extra `dev`. To run them, `pip install dpnp torch`."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+ABSENT = [name for name in ("dpnp", "torch") if importlib.util.find_spec(name) is None]
+collect_ignore = [f"test_{name}.py" for name in ABSENT]
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name in ABSENT:
+        terminalreporter.write_sep(
+            "!", f"THE TESTS AGAINST {name} WERE NOT RUN: pip install {name}", yellow=True
+        )
+
+
+@pytest.fixture
+def manual(python, selector):
+    """Runs the blocks of docs/interop.md that import a library."""
+
+    def run(library):
+        page = (Path(__file__).parents[2] / "docs" / "interop.md").read_text()
+        first, *blocks = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+        blocks = [block for block in blocks if f"import {library}\n" in block]
+        done = python("\n".join([first, *blocks]), XBACKEND=selector)
+        assert blocks and done.returncode == 0, done.stderr
+
+    return run
