@@ -55,7 +55,7 @@ class Command:
     probes: list[Probe] | None = None
     """The same, for writers that may have missed the bytes that it reads."""
     replaced: list[Command] | None = None
-    """The writers of what it overwrites, if they have failed or still may."""
+    """The writers of what it overwrites, if they have failed or, for a map, still may."""
     prelude: list[Command] | None = None
     """The commands of its operation's parts."""
     passed = 0
@@ -68,6 +68,8 @@ class Command:
     opaque = False
     """The driver must never be asked to wait for it: the host sets it, or it is bound to fail."""
     bounded = False
+    exposed = False
+    """Code that calls the binding directly can reach its memory."""
     unseen = False
     """The call that made it has not returned, so nobody has its event."""
 

@@ -41,6 +41,7 @@ class Driver:
         self.identity = identity
         self.status: Callable[[Handle], int] = session.status
         self.can_fail = Capability.FAILED_STATUS in info.capabilities
+        self.is_discrete = Capability.UNIFIED_MEMORY not in info.capabilities
         self.busy: dict[Lane, float] = {}
         """The lanes that the watcher polls, and when each was last seen with work."""
         self.wanted: set[Command] = set()

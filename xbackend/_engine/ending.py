@@ -135,14 +135,17 @@ def _announce(command: Command, state: int, error: BaseException | None) -> None
     if error is not None:
         if command.arrays is not None:
             command.stale = [Staleness(span) for span in command.arrays]
+    if error is not None or command.replaced is not None:
         litter += (command.sources, command.replaced)
     if command.patches is not None:
         for patch in command.patches:
             patch.update(command)
     if command.record is not None:
         command.record.end(command)
-    if command.operation is not None or command.keep is not None or command.arrays is not None:
-        litter += (command.operation, command.keep, command.arrays, command.deliver)
+    if command.operation is not None or command.arrays is not None or command.deliver is not None:
+        litter += (command.operation, command.arrays, command.deliver)
+    if command.keep is not None:
+        litter.append(command.keep)
     if command.dependents is not None or command.hooks is not None or state == GHOST:
         WORK.jobs.append(command)
     if command.listed:

@@ -251,6 +251,10 @@ class Engine:
         with WORK.lock:
             return span.memory.ranges.pending(span.start, span.stop)
 
+    def may_write_arrays(self) -> bool:
+        """False only if `writers` would find none for any host array."""
+        return HOST.ranges.written or bool(WORK.jobs)
+
     def writers(self, span: Span) -> list[Command]:
         """The commands that have yet to write these bytes, or have failed to."""
         ranges = span.memory.ranges

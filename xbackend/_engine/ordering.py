@@ -16,11 +16,13 @@ def refusal(command: Command, operation: Operation) -> ClosedError | None:
     guest = command.guest
     if command.driver.refusing or (guest is not None and guest.refusing):
         return ClosedError("the context is closed")
-    for spans in (operation.reads, operation.writes):
-        for span in spans:
-            if span.memory.gone:
-                return ClosedError("a buffer of this command has been freed")
+    if _any_gone(operation.reads) or _any_gone(operation.writes):
+        return ClosedError("a buffer of this command has been freed")
     return None
+
+
+def _any_gone(spans: list[Span]) -> bool:
+    return any(span.memory.gone for span in spans)
 
 
 def link(command: Command, operation: Operation) -> None:
@@ -49,6 +51,7 @@ def _link_read(
     command: Command, operation: Operation, span: Span, order: list[Command], sources: list[Command]
 ) -> None:
     ranges = span.memory.ranges
+    command.exposed |= ranges.exposed
     for segment in ranges.covering(span):
         if operation.follows_readers:
             segment.add_pending(order)
@@ -68,10 +71,13 @@ def _link_read(
 
 def _link_write(command: Command, operation: Operation, span: Span, order: list[Command]) -> None:
     ranges, before = span.memory.ranges, len(order)
+    command.exposed |= ranges.exposed
     for segment in ranges.covering(span):
         segment.add_pending(order)
         writer = segment.writer
-        if writer is not None and (writer.state != ENDED or segment.is_spoiled(ranges.is_host)):
+        if writer is None:
+            continue
+        if (command.by_hand and writer.state != ENDED) or segment.is_spoiled(ranges.is_host):
             replaced = command.replaced = command.replaced or []
             replaced.append(writer)
             if segment.patch is not None:
@@ -99,14 +105,6 @@ def record(command: Command, operation: Operation, writer: Command) -> None:
             command.patches = command.patches or []
             command.patches.append(patch)
         ranges.set_writer(span, writer, patch)
-
-
-def is_exposed(operation: Operation) -> bool:
-    for spans in (operation.reads, operation.writes):
-        for span in spans:
-            if span.memory.ranges.exposed:
-                return True
-    return False
 
 
 def cause(command: Command) -> BaseException | None:

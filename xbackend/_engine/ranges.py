@@ -98,8 +98,8 @@ class Ranges:
     is_host = False
     exposed = False
     """Code that calls the binding directly can reach these bytes."""
-    token: Any = None
-    """For those who must know when it is gone."""
+    written = False
+    """False only if no segment has a writer to remember."""
     _shape = 0
     """Changes whenever the segments do."""
     _compact_at = 64
@@ -142,6 +142,7 @@ class Ranges:
 
     def set_writer(self, span: Span, command: Command, patch: Patch | None) -> None:
         segments = self.covering(span)
+        self.written = True
         if len(segments) > _MANY:
             whole = Segment(span.start, span.stop)
             whole.writer, whole.patch = command, patch
@@ -163,6 +164,7 @@ class Ranges:
             after_idle = idle
         self._shape += 1
         self._segments = segments
+        self.written = any(segment.writer is not None for segment in segments)
         self._compact_at = 2 * len(segments) + 64
 
     def _replace(self, span: Span, whole: Segment) -> None:

@@ -38,7 +38,7 @@ def run(driver: Driver, job: Any) -> None:
             jobs.append(job)
             return
         try:
-            work.inside = True
+            work.inside, work.newest = True, job
             jobs.append(job)
             count = 0
             while jobs:
@@ -60,6 +60,7 @@ def run(driver: Driver, job: Any) -> None:
             raise
         finally:
             work.inside = work.long = False
+            work.newest = None
         litter = work.litter
         if not litter:
             return
@@ -118,7 +119,7 @@ def _admit(command: Command) -> None:
     if driver.tracer is not None and command.record is None:
         command.record = driver.tracer.command(command)
     command.keep = operation.keep
-    if ordering.is_exposed(operation):
+    if command.exposed:
         command.keep = operation  # the pool doesn't hold memory that isn't its own
         # Commands that we never saw may be using these bytes on a queue that we share.
         for lane in list(driver.shared_lanes):

@@ -68,7 +68,8 @@ def _enqueue(command: Command, operation: Operation, lane: Lane, waits: list[Com
         command.record.start(lane.name)
     if command.listed:
         ending.unlist(command)
-    WORK.litter.append(operation)
+    if command is not WORK.newest or not command.unseen:
+        WORK.litter.append(operation)
     # Dropping the operation lets the pool hand its memory on, to commands that will follow this one.
     command.operation, command.order, command.deliver = None, waits, operation.deliver
     command.bounded, lane.unflushed = operation.bounded, True

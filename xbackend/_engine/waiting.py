@@ -19,6 +19,7 @@ from typing import Final
 from .._base import duties, fork
 from .._base.errors import Error, StateError
 from .._base.threads import pause_after
+from ..plugin import Handle
 from . import scheduler, stuck
 from .command import GHOST, HELD, SENT, WORKING, Command, Lane
 from .driver import Driver
@@ -26,6 +27,8 @@ from .scheduler import Look
 from .worklist import WORK
 
 _SPIN: Final = 120e-6
+_LONG_SPIN: Final = 1.5e-3  # a nap oversleeps by up to 0.1 ms
+_HAND_OFF: Final = 50e-6  # about what it costs to give the GIL away and get it back
 _NAPS: Final = 30e-3
 _CHECK: Final = 0.04  # a signal that lands on another thread doesn't wake the main one
 _HOPS: Final = 16
@@ -46,8 +49,8 @@ def frontier(command: Command) -> Command:
     return command
 
 
-def advance(command: Command, until: float = 0.0, may_help: bool = False) -> bool:
-    """Whether the command is done. It looks at the driver, and goes on looking `until` then."""
+def advance(command: Command, began: float = 0.0, limit: float = 0.0) -> bool:
+    """Whether the command is done, after a look at the driver. A wait that `began` goes on looking a while."""
     while command.state < GHOST:
         if WORK.forked:
             raise fork.error()
@@ -62,19 +65,31 @@ def advance(command: Command, until: float = 0.0, may_help: bool = False) -> boo
         if lane.unflushed:
             driver.flush(lane)
         try:
-            if may_help and front.bounded and driver.lenders is not None and _is_alone(front, lane):
+            if limit >= _AMPLE and front.bounded and driver.lenders is not None and _is_alone(front, lane):
                 driver.session.wait([native])
-            while (code := driver.status(native)) > 0:
-                if monotonic() > until:
-                    return False
-                yield_core()
+            code = _spin(front, native, began, limit)
         except Error:
             code = -1  # it is asked again under the lock
+        if code > 0:
+            break
         del native
         scheduler.run(driver, Look(driver, front, code == 0))
         if front.state == SENT:
             break
     return command.state >= GHOST
+
+
+def _spin(command: Command, native: Handle, began: float, limit: float) -> int:
+    """The last status seen. On a CPU the device wants this core, so it is given up soon, and meanwhile."""
+    driver = command.driver
+    patience = _LONG_SPIN if driver.is_discrete or (command.bounded and driver.lenders is None) else _SPIN
+    while (code := driver.status(native)) > 0:
+        elapsed = monotonic() - began
+        if elapsed > patience or (elapsed > _SPIN and elapsed > limit):
+            break
+        if elapsed > _HAND_OFF or not driver.is_discrete:
+            yield_core()
+    return code
 
 
 def _is_alone(command: Command, lane: Lane) -> bool:
@@ -90,7 +105,7 @@ def _is_alone(command: Command, lane: Lane) -> bool:
 def wait(command: Command, limit: float, began: float = 0.0) -> None:
     """Return when the command is done, whether or not it failed. The limit counts from `began`."""
     start = monotonic()
-    if advance(command, start + _SPIN, limit >= _AMPLE):
+    if advance(command, start, limit):
         return
     refuse_if_reentered()
     me = threading.get_ident()

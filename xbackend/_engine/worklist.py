@@ -18,6 +18,8 @@ class Worklist:
     """The lock's holder is working through the list."""
     long = False
     """It has been for a while, so those who only want a look should not wait for the lock."""
+    newest: object = None
+    """The job that it brought. Its caller holds what that refers to, so that is no litter."""
     forked = False
 
     def __init__(self) -> None:

@@ -50,10 +50,10 @@ class ImageLauncher(Launcher):
         self._in_software: Launcher | None = None
 
     def prepare(
-        self, args: Any, global_size: object, local_size: object, global_offset: object, recorded: bool
+        self, args: tuple[Any, ...], global_size: object, local_size: object, global_offset: object, recorded: bool
     ) -> Operation:
         if self._unsupported or len(args) != len(self._params):
-            return super().prepare(args, global_size, local_size, global_offset, recorded)  # it raises
+            return super().prepare(tuple(args), global_size, local_size, global_offset, recorded)  # it raises
         bound, images = list(args), self._checked_images(args)
         samplers = {index: self._sampler(index, args[index], images) for index in self._samplers}
         transfers = self._transfers.images
@@ -62,7 +62,7 @@ class ImageLauncher(Launcher):
                 bound[index] = self._bind(index, image)
             for index, sampler in samplers.items():
                 bound[index] = Bound(transfers.sampler(sampler), [], [])
-            return super().prepare(bound, global_size, local_size, global_offset, recorded)
+            return super().prepare(tuple(bound), global_size, local_size, global_offset, recorded)
         before: list[Operation] = []
         after: list[Operation] = []
         for index, image in images.items():
@@ -70,7 +70,7 @@ class ImageLauncher(Launcher):
         for index, sampler in samplers.items():
             flags = image_layout.sampler(sampler.normalized, sampler.addressing, sampler.filter)
             bound[index] = Bound(flags, [], [])
-        launch = self._software_launcher().prepare(bound, global_size, local_size, global_offset, recorded)
+        launch = self._software_launcher().prepare(tuple(bound), global_size, local_size, global_offset, recorded)
         return sequence(self._label, [*before, launch, *after]) if before else launch
 
     def _software_launcher(self) -> Launcher:

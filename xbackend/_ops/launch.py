@@ -69,7 +69,7 @@ class Launch(Operation):
         self.values = values
         self.grid = grid
         self.group = group
-        self.keep = (kernel, values)
+        self.keep = kernel
         self.keeps_event = False
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:

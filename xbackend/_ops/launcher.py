@@ -129,6 +129,8 @@ class Launcher:
         self._dispatcher = dispatcher
         self._label = f"kernel {name!r}"
         self._slots = [_Slot(param) for param in params]
+        self._takes_handles = any(slot.takes == _BOUND for slot in self._slots)
+        """Of its own, which no pool keeps."""
         self._unsupported = forms.code.unsupported
         self._static_local = forms.code.static_local_bytes
         self._local_memory = engine.info.local_memory
@@ -137,7 +139,7 @@ class Launcher:
 
     def launch(
         self,
-        args: Any,
+        args: tuple[Any, ...],
         global_size: object,
         local_size: object,
         global_offset: object,
@@ -150,7 +152,7 @@ class Launcher:
         return self._dispatcher.run(operation, stream, wait_for)
 
     def prepare(
-        self, args: Any, global_size: object, local_size: object, global_offset: object, recorded: bool
+        self, args: tuple[Any, ...], global_size: object, local_size: object, global_offset: object, recorded: bool
     ) -> Operation:
         slots = self._slots
         if self._unsupported:
@@ -217,11 +219,13 @@ class Launcher:
             self._label, kernel, values + grid.bounds if grid.bounds else values, grid.size, grid.group
         )
         launch.reads, launch.writes, launch.blanks = reads, writes, blanks
+        if self._takes_handles:
+            launch.keep = kernel, values
         return launch
 
     def _unusual(
         self,
-        args: Any,
+        args: tuple[Any, ...],
         values: list[Any],
         reads: list[Span],
         writes: list[Span],
@@ -266,7 +270,7 @@ class Launcher:
         for piece in [grid] if grid.later is None else [grid, *grid.later]:
             launch = Launch(self._label, kernel, values + piece.bounds + shifts, piece.size, piece.group)
             launch.reads, launch.writes, launch.blanks = reads, writes, blanks
-            launch.offset = None if form else grid.offset
+            launch.offset, launch.keep = None if form else grid.offset, (kernel, values)
             launches.append(launch)
         return (
             sequence(self._label, before + launches + after) if before or len(launches) > 1 else launches[0]

@@ -19,6 +19,7 @@ from ..plugin import Capability, Handle
 from .copies import Transfer
 
 ONE_CHUNK: Final = 2 << 20
+_WORTH_THREADS: Final = 12 << 20
 _LARGEST_PIECE: Final = 4 << 20  # each piece costs several turns of the GIL
 _BUDGET: Final = 64 << 20  # of chunks that pending commands may hold
 _BRIDGE_THREADS: Final = 4
@@ -51,6 +52,11 @@ class Staging:
             download = Transfer(label, session.read, region, chunk)
             download.deliver = functools.partial(np.copyto, data, chunk)
             return download
+        if region.nbytes <= _WORTH_THREADS:
+            # The driver's own staging. It may block the call while earlier commands run, so there are none.
+            direct = Transfer(label, session.write if up else session.read, region, data)
+            direct.patient = direct.uses_host_early = True
+            return direct
         return _Staged(label, self, region, data, up)
 
     @contextlib.contextmanager
