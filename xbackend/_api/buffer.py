@@ -200,6 +200,7 @@ class Buffer(Live):
         """Fill a view with a scalar, or copy a buffer or an array to it. It doesn't wait."""
         region, context = self[index]._region, self.context
         transfers, dispatcher = context._transfers, context._dispatcher
+        value = getattr(value, "_pixels", value)  # of an image
         if isinstance(value, Buffer):
             source = value._checked()
             if [n for n in source.shape if n != 1] != [n for n in region.shape if n != 1]:

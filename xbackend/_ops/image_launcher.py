@@ -50,7 +50,12 @@ class ImageLauncher(Launcher):
         self._in_software: Launcher | None = None
 
     def prepare(
-        self, args: tuple[Any, ...], global_size: object, local_size: object, global_offset: object, recorded: bool
+        self,
+        args: tuple[Any, ...],
+        global_size: object,
+        local_size: object,
+        global_offset: object,
+        recorded: bool,
     ) -> Operation:
         if self._unsupported or len(args) != len(self._params):
             return super().prepare(tuple(args), global_size, local_size, global_offset, recorded)  # it raises
@@ -70,7 +75,9 @@ class ImageLauncher(Launcher):
         for index, sampler in samplers.items():
             flags = image_layout.sampler(sampler.normalized, sampler.addressing, sampler.filter)
             bound[index] = Bound(flags, [], [])
-        launch = self._software_launcher().prepare(tuple(bound), global_size, local_size, global_offset, recorded)
+        launch = self._software_launcher().prepare(
+            tuple(bound), global_size, local_size, global_offset, recorded
+        )
         return sequence(self._label, [*before, launch, *after]) if before else launch
 
     def _software_launcher(self) -> Launcher:

@@ -152,7 +152,12 @@ class Launcher:
         return self._dispatcher.run(operation, stream, wait_for)
 
     def prepare(
-        self, args: tuple[Any, ...], global_size: object, local_size: object, global_offset: object, recorded: bool
+        self,
+        args: tuple[Any, ...],
+        global_size: object,
+        local_size: object,
+        global_offset: object,
+        recorded: bool,
     ) -> Operation:
         slots = self._slots
         if self._unsupported:
