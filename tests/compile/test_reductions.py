@@ -170,3 +170,12 @@ def test_a_result_may_overwrite_its_input_and_is_traced_by_name(one, tmp_path):
     one.close()
     with pytest.raises(xb.ClosedError):
         dot(one)
+
+
+def test_a_neutral_struct_need_not_be_a_constant_to_the_driver(one, monkeypatch):
+    session = one._compiler._builder.session
+    real, nvidias = session.build, "#undef INFINITY\n#define INFINITY as_float(0x7f800000) * fabs(1.f)\n"
+    monkeypatch.setattr(session, "build", lambda text, options: real(nvidias + text, options))
+    dtype = np.dtype(FIELDS, align=True)
+    argmax = one.reduction("", "make(i, i)", LARGER, "(best){-INFINITY, -1}", dtype, BEST)
+    assert argmax(global_size=3).item() == (2, 2)

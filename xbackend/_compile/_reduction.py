@@ -47,9 +47,6 @@ class Layout(NamedTuple):
         room = max(1, min(best.group, device.max_local_size, device.local_memory // 2 // itemsize))
         return best._replace(group=1 << room.bit_length() - 1, chains=best.chains if itemsize <= 16 else 1)
 
-    def groups(self, size: int) -> int:
-        return min(-(-size // self.stretch), self.most_groups) or 1
-
 
 class Accumulator(NamedTuple):
     """The type that is folded, and how the result is stored."""
@@ -58,8 +55,8 @@ class Accumulator(NamedTuple):
     size: int
     dtype: np.dtype[Any]
     """Of the result."""
-    stored: str = "xb_type"
-    store: str = "*xb_out = xb_all"
+    stored: str = "void"
+    store: str = "*(global xb_type *)xb_out = xb_all"
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], neutral: str) -> Accumulator:
@@ -72,11 +69,11 @@ class Accumulator(NamedTuple):
         if dtype == np.float16:  # few devices compute in it
             return cls("float", 4, dtype, "half", "vstore_half(xb_all, 0, xb_out)")
         if dtype.fields is None:
-            return cls(ctype(dtype), dtype.itemsize, dtype, "uchar" if dtype == np.bool_ else "xb_type")
+            return cls(ctype(dtype), dtype.itemsize, dtype, _member(dtype), "*xb_out = xb_all")
         if {"x", "s0"} <= dtype.fields.keys():  # a vector, as `pyopencl.cltypes` describes one
             name = f"{ctype(dtype[0])}{sum(f's{lane}' in dtype.fields for lane in range(16))}"
         elif mask(neutral).lstrip().startswith("{"):
-            name = _struct(dtype)
+            name = _member(dtype)
         else:
             name = f"__typeof__((void)0, ({_quoted('neutral', neutral)}))"
         return cls(name, dtype.itemsize, dtype)
@@ -97,6 +94,8 @@ class Plan(NamedTuple):
     source: str
     layout: Layout
     accumulator: Accumulator
+    result: Param | None
+    """A pointer to a struct, which the kernel has as `void`."""
     indexed: frozenset[str]
     """The names that the map subscripts with a plain `i`."""
     is_conditional: bool
@@ -132,16 +131,27 @@ class Request(NamedTuple):
 
     def plan(self, device: Device, read: Callable[[str], tuple[Param, ...]]) -> Plan:
         """`read` gives the parameters of the kernel `NAME` in a source."""
+
+        def pointer_to(name: str) -> Param:
+            # No driver sees this. To NVIDIA's, `INFINITY` is no constant, so can't be outside a function.
+            typedef = f"{_quoted('preamble', self.preamble)} typedef {name} xb_type;"
+            return read(f"{typedef} kernel void {NAME}(global xb_type *xb_out) {{}}")[0]
+
+        result: Param | None
         if self.dtype is None:
-            pointer = f"global {_quoted('dtype', self.type_name)} *xb_out"
-            (param,) = read(f"{_quoted('preamble', self.preamble)} kernel void {NAME}({pointer}) {{}}")
-            accumulator = Accumulator.named(self.type_name, param)
+            result = pointer_to(_quoted("dtype", self.type_name))
+            kind = Accumulator.named(self.type_name, result)
         else:
-            accumulator = Accumulator.of(self.dtype, self.neutral)
-        layout, code = Layout.of(device, accumulator.size), mask(self.map)
-        indexed = frozenset(_INDEXED.findall(code))
+            kind = Accumulator.of(self.dtype, self.neutral)
+            result = pointer_to(kind.ctype) if kind.stored == "void" else None
+        layout, code = Layout.of(device, kind.size), mask(self.map)
         return Plan(
-            _source(self, accumulator, layout), layout, accumulator, indexed, bool(_CHOICE.search(code))
+            _source(self, kind, layout),
+            layout,
+            kind,
+            result if kind.stored == "void" else None,
+            frozenset(_INDEXED.findall(code)),
+            bool(_CHOICE.search(code)),
         )
 
 
@@ -173,9 +183,9 @@ def _source(request: Request, kind: Accumulator, layout: Layout) -> str:
 
     declared = f"{_quoted('params', _with_spaces(params))}," if mask(params).strip() else ""
     return f"""{_quoted("preamble", preamble)}
-        typedef {kind.ctype} xb_type;
         kernel __attribute__((reqd_work_group_size({group}, 1, 1)))
         void {NAME}({declared} global void *xb_parts, global {kind.stored} *xb_out, long xb_size) {{
+            typedef {kind.ctype} xb_type;
             local xb_type xb_tree[{group}];
             const long xb_item = get_local_id(0), xb_groups = get_num_groups(0);
             const long xb_each = ((xb_size - 1) / xb_groups + {step}) / {step} * {step};
@@ -219,14 +229,15 @@ def _is_numpys(dtype: Any) -> bool:
     return dtype is not None
 
 
-def _struct(dtype: np.dtype[Any]) -> str:
+def _member(dtype: np.dtype[Any]) -> str:
+    """The C type that holds one in memory."""
     if dtype.names is None:
         return "uchar" if dtype == np.bool_ else ctype(dtype)
     for name in dtype.names:
         if not (name.isascii() and name.isidentifier()):
             raise ArgumentError(f"the field {name!r} of a reduction's dtype can't have that name in C")
     members = "".join(
-        f"{_struct(dtype[name].base)} {name}{''.join(f'[{length}]' for length in dtype[name].shape)}; "
+        f"{_member(dtype[name].base)} {name}{''.join(f'[{length}]' for length in dtype[name].shape)}; "
         for name in dtype.names
     )
     is_packed = dtype.itemsize == sum(dtype[name].itemsize for name in dtype.names)
