@@ -16,10 +16,10 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _COMPILED = os.path.join(_PACKAGE, "_compiled")
 _MODULES = {
     "_engine": "command driver ending engine failures operation ordering ranges releasing scheduler sending "
-    "waiting worklist",
+    "shortcut waiting worklist",
     "_memory": "allocator block region views",
-    "_ops": "copies dispatch fills host image_launcher image_transfers launch launcher maps scalars sequences sizing snapshots staging "
-    "strided transfers",
+    "_ops": "copies dispatch fills host image_launcher image_transfers launch launcher maps reducing scalars "
+    "sequences sizing snapshots staging strided transfers",
 }
 
 

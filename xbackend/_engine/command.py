@@ -39,92 +39,100 @@ NO_COMMANDS: Final[list[Command]] = []
 class Command:
     """One run of an operation, or a user event."""
 
-    state = NEW
-    error: BaseException | None = None
-    """The first cause of its failure."""
-    times: Times | None = None
-    reported = False
-    """A wait has raised its failure."""
-
-    order: list[Command] = NO_COMMANDS
-    """It runs after these, whatever becomes of them. Once it is sent, only those of its wait list."""
-    asked = 0
-    """How many of those, at the end, came from `wait_for`. A ghost doesn't wait for them."""
-    sources: list[Command] = NO_COMMANDS
-    """It fails if one of these does: `wait_for`, and the writers of what it reads."""
-    probes: list[Probe] | None = None
-    """The same, for writers that may have missed the bytes that it reads."""
-    replaced: list[Command] | None = None
-    """The writers of what it overwrites, if they have failed or, for a map, still may."""
-    prelude: list[Command] | None = None
-    """The commands of its operation's parts."""
-    passed = 0
-    """How many of `order` no longer hold it."""
-    blocker: Command | None = None
-    """The next of them, which will tell it of any change."""
-    dependents: list[Command] | None = None
-    patient = False
-    """It needs its dependencies ended, not merely sent."""
-    opaque = False
-    """The driver must never be asked to wait for it: the host sets it, or it is bound to fail."""
-    bounded = False
-    exposed = False
-    """Code that calls the binding directly can reach its memory."""
-    unseen = False
-    """The call that made it has not returned, so nobody has its event."""
-
-    verdict: BaseException | None = None
-    """Why it must fail now, if it has not started."""
-    doom: BaseException | None = None
-    """The failure that it will end with."""
-    imaginary = False
-    """It stands for what is being recorded."""
-    refused = False
-    """Its context was closed, or its memory freed, before it came."""
-    doubted = False
-    """It may be in the driver, so no failure is announced before its end."""
-    concluded = False
-    """Whoever had it in hand has finished with it."""
-    started = False
-    listed = False
-    """It is among its driver's `unsent`."""
-    refusals = 0
-    """How often the driver has refused to give its status."""
-
-    queued_on: Stream | None = None
-    stream: Stream | None = None
-    """The same, if it is part of that queue's order."""
-    lane: Lane | None = None
-    native: Handle = None
-    earlier_natives: list[Handle] | None = None
-    """The events of the steps before the last."""
-    keep: object = None
-    deliver: Callable[[], object] | None = None
-    guest: Driver | None = None
-    patches: list[Patch] | None = None
-    arrays: list[Span] | None = None
-    """The host arrays that it writes."""
-    stale: list[Staleness] | None = None
-    """Those, once it has failed."""
-    hooks: dict[Callable[[], object], None] | None = None
-    """Called in order, under the lock, when it is done. They are quick, ours, and may be called twice."""
-    record: Record | None = None
-    """Its entry in a trace."""
-
-    by_hand = False
-    """Something outside the engine will end it."""
-    origin = ""
-    """For something that the user must end: how, and where it was created."""
-    owner: tuple[int, object] | None = None
-    """For the end of a map block: the thread and the task that are inside the block."""
-    notice: Notice | None = None
-    """Ends it if the user no longer can."""
+    __slots__ = (
+        "arrays", "asked", "blocker", "bounded", "by_hand", "concluded", "deliver", "dependents", "doom",
+        "doubted", "driver", "earlier_natives", "error", "exposed", "guest", "hooks", "imaginary", "keep",
+        "label", "lane", "listed", "native", "nbytes", "notice", "opaque", "operation", "order", "origin",
+        "owner", "passed", "patches", "patient", "prelude", "probes", "queued_on", "record", "refusals",
+        "refused", "replaced", "reported", "sources", "stale", "started", "state", "stream", "times",
+        "unseen", "verdict",
+    )  # fmt: skip
 
     def __init__(self, driver: Driver, operation: Operation) -> None:
         self.driver = driver
         self.operation: Operation | None = operation
         self.label = operation.label
         self.nbytes = operation.nbytes
+        self.state = NEW
+        self.error: BaseException | None = None
+        """The first cause of its failure."""
+        self.times: Times | None = None
+        self.reported = False
+        """A wait has raised its failure."""
+
+        self.order: list[Command] = NO_COMMANDS
+        """It runs after these, whatever becomes of them. Once it is sent, only those of its wait list."""
+        self.asked = 0
+        """How many of those, at the end, came from `wait_for`. A ghost doesn't wait for them."""
+        self.sources: list[Command] = NO_COMMANDS
+        """It fails if one of these does: `wait_for`, and the writers of what it reads."""
+        self.probes: list[Probe] | None = None
+        """The same, for writers that may have missed the bytes that it reads."""
+        self.replaced: list[Command] | None = None
+        """The writers of what it overwrites, if they have failed or, for a map, still may."""
+        self.prelude: list[Command] | None = None
+        """The commands of its operation's parts."""
+        self.passed = 0
+        """How many of `order` no longer hold it."""
+        self.blocker: Command | None = None
+        """The next of them, which will tell it of any change."""
+        self.dependents: list[Command] | None = None
+        self.patient = False
+        """It needs its dependencies ended, not merely sent."""
+        self.opaque = False
+        """The driver must never be asked to wait for it: the host sets it, or it is bound to fail."""
+        self.bounded = False
+        self.exposed = False
+        """Code that calls the binding directly can reach its memory."""
+        self.unseen = False
+        """The call that made it has not returned, so nobody has its event."""
+
+        self.verdict: BaseException | None = None
+        """Why it must fail now, if it has not started."""
+        self.doom: BaseException | None = None
+        """The failure that it will end with."""
+        self.imaginary = False
+        """It stands for what is being recorded."""
+        self.refused = False
+        """Its context was closed, or its memory freed, before it came."""
+        self.doubted = False
+        """It may be in the driver, so no failure is announced before its end."""
+        self.concluded = False
+        """Whoever had it in hand has finished with it."""
+        self.started = False
+        self.listed = False
+        """It is among its driver's `unsent`."""
+        self.refusals = 0
+        """How often the driver has refused to give its status."""
+
+        self.queued_on: Stream | None = None
+        self.stream: Stream | None = None
+        """The same, if it is part of that queue's order."""
+        self.lane: Lane | None = None
+        self.native: Handle = None
+        self.earlier_natives: list[Handle] | None = None
+        """The events of the steps before the last."""
+        self.keep: object = None
+        self.deliver: Callable[[], object] | None = None
+        self.guest: Driver | None = None
+        self.patches: list[Patch] | None = None
+        self.arrays: list[Span] | None = None
+        """The host arrays that it writes."""
+        self.stale: list[Staleness] | None = None
+        """Those, once it has failed."""
+        self.hooks: dict[Callable[[], object], None] | None = None
+        """Called in order, under the lock, when it is done. They are quick, ours, and may be called twice."""
+        self.record: Record | None = None
+        """Its entry in a trace."""
+
+        self.by_hand = False
+        """Something outside the engine will end it."""
+        self.origin = ""
+        """For something that the user must end: how, and where it was created."""
+        self.owner: tuple[int, object] | None = None
+        """For the end of a map block: the thread and the task that are inside the block."""
+        self.notice: Notice | None = None
+        """Ends it if the user no longer can."""
 
     @property
     def is_done(self) -> bool:
@@ -150,28 +158,24 @@ def command_for(driver: Driver, operation: Operation) -> Command:
 class Lane:
     """A native queue, and the commands in it that have not been retired."""
 
-    watched = False
-    shared = False
-    """With code that calls the binding directly."""
-    unflushed = False
-    backlog = 0
-    """How many commands it has taken since it was last tended."""
-
     def __init__(self, native: Handle, name: str, in_order: bool, profiling: bool) -> None:
         self.native = native
         self.name = name
         self.in_order = in_order
         self.profiling = profiling
         self.pending: deque[Command] = deque()
+        self.watched = False
+        self.shared = False
+        """With code that calls the binding directly."""
+        self.last: Command | None = None
+        """The one that it took last."""
+        self.unflushed = False
+        self.backlog = 0
+        """How many commands it has taken since it was last tended."""
 
 
 class Stream:
     """The order of one user queue. Its commands keep it alive."""
-
-    fence: Command | None = None
-    """What the next command must follow: the last command, or out of order the last barrier."""
-    timed_lane: Lane | None = None
-    """Takes its lane's place during a trace, which needs device times."""
 
     def __init__(self, lane: Lane, out_of_order: bool, token: Any) -> None:
         self.lane = lane
@@ -179,6 +183,10 @@ class Stream:
         self.token = token
         self._since_marker: list[Command] = []
         self._prune_at = 64
+        self.fence: Command | None = None
+        """What the next command must follow: the last command, or out of order the last barrier."""
+        self.timed_lane: Lane | None = None
+        """Takes its lane's place during a trace, which needs device times."""
 
     @property
     def name(self) -> str:

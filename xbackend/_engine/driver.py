@@ -27,14 +27,6 @@ _REFUSALS: Final = 3
 
 
 class Driver:
-    refusing = False
-    """The engine has reached the call of `close`, after the commands that came before it."""
-    tracer: Tracer | None = None
-    times_wanted = False
-    home: Lane | None = None
-    """The default queue's."""
-    lenders: Lenders | None = None
-
     def __init__(self, session: Session, info: DeviceInfo, identity: tuple[int, str]) -> None:
         self.session = session
         self.capabilities = info.capabilities
@@ -59,6 +51,15 @@ class Driver:
         self._lanes: dict[Lane, Notice | None] = {}
         self._spare: dict[tuple[bool, bool], deque[Notice]] = {}
         self._side_lanes: dict[bool, list[Lane]] = {False: [], True: []}
+        self.has_shortcut = True
+        """False while tracing, once closed, and in tests of the general path."""
+        self.refusing = False
+        """The engine has reached the call of `close`, after the commands that came before it."""
+        self.tracer: Tracer | None = None
+        self.times_wanted = False
+        self.home: Lane | None = None
+        """The default queue's."""
+        self.lenders: Lenders | None = None
 
     def lane_for(self, token: object, name: str, out_of_order: bool, profiling: bool) -> Lane:
         """A lane for as long as the token lives. It is then used again, as some runtimes leak each queue."""

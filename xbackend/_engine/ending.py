@@ -132,9 +132,8 @@ def _announce(command: Command, state: int, error: BaseException | None) -> None
     """Waiters read `state` with no lock, so everything that they may expect is done before it is set."""
     litter = WORK.litter
     command.error = error
-    if error is not None:
-        if command.arrays is not None:
-            command.stale = [Staleness(span) for span in command.arrays]
+    if error is not None and command.arrays is not None:
+        command.stale = [Staleness(span) for span in command.arrays]
     if error is not None or command.replaced is not None:
         litter += (command.sources, command.replaced)
     if command.patches is not None:

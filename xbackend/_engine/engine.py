@@ -50,9 +50,6 @@ _numbers: Final = itertools.count(1)
 class Engine:
     """Any method may be called from any thread, or by a signal handler or finalizer that interrupts one."""
 
-    closed = False
-    _session_closed = False
-
     def __init__(self, session: Session, info: DeviceInfo, name: str) -> None:
         if Capability.THREADS not in info.capabilities:
             session = cast(Session, Serialized(session, WORK.lock))
@@ -68,6 +65,8 @@ class Engine:
         self.future_callbacks = Threads("future-callbacks", 1)
         self.post = driver.watcher.post
         """Runs a function, or a notice's subject, on the watcher's thread."""
+        self.closed = False
+        self._session_closed = False
 
     def start(self, reclaim: Callable[[], object]) -> None:
         """`reclaim` frees idle memory, when the driver has none for a command."""
@@ -333,6 +332,7 @@ class Engine:
         driver = self.driver
         timed = tracer is not None and Capability.PROFILING in self.capabilities
         driver.tracer, driver.times_wanted = tracer, timed
+        driver.has_shortcut = tracer is None and not self.closed
 
     def span(self, label: str) -> contextlib.AbstractContextManager[object]:
         """Show a block of host work in the trace."""

@@ -91,6 +91,12 @@ class Operation:
     def work(self) -> Times | None:
         raise NotImplementedError
 
+    def is_simple(self) -> bool:
+        """Whether it asks for nothing but its place in a queue, and the order of its accesses."""
+        if self.where != ON_DEVICE or self.patient or self.uses_host_early:
+            return False
+        return self.stands_for is None and not self.follows_readers
+
     def placeholders(self) -> list[str]:
         """The names of the scalars that it has yet to be given."""
         return [name for inner in self.steps or self.parts or [] for name in inner.placeholders()]

@@ -25,15 +25,14 @@ _MANY: Final = 4
 class Segment:
     """Bytes that share their history. If the last writer failed, they must not be read."""
 
-    writer: Command | None = None
-    patch: Patch | None = None
-    """Set if the writer left gaps."""
-    readers: list[Command] | None = None
-    prune_at = 16
-
     def __init__(self, start: int, stop: int) -> None:
         self.start = start
         self.stop = stop
+        self.writer: Command | None = None
+        self.patch: Patch | None = None
+        """Set if the writer left gaps."""
+        self.readers: list[Command] | None = None
+        self.prune_at = 16
 
     def part(self, start: int, stop: int) -> Segment:
         part = Segment(start, stop)
@@ -95,20 +94,19 @@ class Segment:
 class Ranges:
     """The segments of one allocation."""
 
-    is_host = False
-    exposed = False
-    """Code that calls the binding directly can reach these bytes."""
-    written = False
-    """False only if no segment has a writer to remember."""
-    _shape = 0
-    """Changes whenever the segments do."""
-    _compact_at = 64
-
     def __init__(self, size: int = ADDRESS_SPACE, earlier: list[Command] | None = None) -> None:
         """The first write follows the `earlier` commands, which used the memory for something else."""
         whole = Segment(0, size)
         whole.readers = earlier
         self._segments = [whole]
+        self.is_host = False
+        self.exposed = False
+        """Code that calls the binding directly can reach these bytes."""
+        self.written = False
+        """False only if no segment has a writer to remember."""
+        self._shape = 0
+        """Changes whenever the segments do."""
+        self._compact_at = 64
 
     def overlapping(self, start: int, stop: int) -> list[Segment]:
         segments = self._segments

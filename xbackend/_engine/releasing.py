@@ -52,7 +52,7 @@ def free(span: Span, keeper: Command) -> None:
 
 def refuse_new_work(driver: Driver) -> None:
     """The first half of closing. It fails all that only a user could have ended."""
-    driver.refusing = True
+    driver.refusing, driver.has_shortcut = True, False
     for command in list(driver.foreign_lane.pending):
         if command.opaque and command.state == SENT:
             ending.end(command, _closed(command))

@@ -9,8 +9,8 @@ import functools
 from typing import Any, Final
 
 from .._base import fork
-from . import ending, ordering, sending, working
-from .command import ENDED, GHOST, HELD, LINKED, NEW, OPEN, SENDING, SENT, WORKING, Command
+from . import ending, ordering, sending, shortcut, working
+from .command import ENDED, GHOST, HELD, LINKED, NEW, NO_COMMANDS, OPEN, SENDING, SENT, WORKING, Command
 from .driver import Driver
 from .operation import NOWHERE, ON_DEVICE, ON_HOST, Operation
 from .worklist import WORK
@@ -44,7 +44,8 @@ def run(driver: Driver, job: Any) -> None:
             while jobs:
                 job = jobs[0]
                 if isinstance(job, Command):
-                    _advance(job)
+                    if job.state != NEW or not _take_shortcut(job):
+                        _advance(job)
                     del jobs[0]
                 elif isinstance(job, Look):
                     del jobs[0]
@@ -73,6 +74,17 @@ def _look(look: Look) -> None:
         ending.poll(look.driver)
     else:
         ending.settle(look.command, look.complete)
+
+
+def _take_shortcut(command: Command) -> bool:
+    operation = command.operation
+    lane = None if operation is None else shortcut.link(command, operation)
+    if operation is None or lane is None:
+        return False
+    ordering.record(command, operation, command)
+    command.keep = operation.keep
+    sending.enqueue(command, operation, lane, NO_COMMANDS)
+    return True
 
 
 def _advance(command: Command) -> None:

@@ -8,7 +8,7 @@ from typing import Final
 from .._base.errors import Error, OutOfMemory, StateError
 from ..plugin import Handle, Session
 from . import ending, ordering
-from .command import HELD, NO_COMMANDS, SENDING, SENT, Command, Lane, command_for
+from .command import ENDED, HELD, NO_COMMANDS, SENDING, SENT, Command, Lane, command_for
 from .driver import Driver
 from .operation import Call, Operation
 from .worklist import WORK
@@ -40,16 +40,17 @@ def send(command: Command, operation: Operation) -> bool:
     for other in waits:
         if other.lane is not None and other.lane.unflushed:
             driver.flush(other.lane)
-    if not lane.watched:
-        driver.watch(lane)
-    _enqueue(command, operation, lane, waits)
+    enqueue(command, operation, lane, waits)
     return True
 
 
-def _enqueue(command: Command, operation: Operation, lane: Lane, waits: list[Command]) -> None:
+def enqueue(command: Command, operation: Operation, lane: Lane, waits: list[Command]) -> None:
+    """`waits` are those of the commands before it that the lane's own order doesn't cover."""
     driver = command.driver
+    if not lane.watched:
+        driver.watch(lane)
     wait_for: Handle = [other.native for other in waits] if waits else _NO_EVENTS
-    queued = command.lane is not None
+    queued, was_idle = command.lane is not None, lane.last is None or lane.last.state == ENDED
     command.lane, command.state = lane, SENDING
     try:
         if operation.steps is None:
@@ -73,7 +74,7 @@ def _enqueue(command: Command, operation: Operation, lane: Lane, waits: list[Com
     # Dropping the operation lets the pool hand its memory on, to commands that will follow this one.
     command.operation, command.order, command.deliver = None, waits, operation.deliver
     command.bounded, lane.unflushed = operation.bounded, True
-    command.state = SENT
+    command.state, lane.last = SENT, command
     lane.pending.append(command)
     lane.backlog += 1
     if lane.backlog >= _TEND_EVERY:
@@ -81,7 +82,7 @@ def _enqueue(command: Command, operation: Operation, lane: Lane, waits: list[Com
         lane.backlog, driver.watcher.relieved = 0, True
         driver.flush(lane)
         ending.retire_oldest(lane)
-    elif not (queued and command.unseen) or len(lane.pending) == 1:
+    elif was_idle or not (queued and command.unseen):
         driver.flush(lane)
 
 

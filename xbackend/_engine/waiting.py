@@ -50,7 +50,7 @@ def frontier(command: Command) -> Command:
 
 
 def advance(command: Command, began: float = 0.0, limit: float = 0.0) -> bool:
-    """Whether the command is done, after a look at the driver. A wait that `began` goes on looking a while."""
+    """Whether the command is done, after a look at the driver. A wait that `began` looks for a while."""
     while command.state < GHOST:
         if WORK.forked:
             raise fork.error()

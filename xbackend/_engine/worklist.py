@@ -14,14 +14,6 @@ from .command import Lane
 
 
 class Worklist:
-    inside = False
-    """The lock's holder is working through the list."""
-    long = False
-    """It has been for a while, so those who only want a look should not wait for the lock."""
-    newest: object = None
-    """The job that it brought. Its caller holds what that refers to, so that is no litter."""
-    forked = False
-
     def __init__(self) -> None:
         self.lock: Any = threading.RLock()
         self.jobs: deque[Any] = deque()
@@ -32,6 +24,13 @@ class Worklist:
         """The lanes of every context that have had work of late."""
         self.workers: set[int] = set()
         """The threads that are in the middle of a command's work."""
+        self.inside = False
+        """The lock's holder is working through the list."""
+        self.long = False
+        """It has been for a while, so those who only want a look should not wait for the lock."""
+        self.newest: object = None
+        """The job that it brought. Its caller holds what that refers to, so that is no litter."""
+        self.forked = False
 
     def is_reentered(self) -> bool:
         """Whether the caller has interrupted the engine, and so must not wait for it."""
