@@ -14,6 +14,7 @@ from xbackend import BackendUnavailable
 KNOWN_RELEASE = "2026.1.5"
 
 _RECT_COPY = "queue src dst src_origin dst_origin region src_pitches dst_pitches wait_for"
+_RECT = "queue mem hostbuf buffer_origin host_origin region buffer_pitches host_pitches wait_for is_blocking"
 _IMAGE = "queue mem origin region hostbuf row_pitch slice_pitch wait_for is_blocking"
 PARAMETERS = {
     "Kernel._set_arg_buf": "self arg0 arg1",
@@ -24,6 +25,8 @@ PARAMETERS = {
     "_enqueue_copy_buffer": "queue src dst byte_count src_offset dst_offset wait_for",
     "_enqueue_fill_buffer": "queue mem pattern offset size wait_for",
     "_enqueue_copy_buffer_rect": _RECT_COPY,
+    "_enqueue_read_buffer_rect": _RECT,
+    "_enqueue_write_buffer_rect": _RECT,
     "_enqueue_read_image": _IMAGE,
     "_enqueue_write_image": _IMAGE,
     "_enqueue_copy_image": "queue src dest src_origin dest_origin region wait_for",

@@ -176,6 +176,34 @@ class OpenCLSession(OpenCLImages, Session):
         return _binding._enqueue_copy_buffer_rect(queue, source, target, *origins, size, *pitches, wait_for)
 
     @translated
+    def write_rect(
+        self,
+        queue: Handle,
+        memory: Handle,
+        layout: tuple[int, int, int],
+        source: Bytes,
+        size: tuple[int, int, int],
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        return _binding._enqueue_write_buffer_rect(
+            queue, memory, source, _origin(layout), (0, 0, 0), size, layout[1:], None, wait_for, False
+        )
+
+    @translated
+    def read_rect(
+        self,
+        queue: Handle,
+        memory: Handle,
+        layout: tuple[int, int, int],
+        target: Bytes,
+        size: tuple[int, int, int],
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        return _binding._enqueue_read_buffer_rect(
+            queue, memory, target, _origin(layout), (0, 0, 0), size, layout[1:], None, wait_for, False
+        )
+
+    @translated
     def marker(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         return cl.enqueue_marker(queue, wait_for)
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import xbackend as xb
 from xbackend._api.context import Context
 from xbackend._devices import listing as _devices
 
@@ -35,3 +36,11 @@ def altered(selector):
     yield open_altered
     for context in opened:
         context.close()
+
+
+@pytest.fixture
+def other(selector, devices_under_test):
+    """A second context: on the next of the devices, so that OpenCL meets SYCL."""
+    following = devices_under_test[(devices_under_test.index(selector) + 1) % len(devices_under_test)]
+    with xb.open(following) as context:
+        yield context

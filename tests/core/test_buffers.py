@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -51,6 +54,27 @@ def test_mistakes(ctx):
         (lambda: buffer[::-1], "must be positive"),
         (lambda: buffer[6], "can't index"),
         (lambda: buffer[0, 0, 0], "can't index"),
+        (lambda: buffer[..., 0, ...], "ellipsis"),
+        (lambda: buffer[[0, 1]], "use integers"),
+        (lambda: buffer[True], "bools"),
+        (lambda: buffer[0.5:], "takes integers"),
+        (lambda: buffer[:, ::0], "zero"),
+        (lambda: buffer[:, ::2].view("u1"), "copy"),
+        (lambda: buffer[:, :3].reshape(-1), "copy"),
+        (lambda: queue.map(buffer[:, 0], "r"), "copy"),
+        (lambda: buffer[:, 0].native(), "copy"),
+        (lambda: buffer.item(), "24 elements"),
+        (lambda: buffer.get(out=np.empty(24, "f4")), "must be equal"),
+        (lambda: buffer.get(out=np.broadcast_to(np.int32(0), 24)), "read-only"),
+        (lambda: buffer.get(out=buffer), "numpy array"),
+        (lambda: buffer.__setitem__(0, 0.5), "not an integer"),
+        (lambda: buffer.__setitem__(0, [0.5] * 4), "astype"),
+        (lambda: buffer.__setitem__(0, [2**31] * 4), "astype"),
+        (lambda: buffer.__setitem__(0, [1, 2, 3]), "shape"),
+        (lambda: buffer.__setitem__(0, buffer[:, 0]), "shape"),
+        (lambda: buffer.__setitem__(0, buffer[1].view("f4")), "float32"),
+        (lambda: buffer.__setitem__(0, "text"), "text"),
+        (lambda: buffer.__setitem__(0, None), "None"),
         (lambda: buffer.view("S3"), "whole number"),
         (lambda: buffer.reshape(5, -1), "can't reshape"),
         (lambda: buffer.set(TABLE.astype("u4")), "must be equal"),
@@ -100,9 +124,90 @@ def test_many_reads_behind_slow_writers_share_a_few_queues(ctx, add):
     assert len(ctx._engine.driver._side_lanes[False]) <= 5
 
 
-def test_an_array_that_recovered_from_a_failed_download_is_captured_at_the_call(ctx, monkeypatch):
+def test_an_array_that_recovered_from_a_failed_download_is_captured_at_the_call(ctx):
     (gate := ctx.user_event()).fail()
-    array, _ = ctx.to_device(TABLE).get_async(wait_for=[gate])
-    array += 1
-    monkeypatch.setattr("xbackend._ops.host.HostCopy.work", None)  # it would copy after the call has returned
-    np.testing.assert_array_equal(ctx.to_device(array).get(), array)
+    array = np.zeros(24, "i4")
+    ctx.empty(24, "i4").get_async(wait_for=[gate], out=array)
+    for value in range(1, 20):  # a copy after the call has returned would race with the next value
+        array[:] = value
+        buffer = ctx.to_device(array)
+        array[:] = -1
+        assert (buffer.get() == value).all()
+
+
+def test_item_and_copy(ctx):
+    buffer = ctx.to_device(TABLE)
+    column = buffer[:, 1].copy()
+    buffer[...] = 0
+    assert (column.strides, column.get().tolist()) == ((4,), TABLE[:, 1].tolist())
+    assert [column[2].item(), column[2:3].item(), int(column[2]), float(column[2])] == [9] * 4
+    assert type(column[2].item()) is int
+    assert ctx.to_device(np.array([(1, 2.5)], "u1,f4")).item() == (1, 2.5)
+    assert buffer[:0, 1].copy().shape == (0,)
+
+
+def test_assignment_agrees_with_numpy(ctx):
+    buffer, model = ctx.to_device(TABLE), TABLE.copy()
+    for index, value in [
+        (np.s_[1, 2], lambda a: -1),
+        (np.s_[:, np.int64(0)], lambda a: np.int8(7)),
+        (np.s_[2], lambda a: [1, 2, 3, 4]),
+        (np.s_[3], lambda a: np.array([[5, 6, 7, 8]])),
+        (np.s_[::2, 1:], lambda a: range(3)),
+        (np.s_[4:], lambda a: TABLE[:2, ::-1].astype(">i2")),
+        (np.s_[0, :2], lambda a: np.array(11)),
+        (np.s_[1:], lambda a: a[:-1]),
+        (np.s_[:2], lambda a: a[5]),
+        (np.s_[:, 1:3], lambda a: a[:, 2:3]),
+        (np.s_[:, 3], lambda a: a[2, 3]),
+        (np.s_[:0], lambda a: a[0]),
+    ]:
+        buffer[index], model[index] = value(buffer), value(model.copy())
+        np.testing.assert_array_equal(buffer.get(), model, str(index))
+
+
+def test_assignment_captures_its_array_and_does_not_wait(ctx):
+    gate, buffer, array = ctx.user_event(), ctx.zeros((6, 4), "i4"), TABLE.copy()
+    late, _ = ctx.to_device(TABLE[0] + 50).get_async(wait_for=[gate])
+    buffer.add_event(gate)
+    buffer[:] = array
+    buffer[4:] = late
+    array[:] = 0
+    gate.complete()
+    assert buffer.get().tolist() == [*TABLE[:4].tolist(), *[[50, 51, 52, 53]] * 2]
+
+
+def test_get_into_an_array_that_a_timeout_leaves_alone(ctx):
+    gate, buffer, out = ctx.user_event(), ctx.to_device(TABLE), np.zeros((4, 6), "i4")
+    buffer.add_event(gate)
+    with pytest.raises(TimeoutError, match="a user event"):
+        buffer.get(0, out=out.T)
+    gate.complete()
+    buffer[0] = 0
+    ctx.queue.copy(np.empty_like(out), out).wait()  # it would follow any download
+    assert not out.any()
+    assert buffer[:, 1].get(out=(row := out[2])) is row
+    assert out.tolist() == [[0] * 6, [0] * 6, [0, 5, 9, 13, 17, 21], [0] * 6]
+
+
+def test_an_element_is_not_mistaken_for_its_value(ctx):
+    flags = ctx.zeros(2, "i4")
+    for element in flags[0], flags.reshape(1, 2)[0, 1], flags[0].copy(), flags[0].view("f4"):
+        for test in (
+            bool,
+            lambda x: x == 0,
+            lambda x: x != 0.0,
+            lambda x: x in (0, 1),
+            lambda x: x == flags[1],
+        ):
+            with pytest.raises(TypeError, match=r"item\(\)"):
+                test(element)
+        assert {element: 1}[element] == 1
+    with pytest.raises(TypeError):
+        assert flags[:1] == 0
+    assert flags and ctx.zeros(0, "i4") and ctx.zeros((), "i4")
+    assert flags in [None, flags[:], flags] and len({flags, flags, flags[:]}) == 2
+
+
+def test_the_program_that_mypy_checks_runs(ctx):
+    assert runpy.run_path(str(Path(__file__).with_name("typed_program.py")))["run"](ctx) == 3

@@ -94,7 +94,7 @@ class Boundary:
             buffer.add_event(event_for(self._engine, self._engine.adopt_event(event, False)))
         return buffer
 
-    def export_queue(self, queue: Queue, timeout: float | None) -> object:
+    def export_queue(self, queue: Queue, timeout: Timeout) -> object:
         engine, began, limit = self._engine, time.monotonic(), seconds(timeout)
         native = engine.share(queue._stream)
         for command in engine.unsent(queue._stream):
@@ -102,7 +102,7 @@ class Boundary:
         engine.flush(queue._stream)
         return engine.call(engine.session.export, "queue", native)
 
-    def export_buffer(self, buffer: Buffer, timeout: float | None, queue: Queue | None) -> object:
+    def export_buffer(self, buffer: Buffer, timeout: Timeout, queue: Queue | None) -> object:
         region, engine = own_region(self._context, buffer, "what is handed over"), self._engine
         if not region.nbytes:
             raise ArgumentError("an empty buffer has no memory")
@@ -124,7 +124,7 @@ class Boundary:
         details = engine.share(stream), storage.read_only, (storage.lease, stream.token)
         return engine.call(engine.session.for_export, storage.block.handle, *details)
 
-    def hand_over(self, buffer: Buffer, timeout: float | None, queue: Queue | None) -> Region:
+    def hand_over(self, buffer: Buffer, timeout: Timeout, queue: Queue | None) -> Region:
         """Wait until the binding may use a buffer that is not empty: on that queue, or else anywhere."""
         context, engine, limit = self._context, self._engine, seconds(timeout)
         region = own_region(context, buffer, "what is handed over")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import time
 from collections.abc import Iterable
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
@@ -13,12 +14,13 @@ import numpy as np
 from .._base.errors import ArgumentError
 from .._base.live import Live
 from .._base.placeholder import Placeholder
-from .._base.values import Integers, as_dtype, as_integers, describe, seconds
-from .._engine import NOWHERE, Operation
+from .._base.values import Integers, Timeout, as_dtype, as_integers, describe, seconds
+from .._engine import NOWHERE, Command, Operation
 from .._memory import views
 from .._memory.region import Region
 from .._ops import snapshots
-from .._ops.transfers import between, check_match
+from .._ops.broadcasts import assignment
+from .._ops.transfers import check_match
 from .event import Event, commands_of, event_for, finish
 
 if TYPE_CHECKING:
@@ -146,7 +148,7 @@ class Buffer(Live):
 
     def get(
         self,
-        timeout: float | None = None,
+        timeout: Timeout = None,
         *,
         wait_for: Iterable[Event] = (),
         out: NDArray[Any] | None = None,
@@ -154,13 +156,25 @@ class Buffer(Live):
         """Wait for the commands that write this buffer, and return its contents: in `out`, if it is given."""
         region, limit = self._checked(), seconds(timeout)
         if out is not None:
-            array, event = self.get_async(wait_for=wait_for, out=out)
-            event.wait(timeout)
-            return array
+            return self._get_into(out, limit, commands_of(wait_for))
         context, array = region.storage.owner, np.empty(region.shape, region.dtype)
         operation = context._transfers.download(array, region, True)
         finish(context._engine, context._dispatcher.run_now(operation, None, commands_of(wait_for)), limit)
         return array
+
+    def _get_into(self, out: NDArray[Any], limit: float, commands: list[Command]) -> NDArray[Any]:
+        region, context = self._region, self.context
+        engine, dispatcher = context._engine, context._dispatcher
+        check_match(target := host_operand(out, "out", written=True), region)
+        download, began = context._transfers.download(target, region), time.monotonic()
+        if region.nbytes and (earlier := engine.writers(region) + commands):
+            # After a timeout or Ctrl-C the caller has no event to tell when the array is theirs again.
+            ready = Operation(download.label, NOWHERE)
+            ready.reads, ready.nbytes, ready.attended = [region], region.nbytes, True
+            engine.check_may_wait(earlier)
+            finish(engine, dispatcher.run_now(ready, None, commands), limit)
+        finish(engine, dispatcher.run_now(download, None, commands), max(limit + began - time.monotonic(), 0))
+        return out
 
     def get_async(
         self, *, wait_for: Iterable[Event] = (), out: NDArray[Any] | None = None
@@ -176,13 +190,13 @@ class Buffer(Live):
             context._engine, context._dispatcher.run_now(operation, None, commands_of(wait_for))
         )
 
-    def item(self, timeout: float | None = None) -> Any:
+    def item(self, timeout: Timeout = None) -> Any:
         """The value of a buffer of one element, as Python's own type."""
         if self.size != 1:
             raise ArgumentError(f"{self!r} has {self.size} elements, and item() takes one; use get()")
         return self.get(timeout).item()
 
-    def set(self, array: ArrayLike, timeout: float | None = None, *, wait_for: Iterable[Event] = ()) -> None:
+    def set(self, array: ArrayLike, timeout: Timeout = None, *, wait_for: Iterable[Event] = ()) -> None:
         """Overwrite the buffer with an array of its dtype and size, in any layout, and wait for that."""
         region, context, limit = self._checked(), self.context, seconds(timeout)
         engine, dispatcher, private = context._engine, context._dispatcher, False
@@ -202,16 +216,7 @@ class Buffer(Live):
         transfers, dispatcher = context._transfers, context._dispatcher
         value = getattr(value, "_pixels", value)  # of an image
         if isinstance(value, Buffer):
-            source = value._checked()
-            if [n for n in source.shape if n != 1] != [n for n in region.shape if n != 1]:
-                raise ArgumentError(
-                    f"can't assign a buffer of the shape {source.shape} to one of {region.shape}"
-                )
-            check_match(region, source)
-            if value.context is context:
-                operation = transfers.device_copy(region, source)
-            else:
-                operation = between(transfers, region, value.context._transfers, source)
+            operation = assignment(transfers, region, value.context._transfers, value._checked())
         elif isinstance(value, Placeholder) or _is_element(value, region.dtype):
             operation = transfers.fill(region, value)
         else:
@@ -254,7 +259,7 @@ class Buffer(Live):
         """Give up the memory, and with it every view, once pending commands have ended. It never waits."""
         self._region.storage.free()
 
-    def native(self, timeout: float | None = None, *, queue: Queue | None = None) -> Any:
+    def native(self, timeout: Timeout = None, *, queue: Queue | None = None) -> Any:
         """The binding's object for this memory, once the commands on it have ended.
 
         With `queue`, it waits only until they are in the driver, ahead of what is enqueued on

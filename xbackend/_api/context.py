@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from .._base.lazy import preload
 from .._base.live import Live
 from .._base.signature import KernelCode
 from .._base.tokens import new_token
-from .._base.values import Integers, as_layout, describe, seconds
+from .._base.values import Integers, Timeout, as_layout, describe, seconds
 from .._devices import listing
 from .._devices.listing import Device
 from .._engine import Command, Engine, Stream
@@ -153,7 +153,7 @@ class Context(Live):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def close(self, timeout: float | None = None) -> None:
+    def close(self, timeout: Timeout = None) -> None:
         """Fail unset user events with `ClosedError`, wait for submitted work and callbacks, free memory."""
         self._resources.close(seconds(timeout))
 
@@ -208,7 +208,7 @@ class Context(Live):
             dispatcher.run_now(transfers.upload(region, copy, is_private), None, commands)
 
     def empty_image(
-        self, shape: Integers, dtype: DTypeLike, channels: int = 1, normalized: bool = False
+        self, shape: Integers, dtype: DTypeLike, channels: SupportsIndex = 1, normalized: bool = False
     ) -> Image:
         """An image with undefined contents. `shape` leaves the channels out. See docs/images.md."""
         return empty_image(self, shape, as_format(dtype, channels, normalized))
@@ -216,7 +216,7 @@ class Context(Live):
     def to_image(
         self,
         array: ArrayLike | Buffer,
-        channels: int = 1,
+        channels: SupportsIndex = 1,
         normalized: bool = False,
         *,
         wait_for: Iterable[Event] = (),

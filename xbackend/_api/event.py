@@ -15,7 +15,7 @@ from .._base.lazy import preload
 from .._base.live import Live
 from .._base.threads import report
 from .._base.tokens import new_token
-from .._base.values import seconds
+from .._base.values import Timeout, seconds
 from .._engine import FOREVER, NO_COMMANDS, Command, Engine
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Event(Live):
         """Whether the command has completed or failed."""
         return self._engine.done(self._command)
 
-    def wait(self, timeout: float | None = None) -> None:
+    def wait(self, timeout: Timeout = None) -> None:
         """Block until the command ends. Raise `EventFailed` if it failed, or `TimeoutError`."""
         command = self._command
         self._engine.wait(command, FOREVER if timeout is None else seconds(timeout))
@@ -98,7 +98,7 @@ class Event(Live):
             raise Unsupported("only commands that ran on a queue made with profiling=True have a profile")
         return Profile(times["start"], times["end"])
 
-    def native(self, timeout: float | None = None) -> Any:
+    def native(self, timeout: Timeout = None) -> Any:
         """The binding's event for this command. It waits while the command is held on the host."""
         engine, command = self._engine, self._command
         engine.wait_until_sent(command, seconds(timeout))
@@ -158,7 +158,7 @@ class TaskEvent(Event):
         return error.with_traceback(None) if isinstance(error, BuildError) else super()._failure()
 
 
-def wait_all(events: Iterable[Event], timeout: float | None = None) -> None:
+def wait_all(events: Iterable[Event], timeout: Timeout = None) -> None:
     """Block until every event has ended, then raise the failure of the first that failed, if any."""
     began, listed, limit = time.monotonic(), _listed(events, "wait_all"), seconds(timeout)
     for event in listed:

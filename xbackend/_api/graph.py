@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from .._base.blocks import Block, watched
 from .._base.errors import ArgumentError, StateError
 from .._base.live import Live
+from .._base.placeholder import Placeholder
 from .._base.values import describe
 from .._engine import Operation
 from .._ops.dispatch import Recording
+from .._ops.sequences import rebuilt
 from .event import Event, commands_of, event_for
 
 if TYPE_CHECKING:
@@ -76,15 +78,19 @@ class Graph(Block, Live):
             operations = recording.operations
             if values is not None:  # or else its placeholders become the outer graph's
                 given = self._checked(values)
-                operations = [operation.given(given) for operation in operations]
+                operations = [rebuilt(operation, given) for operation in operations]
             dispatcher.engine.check()
             return event_for(dispatcher.engine, outer.capture(operations, commands))
         if self._names or values is not None:
-            whole = whole.given(self._checked({} if values is None else values))
+            given = self._checked({} if values is None else values)
+            for name, value in given.items():
+                if isinstance(value, Placeholder):
+                    raise ArgumentError(f"placeholder {name!r}: outside a recording it can't be {value!r}")
+            whole = whole.given(given)
         return event_for(dispatcher.engine, dispatcher.run_now(whole, stream, commands))
 
     def _checked(self, values: Mapping[str, object]) -> Mapping[str, object]:
-        if not isinstance(values, Mapping):
+        if type(values) is not dict and not isinstance(values, Mapping):
             raise ArgumentError(
                 f"values maps the names of placeholders to scalars, and is {describe(values)}"
             )

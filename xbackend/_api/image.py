@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
 from .._base.errors import ArgumentError, ClosedError
 from .._base.live import Live
 from .._base.placeholder import Placeholder
-from .._base.values import Integers, describe
+from .._base.values import Integers, Timeout, describe
 from .._engine import Operation
 from .._memory import views
 from .._memory.image import ImageMemory, as_format, as_image_shape, spell
@@ -119,7 +119,7 @@ class Image(Live):
 
     def get(
         self,
-        timeout: float | None = None,
+        timeout: Timeout = None,
         *,
         wait_for: Iterable[Event] = (),
         out: NDArray[Any] | None = None,
@@ -133,7 +133,7 @@ class Image(Live):
         """Start a download. The array holds the pixels once the event has completed."""
         return self._matching(out).get_async(wait_for=wait_for, out=out)
 
-    def set(self, array: ArrayLike, timeout: float | None = None, *, wait_for: Iterable[Event] = ()) -> None:
+    def set(self, array: ArrayLike, timeout: Timeout = None, *, wait_for: Iterable[Event] = ()) -> None:
         """Overwrite the pixels with an array of their dtype and shape, and wait for that."""
         source = snapshots.as_array(self.context._dispatcher, array)
         self._matching(source).set(source, timeout, wait_for=wait_for)
@@ -159,7 +159,7 @@ class Image(Live):
         """Give up the image, and with it every region, once pending commands have ended. It never waits."""
         self._pixels.free()
 
-    def native(self, timeout: float | None = None, *, queue: Queue | None = None) -> Any:
+    def native(self, timeout: Timeout = None, *, queue: Queue | None = None) -> Any:
         """The binding's image, or its memory for one in software. It waits as `Buffer.native` does."""
         pixels, engine = self._checked(), self.context._engine
         if self.shape != self._memory.shape:
@@ -216,12 +216,13 @@ def empty_image(context: Context, shape: Integers, format: ImageFormat) -> Image
 
 
 def to_image(
-    context: Context, array: Any, channels: int, normalized: bool, wait_for: Iterable[Event]
+    context: Context, array: Any, channels: SupportsIndex, normalized: bool, wait_for: Iterable[Event]
 ) -> Image:
     source = array._checked() if isinstance(array, Image) else array
     if not isinstance(source, Buffer):
         source = snapshots.as_array(context._dispatcher, source)
     format = as_format(source.dtype, channels, normalized)
+    channels = format.channels
     if channels > 1 and source.shape[-1:] != (channels,):
         raise ArgumentError(
             f"{channels} channels must be the last axis of the array, whose shape is {source.shape}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.errors import ArgumentError, StateError
 from .._base.live import Live
-from .._base.values import seconds
+from .._base.values import Timeout, seconds
 from .._engine import BARRIER, MARKER, NO_COMMANDS, Call, Operation, Stream
 from .._ops.transfers import between, check_match, check_writable, elsewhere
 from .buffer import Buffer, host_operand, own_region
@@ -94,7 +94,7 @@ class Queue(Live):
         self,
         buffer: Buffer,
         mode: Literal["r", "w", "rw"],
-        timeout: float | None = None,
+        timeout: Timeout = None,
         *,
         wait_for: Iterable[Event] = (),
     ) -> Mapping:
@@ -118,14 +118,14 @@ class Queue(Live):
         """Start the commands now. They start within milliseconds in any case."""
         self._engine.flush(self._stream)
 
-    def finish(self, timeout: float | None = None) -> None:
+    def finish(self, timeout: Timeout = None) -> None:
         """Block until the commands enqueued so far have ended. Their failures are not raised."""
         limit = seconds(timeout)
         self._refuse_if_recording("finish")
         self._engine.check()
         self._engine.wait(self._engine.tail(self._stream), limit)
 
-    def native(self, timeout: float | None = None) -> Any:
+    def native(self, timeout: Timeout = None) -> Any:
         """The binding's queue, once the commands enqueued so far are in it."""
         return self._context._boundary.export_queue(self, timeout)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Reduction(Live):
         self,
         *args: Any,
         out: Buffer | None = None,
-        global_size: int | None = None,
+        global_size: SupportsIndex | None = None,
         queue: Queue | None = None,
         wait_for: Iterable[Event] = _NO_EVENTS,
     ) -> Buffer:

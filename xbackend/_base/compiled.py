@@ -14,17 +14,21 @@ STAMP = "stamp.txt"
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _COMPILED = os.path.join(_PACKAGE, "_compiled")
-_MODULES = {
-    "_engine": "command driver ending engine failures operation ordering ranges releasing scheduler sending "
-    "shortcut waiting worklist",
-    "_memory": "allocator block region views",
-    "_ops": "copies dispatch fills host image_launcher image_transfers launch launcher maps reducing scalars "
-    "sequences sizing snapshots staging strided transfers",
+# The folders that are compiled, and the modules in each that are not: they gain nothing by it.
+_LEFT_OUT = {
+    "_engine": "awaiting lending lifetime serial stuck trace_format tracing watcher working",
+    "_memory": "foreign image image_layout",
+    "_ops": "arguments broadcasts sampler view_copies",
 }
 
 
 def sources() -> list[str]:
-    return [f"{folder}/{name}.py" for folder, names in _MODULES.items() for name in names.split()]
+    return [
+        f"{folder}/{name}"
+        for folder, left_out in _LEFT_OUT.items()
+        for name in sorted(os.listdir(os.path.join(_PACKAGE, folder)))
+        if name.endswith(".py") and name[0].isalpha() and name[:-3] not in left_out.split()
+    ]
 
 
 def stamp() -> str:

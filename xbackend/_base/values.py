@@ -7,7 +7,7 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from .errors import ArgumentError
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 """A shape or a size."""
+Timeout: TypeAlias = SupportsFloat | None
+"""In seconds."""
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:

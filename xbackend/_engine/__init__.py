@@ -11,6 +11,7 @@ from . import lifetime
 from .command import NO_COMMANDS, Command, Stream
 from .engine import FOREVER, Engine
 from .operation import BARRIER, MARKER, NOWHERE, ON_DEVICE, ON_HOST, Call, Operation, Times
+from .outlines import Extent, Medley, Outline, extent_of
 from .ranges import HOST, Memory, Pattern, Ranges, Span
 from .tracing import Tracer
 
@@ -26,13 +27,17 @@ __all__ = [
     "Call",
     "Command",
     "Engine",
+    "Extent",
+    "Medley",
     "Memory",
     "Operation",
+    "Outline",
     "Pattern",
     "Ranges",
     "Span",
     "Stream",
     "Times",
     "Tracer",
+    "extent_of",
     "lifetime",
 ]

@@ -73,18 +73,26 @@ class _Asyncio:
     def awaits(owner: Any, task: Any) -> bool:
         """Whether one task is certainly waiting for another: directly, in `gather`, or in a task group."""
         seen, todo = set(), [owner]
-        groups = [
-            getattr(callback, "__self__", None) for callback, _ in getattr(task, "_callbacks", None) or ()
-        ]
-        ends = {id(getattr(group, "_on_completed_fut", None)) for group in groups} - {id(None)}
         while todo:
             future = todo.pop()
-            if future is task or id(future) in ends:
+            if future is task:
                 return True
             if future is not None and id(future) not in seen:
                 seen.add(id(future))
                 todo += [getattr(future, "_fut_waiter", None), *getattr(future, "_children", ())]
+                todo += _joined_by(future)
         return False
+
+
+def _joined_by(task: Any) -> list[Any]:
+    """The tasks of the group, asyncio's or anyio's, at whose end a task is waiting."""
+    coroutine, frame = task.get_coro() if hasattr(task, "get_coro") else None, None
+    while getattr(coroutine, "cr_frame", None) is not None:
+        frame, coroutine = getattr(coroutine, "cr_frame", None), getattr(coroutine, "cr_await", None)
+    if frame is None or "aexit" not in frame.f_code.co_name:
+        return []
+    group = frame.f_locals.get("self")
+    return list(getattr(group, "_tasks", ())) if getattr(group, "_on_completed_fut", None) is not None else []
 
 
 class _Trio:

@@ -103,6 +103,14 @@ def _profile(command: Command) -> Times | None:
     return times
 
 
+def times_of(parts: list[Command], lane: Lane) -> Times | None:
+    """From the first to the last of those that ran in a lane. If none did, one on another clock will do."""
+    timed = [part for part in parts if part.times is not None]
+    in_lane = [part for part in timed if part.lane is lane and not part.started]
+    times = [part.times for part in in_lane or timed[:1] if part.times is not None]
+    return {"start": times[0]["start"], "end": times[-1]["end"]} if times else None
+
+
 def fail(command: Command, error: BaseException) -> None:
     """Make a ghost of a command that has not started."""
     if command.asked:

@@ -9,43 +9,26 @@ from __future__ import annotations
 import weakref
 import zlib
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from .command import ENDED, Command
-from .ranges import Pattern, Segment, Span
+from .outlines import Edges, clipped, inside, outline_of, outside
+from .ranges import Segment, Span
 
-Edges: TypeAlias = Any
-"""A set of bytes, as a sorted array: start, stop, start, stop."""
 Scar: TypeAlias = tuple[Command, Edges]
 """A failed command, and the bytes that still lack its data."""
-
-
-def _edges(start: int, stop: int, pattern: Pattern | None = None) -> Edges:
-    if pattern is None:
-        return np.array([start, stop])
-    edges = np.array([start, start + pattern[0]])
-    for count, stride in reversed(pattern[1]):
-        edges = np.add.outer(np.arange(count) * stride, edges).ravel()
-    return edges
-
-
-def _filtered(kept: Edges, other: Edges, inside: bool) -> Edges:
-    """The bytes of `kept` that are inside `other`, or else outside it."""
-    edges = np.union1d(kept, other)
-    wanted = np.searchsorted(kept, edges, "right") % 2 == 1
-    wanted &= np.searchsorted(other, edges, "right") % 2 == inside
-    return edges[np.diff(wanted, prepend=False)]
 
 
 def _scars(segment: Segment) -> list[Scar]:
     writer, patch = segment.writer, segment.patch
     if patch is not None:
-        return [
-            (by, _filtered(edges, _edges(segment.start, segment.stop), True)) for by, edges in patch.scars
-        ]
-    return [] if writer is None or writer.error is None else [(writer, _edges(segment.start, segment.stop))]
+        scars = [(by, clipped(edges, segment.start, segment.stop)) for by, edges in patch.scars]
+        return [scar for scar in scars if scar[1].size]
+    if writer is None or writer.error is None:
+        return []
+    return [(writer, np.array([segment.start, segment.stop]))]
 
 
 def is_doubtful(segment: Segment) -> bool:
@@ -67,20 +50,19 @@ class Patch:
     """A write that leaves gaps, through which earlier failures still show."""
 
     def __init__(self, span: Span, beneath: list[Segment]) -> None:
-        self._start, self._stop, self._pattern = span.start, span.stop, span.pattern
+        self._outline = outline_of(span)
         self._beneath = beneath
         self.scars: list[Scar] = []
 
     def update(self, writer: Command) -> None:
         """Call it before the writer is seen as sent, and again before it is seen as ended."""
         scars = [scar for segment in self._beneath for scar in _scars(segment)]
-        if scars or writer.error is not None:
-            own = _edges(self._start, self._stop, self._pattern)
-            scars = [(by, _filtered(edges, own, False)) for by, edges in scars]
-            scars = [scar for scar in scars if scar[1].size]
-            if writer.error is not None:
-                scars.append((writer, own))
-        self.scars = scars
+        if scars:
+            own = self._outline.edges(False)
+            scars = [(by, outside(edges, own)) for by, edges in scars]
+        if writer.error is not None:
+            scars.append((writer, self._outline.edges(True)))
+        self.scars = [scar for scar in scars if scar[1].size]
 
     def seal(self) -> None:
         self._beneath = []
@@ -90,16 +72,18 @@ class Probe:
     """A read of a segment, where the read or the last write has gaps."""
 
     def __init__(self, span: Span, segment: Segment) -> None:
-        self._start, self._stop, self._pattern = span.start, span.stop, span.pattern
+        self._outline = outline_of(span)
         self._segment = frozen(segment)
         is_host = span.memory.ranges.is_host
         self._forgiven = [by for by, _ in _scars(segment) if not segment.spoiled_by(by, is_host)]
 
     def cause(self) -> BaseException | None:
-        for by, edges in _scars(self._segment):
-            own = _edges(self._start, self._stop, self._pattern)
-            if by not in self._forgiven and _filtered(edges, own, True).size:
-                return by.error
+        scars = [scar for scar in _scars(self._segment) if scar[0] not in self._forgiven]
+        if scars:
+            own = clipped(self._outline.edges(True), self._segment.start, self._segment.stop)
+            for by, edges in scars:
+                if inside(edges, own).size:
+                    return by.error
         return None
 
 
@@ -112,8 +96,8 @@ class Pardon(Patch):
 
     def update(self, writer: Command) -> None:
         scars = [scar for segment in self._beneath for scar in _scars(segment)]
-        own = _edges(self._start, self._stop, self._pattern) if scars else None
-        scars = [(by, _filtered(edges, own, False) if by in self._pardoned else edges) for by, edges in scars]
+        own = self._outline.edges(False) if scars else None
+        scars = [(by, outside(edges, own) if by in self._pardoned else edges) for by, edges in scars]
         self.scars = [scar for scar in scars if scar[1].size]
 
     def seal(self) -> None:

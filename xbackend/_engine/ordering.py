@@ -18,6 +18,10 @@ def refusal(command: Command, operation: Operation) -> ClosedError | None:
         return ClosedError("the context is closed")
     if _any_gone(operation.reads) or _any_gone(operation.writes):
         return ClosedError("a buffer of this command has been freed")
+    if command.prelude is not None:  # its parts may need other contexts
+        for part in command.prelude:
+            if part.driver.refusing or (part.guest is not None and part.guest.refusing):
+                return ClosedError("the context of one of its buffers is closed")
     return None
 
 

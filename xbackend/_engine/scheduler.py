@@ -200,6 +200,8 @@ def _consider(command: Command) -> None:
         error = None if command.doubted else ordering.cause(command)
         if error is not None or operation.where == NOWHERE:
             if command.patient:
+                if command.prelude is not None and command.lane is not None and command.lane.profiling:
+                    command.times = ending.times_of(command.prelude, command.lane)
                 ending.end(command, error)
             elif error is not None:
                 ending.fail(command, error)

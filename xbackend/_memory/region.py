@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -78,11 +79,10 @@ class Region(Span):
         return Region(self.storage, self.start + start, (stop - start,), _BYTE, stop - start)
 
     def restrided(self, offset: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Region:
-        region = Region(self.storage, self.start + offset, shape, dtype, count(shape) * dtype.itemsize)
-        pattern = pattern_of(shape, strides, dtype.itemsize) if region.nbytes else None
+        nbytes, pattern, reach = _geometry(shape, strides, dtype.itemsize)
+        region = Region(self.storage, self.start + offset, shape, dtype, nbytes)
         if pattern is not None:
-            region.strides, region.pattern = strides, pattern
-            region.stop = region.start + extent(pattern)
+            region.strides, region.pattern, region.stop = strides, pattern, region.start + reach
         return region
 
 
@@ -96,6 +96,15 @@ def count(shape: Shape) -> int:
     return total
 
 
+@functools.lru_cache(maxsize=256)
+def _geometry(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, Pattern | None, int]:
+    """The bytes of a view, and if it has gaps its pattern and extent."""
+    nbytes = count(shape) * itemsize
+    pattern = pattern_of(shape, strides, itemsize) if nbytes else None
+    return nbytes, pattern, nbytes if pattern is None else extent(pattern)
+
+
+@functools.lru_cache(maxsize=256)
 def dense_strides(shape: Shape, itemsize: int) -> Shape:
     strides = []
     for length in reversed(shape):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
 from .region import Region, Shape, count, dense_strides
+
+_ALL: Final = slice(None)
 
 
 def indexed(region: Region, index: Any) -> Region:
@@ -20,34 +22,44 @@ def indexed(region: Region, index: Any) -> Region:
             row = region.nbytes // shape[0] if length else 0
             shape = (length,) if len(shape) == 1 else (length, *shape[1:])
             return Region(region.storage, region.start + start * row, shape, region.dtype, length * row)
-    lengths, strides, offset = [], [], 0
-    axes = iter(zip(shape, region.all_strides(), strict=True))
+    lengths: list[int] = []
+    strides: list[int] = []
+    old_strides, offset, axis = region.all_strides(), 0, 0
     for item in _spelled_out(index, len(shape)):
         if item is None:
             lengths.append(1)
             strides.append(0)
             continue
-        length, stride = next(axes)
-        if isinstance(item, slice):
+        length, stride = shape[axis], old_strides[axis]
+        if type(item) is slice:
             start, stop, step = _bounds(item, length)
-            lengths.append(len(range(start, stop, step)))
-            strides.append(stride * min(step, max(length, 1)))
+            length = max((stop - start + step - 1) // step, 0)
+            lengths.append(length)
+            strides.append(stride * step if length > 1 else stride)
         else:
             start = _position(item, length)
         offset += start * stride
-    return region.restrided(
-        offset if count(tuple(lengths)) else 0, tuple(lengths), tuple(strides), region.dtype
-    )
+        axis += 1
+    return region.restrided(0 if 0 in lengths else offset, tuple(lengths), tuple(strides), region.dtype)
 
 
 def _spelled_out(index: Any, ndim: int) -> list[Any]:
+    """With an item for each axis, and no ellipsis."""
     items = list(index) if isinstance(index, tuple) else [index]
-    dots = [i for i, item in enumerate(items) if item is Ellipsis]
-    missing = ndim - sum(item is not None and item is not Ellipsis for item in items)
-    if missing < 0 or len(dots) > 1:
+    missing, dots = ndim, -1
+    for position, item in enumerate(items):
+        if item is Ellipsis:
+            if dots >= 0:
+                raise ValueError("it has more than one ellipsis")
+            dots = position
+        elif item is not None:
+            missing -= 1
+    if missing < 0:
         raise ValueError("there are too many indices")
-    at = dots[0] if dots else len(items)
-    items[at : at + 1] = [slice(None)] * missing
+    if dots >= 0:
+        items[dots : dots + 1] = [_ALL] * missing
+    elif missing:
+        items += [_ALL] * missing
     return items
 
 
@@ -62,6 +74,8 @@ def _bounds(item: Any, length: int) -> tuple[int, int, int]:
 
 
 def _position(item: Any, length: int) -> int:
+    if isinstance(item, bool):  # to numpy it is a mask, not 0 or 1
+        raise ValueError("use integers, not bools")
     try:
         position = operator.index(item)
     except TypeError:

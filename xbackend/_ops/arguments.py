@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Local:
 
     __slots__ = ("_nbytes",)
 
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, nbytes: SupportsIndex) -> None:
         try:
             self._nbytes = operator.index(nbytes)
         except TypeError:

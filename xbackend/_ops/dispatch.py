@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from typing import Final
 
 from .._base.errors import ArgumentError, StateError
 from .._engine import NO_COMMANDS, Command, Engine, Operation, Span, Stream
@@ -12,7 +13,7 @@ from .sequences import Footprint
 
 class Recording:
     def __init__(self, engine: Engine, stream: Stream, is_open: Callable[[], object]) -> None:
-        self.stream = stream
+        self.engine, self.stream = engine, stream
         self.thread = threading.get_ident()
         self.is_open = is_open
         """None once its block has been left, in whatever way."""
@@ -31,18 +32,21 @@ class Recording:
         return self.stand_in
 
 
+_RECORDINGS: Final[list[Recording]] = []
+
+
 class Dispatcher:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.recordings: list[Recording] = []
-        """Of all threads, in the order begun."""
+        self.recordings = _RECORDINGS
+        """Of all threads and all contexts, since one may write another's buffers, in the order begun."""
 
     def recording(self, stream: Stream | None) -> Recording | None:
         """This thread's, on that stream or else its latest."""
         if not self.recordings:
             return None
         for recording in reversed(self._mine()):
-            if stream is None or recording.stream is stream:
+            if recording.stream is stream or (stream is None and recording.engine is self.engine):
                 return recording
         return None
 

@@ -67,8 +67,11 @@ class OpenFill(Operation):
         return True
 
     def given(self, values: Mapping[str, object]) -> Operation:
+        value = values[self.name]
+        if isinstance(value, Placeholder):
+            return OpenFill(self.lower, self.region, value)
         try:
-            element = element_bytes(self.region.dtype, values[self.name])
+            element = element_bytes(self.region.dtype, value)
         except ArgumentError as error:
             raise ArgumentError(f"placeholder {self.name!r}: {error}") from None
         return self.lower(self.region, element)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
-from .._base.errors import ArgumentError
 from .._engine import Engine, Operation
 from ..plugin import Handle, Kernel
-from .scalars import Blank
+from .scalars import Blank, fill_in
 
 _UNSET: Final = object()
 
@@ -90,11 +89,6 @@ class Launch(Operation):
         if self.blanks is None:
             return self
         arguments = self.values.copy()
-        for blank in self.blanks:
-            try:
-                arguments[blank.index] = blank.convert(values[blank.name])
-            except ArgumentError as error:
-                raise ArgumentError(f"placeholder {blank.name!r}: {error}") from None
         twin = Launch(self.label, self.kernel, arguments, self.grid, self.group)
-        twin.offset = self.offset
+        twin.offset, twin.blanks = self.offset, fill_in(self.blanks, values, arguments)
         return self.resembled_by(twin)

@@ -19,7 +19,7 @@ from . import arguments, view_copies
 from .arguments import Local
 from .dispatch import Dispatcher
 from .launch import KernelObject, Launch
-from .scalars import Blank, Packer, packer
+from .scalars import Blank, EmptyLaunch, Packer, packer
 from .sequences import sequence
 from .sizing import Grid, Sizing
 from .transfers import Transfers
@@ -213,7 +213,7 @@ class Launcher:
         grid = self._sizing.grid(global_size, local_size, global_offset, elements)
         if grid.is_empty:
             # It overwrites nothing, so it must not clear a failure.
-            operation: Operation = self._transfers.nothing(self._label)
+            operation: Operation = EmptyLaunch(self._label, self._engine.session.marker, blanks)
             operation.reads, operation.writes = reads + writes, writes
             return operation
         if has_views or grid.offset is not None or grid.later is not None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 
-from .._engine import HOST, NOWHERE, ON_DEVICE, Memory, Operation, Span
+from .._engine import HOST, NOWHERE, ON_DEVICE, Extent, Medley, Memory, Operation, Outline, Span, extent_of
 
 
 class _Intervals:
@@ -22,78 +23,129 @@ class _Intervals:
         first, last = bisect_right(self.edges, start), bisect_left(self.edges, stop)
         return [start] * (1 - first % 2) + self.edges[first:last] + [stop] * (1 - last % 2)
 
+    def meets(self, start: int, stop: int) -> bool:
+        return bool(self.edges) and self.gaps(start, stop) != [start, stop]
 
-class _Bytes:
-    """A set of spans."""
+
+class _Accesses:
+    """The reads, or else the writes, of one memory."""
 
     def __init__(self) -> None:
-        self.dense: dict[Memory, _Intervals] = {}
-        self.others: dict[object, Span] = {}
-        """Those with gaps, and host arrays, which fail one by one."""
+        self.dense = _Intervals()
+        self.uneven: dict[Extent, tuple[Span, int]] = {}
+        """Those that no range describes, and for a read how many of the writes came before it."""
+        self.reach = _Intervals()
+        """The ranges of the uneven ones."""
 
-    def of(self, memory: Memory) -> _Intervals:
-        if memory not in self.dense:
-            self.dense[memory] = _Intervals()
-        return self.dense[memory]
+    def add_uneven(self, span: Span, hidden_by: int) -> None:
+        self.uneven.setdefault(extent_of(span), (span, hidden_by))
+        self.reach.add(span.start, span.stop)
 
-    def spans(self) -> list[Span]:
-        return [
-            Span(memory, intervals.edges[i], intervals.edges[i + 1])
-            for memory, intervals in self.dense.items()
-            for i in range(0, len(intervals.edges), 2)
-        ]
+    def spans(self, memory: Memory, writes: list[Extent]) -> list[Span]:
+        """Uneven ones whose ranges overlap become one, or a replay would cost the square of their number."""
+        edges = self.dense.edges
+        spans = [Span(memory, edges[i], edges[i + 1]) for i in range(0, len(edges), 2)]
+        groups: dict[int, list[tuple[Span, int]]] = {}
+        for entry in self.uneven.values():
+            groups.setdefault(bisect_right(self.reach.edges, entry[0].start), []).append(entry)
+        for index, group in groups.items():
+            if len(group) == 1 and not group[0][1]:
+                spans.append(group[0][0])
+            else:
+                outline = Outline([(extent_of(span), count) for span, count in group], writes)
+                spans.append(Medley(memory, self.reach.edges[index - 1], self.reach.edges[index], outline))
+        return spans
 
 
-def _key(span: Span) -> object:
-    return span.memory, span.start, span.stop, span.pattern
+class _Use:
+    """What some operations do with one memory."""
+
+    def __init__(self) -> None:
+        self.read, self.written = _Accesses(), _Accesses()
+        self.writes: dict[Extent, None] = {}
+        """In order."""
+
+    def add_read(self, span: Span) -> None:
+        written = self.written
+        gaps = written.dense.gaps(span.start, span.stop)
+        if not gaps or extent_of(span) in self.writes:
+            return
+        if span.pattern is not None:
+            self.read.add_uneven(span, len(self.writes))
+            return
+        for i in range(0, len(gaps), 2):
+            if written.reach.meets(gaps[i], gaps[i + 1]):
+                self.read.add_uneven(Span(span.memory, gaps[i], gaps[i + 1]), len(self.writes))
+            else:
+                self.read.dense.add(gaps[i], gaps[i + 1])
+
+    def add_write(self, span: Span) -> None:
+        self.writes[extent_of(span)] = None
+        if span.pattern is None:
+            self.written.dense.add(span.start, span.stop)
+        else:
+            self.written.add_uneven(span, 0)
 
 
 class Footprint:
     """What some operations write, and what they read without having written it first."""
 
     def __init__(self) -> None:
-        self._read, self._written = _Bytes(), _Bytes()
+        self._uses: dict[Memory, _Use] = {}
+        self._arrays: dict[Extent, Span] = {}
+        """The host arrays that are written, which fail one by one."""
 
     def add(self, operation: Operation) -> None:
-        read, written = self._read, self._written
+        if isinstance(operation, _Whole):  # its own accesses may be medleys, which can't be taken apart
+            for member in operation.members:
+                self.add(member)
+            return
         for span in operation.reads:
-            gaps = written.of(span.memory).gaps(span.start, span.stop)
-            if span.pattern is None:
-                for i in range(0, len(gaps), 2):
-                    read.of(span.memory).add(gaps[i], gaps[i + 1])
-            elif gaps and _key(span) not in written.others:
-                read.others[_key(span)] = span
+            self._use_of(span.memory).add_read(span)
         for span in operation.writes:
-            if span.pattern is None:
-                written.of(span.memory).add(span.start, span.stop)
-            if span.pattern is not None or span.memory is HOST:
-                written.others[_key(span)] = span
+            self._use_of(span.memory).add_write(span)
+            if span.memory is HOST:
+                self._arrays[extent_of(span)] = span
+
+    def _use_of(self, memory: Memory) -> _Use:
+        use = self._uses.get(memory)
+        if use is None:
+            use = self._uses[memory] = _Use()
+        return use
 
     def writes_to(self, span: Span) -> bool:
-        ends = [span.start, span.stop]
-        for memory, intervals in self._written.dense.items():
-            if memory.ranges is span.memory.ranges and intervals.gaps(span.start, span.stop) != ends:
-                return True
-        return any(span.overlaps(other) for other in self._written.others.values())
+        """Spans that interleave count too."""
+        for memory, use in self._uses.items():
+            if memory.ranges is span.memory.ranges:
+                dense, reach = use.written.dense, use.written.reach
+                if dense.meets(span.start, span.stop) or reach.meets(span.start, span.stop):
+                    return True
+        return False
 
     def whole(self, label: str, operations: list[Operation]) -> Operation:
         """They run one after another, and to other work they are a single command."""
         parts: list[Operation] = []
         for operation in operations:
             parts += operation.parts or [operation]
+        whole = _Whole(label, operations)
         if all(_is_plain(part) for part in parts):
-            whole = Operation(label)
             whole.steps = [step for part in parts for step in part.steps or [part]]
             whole.keep = [part.keep for part in parts]
         else:
-            whole = Operation(label, NOWHERE)
-            whole.parts = parts
+            whole.where, whole.parts = NOWHERE, parts
         inner = whole.steps or parts
         whole.open_positions = [position for position, each in enumerate(inner) if each.is_incomplete()]
-        whole.reads = self._read.spans() + list(self._read.others.values())
-        whole.writes = [span for span in self._written.spans() if span.memory is not HOST]
-        whole.writes += self._written.others.values()
+        whole.reads, whole.writes = [], list(self._arrays.values())
+        for memory, use in self._uses.items():
+            whole.reads += use.read.spans(memory, list(use.writes))
+            if memory is not HOST:
+                whole.writes += use.written.spans(memory, [])
         return whole
+
+
+class _Whole(Operation):
+    def __init__(self, label: str, members: list[Operation]) -> None:
+        self.label, self.members = label, members
 
 
 def _is_plain(operation: Operation) -> bool:
@@ -110,3 +162,12 @@ def sequence(label: str, operations: list[Operation], nbytes: int = -1) -> Opera
     whole = footprint.whole(label, operations)
     whole.nbytes = nbytes
     return whole
+
+
+def rebuilt(operation: Operation, values: Mapping[str, object]) -> Operation:
+    """Like `given`, for an operation that goes into a recording. A value may be another placeholder."""
+    if isinstance(operation, _Whole) and operation.is_incomplete():
+        return sequence(
+            operation.label, [rebuilt(each, values) for each in operation.members], operation.nbytes
+        )
+    return operation.given(values)

@@ -34,6 +34,9 @@ class Grid:
 class Sizing:
     """For a kernel that gets the sizes as they are given."""
 
+    widths: frozenset[int] = frozenset()
+    """Of an elementwise kernel's pointers to vectors and to arrays: the scalars in one element."""
+
     def __init__(self, name: str, info: DeviceInfo, required: Size | None, most: Callable[[], int]) -> None:
         """`most` gives the kernel's largest group."""
         self._name, self._required, self._most = name, required, most
@@ -43,7 +46,7 @@ class Sizing:
     def grid(self, global_size: object, local_size: object, offset: object, elements: int) -> Grid:
         """`elements` counts the first buffer that the kernel writes. It is negative if there is none."""
         last = self._last
-        if global_size is not None:
+        if global_size is not None and not self.widths:
             elements = 0
         same = last is not None and _same(global_size, last[0]) and _same(local_size, last[1])
         if last is not None and same and elements == last[2] and offset is None:
@@ -63,7 +66,7 @@ class Sizing:
         if math.prod(size) > self._limit:
             raise ArgumentError(
                 f"kernel {self._name!r}: global_size {size} is over this device's limit of {self._limit} "
-                "work-items in one launch; launch it in pieces, or use elementwise"
+                "work-items in one launch; launch it in pieces, with global_offset"
             )
         grid = Grid(size, group)
         grid.is_empty = 0 in size
@@ -104,7 +107,7 @@ class ElementwiseSizing(Sizing):
         if global_size is None:
             if elements < 0:
                 raise self._unsized()
-            global_size = elements
+            global_size = elements if offset is None else max(elements - self._origin(offset, (0,))[0], 0)
         if self.sees_grid:
             grid = super()._make(global_size, local_size, offset, elements)
             size: Any = grid.size
@@ -121,14 +124,20 @@ class ElementwiseSizing(Sizing):
         origin, step = self._origin(offset, size), 0
         if any(origin) and len(size) > 1:
             raise ArgumentError(f"kernel {self._name!r} has one index, so global_offset needs one dimension")
+        if len(size) > 1 and elements > 0 and math.prod(size) in [elements * width for width in self.widths]:
+            raise ArgumentError(
+                f"kernel {self._name!r}: global_size {size} counts scalars, but `i` counts whole elements, "
+                f"of which the first buffer that it writes has {elements}; leave global_size out"
+            )
         if local_size is not None:
             step = math.prod(self._checked(local_size, local_size)[0])
             self._checked(step, step)
         return self._pieces(origin[0], math.prod(size), step)
 
     def _pieces(self, first: int, count: int, group: int) -> Grid:
-        step = group or _LARGEST_STEP
-        most = max(min(self._limit, _LARGEST_PIECE) // step, 1) * step
+        limit = min(self._limit, _LARGEST_PIECE)
+        step = group or min(_LARGEST_STEP, 1 << (limit.bit_length() - 1))
+        most = max(limit // step, 1) * step
         grid = self._piece(first, min(count, most), group)
         if count > most:
             starts = range(most, count, most)
@@ -136,12 +145,12 @@ class ElementwiseSizing(Sizing):
         return grid
 
     def _piece(self, first: int, count: int, group: int) -> Grid:
-        grid = Grid((rounded(count, group),), (group,) if group else None)
+        grid = Grid((_rounded(count, group),), (group,) if group else None)
         grid.is_empty, grid.bounds = count == 0, [_long(first), _long(count)]
         return grid
 
 
-def rounded(count: int, step: int = 0) -> int:
+def _rounded(count: int, step: int) -> int:
     """A driver picks a group that divides the size, so an awkward size gets groups of one work-item."""
     if not step:
         step = 1

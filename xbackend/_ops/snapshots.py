@@ -67,7 +67,8 @@ def assigned(dispatcher: Dispatcher, value: Any, target: Any) -> tuple[Any, bool
     dtype = target.dtype
     try:
         array = as_array(dispatcher, np.array(value, dtype) if dtype.names and type(value) is list else value)
-        spread = np.broadcast_to(array, target.shape)
+        spare = max(array.ndim - len(target.shape), 0)  # numpy drops leading axes of one element
+        spread = np.broadcast_to(array.squeeze(tuple(range(spare))), target.shape)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"can't assign {describe(value)} to the shape {target.shape}: {error}") from None
     if array.size and not _converts(dispatcher, array, dtype):

@@ -1,4 +1,4 @@
-"""Copies between regions with gaps, as one command however many rows they have."""
+"""Copies and fills of regions with gaps, as one command however many rows they have."""
 
 from __future__ import annotations
 
@@ -7,23 +7,31 @@ import math
 import struct
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._base.signature import KernelCode
+from .._compile import _strided
+from .._compile._strided import Variant
 from .._engine import Call, Engine, Operation
-from .._memory.region import Region, Shape
+from .._memory.region import Region, Shape, dense_strides
 from ..plugin import Capability, Handle
+from .host import as_bytes
 from .launch import KernelObject, Launch
-from .sizing import rounded
 
-_UNITS: Final = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "uint4"}
-_WIDE_ROW: Final = 1024  # bytes; from here the driver's own copy is as fast as a kernel, and needs no build
-_SHORT_AXIS: Final = 16
-_MOST_ROWS: Final = 1 << 15  # in the second dimension of a launch; the kernel loops over the rest
+# The driver's rectangular copy needs no build, but pays for each row: 10 ns on Intel's CPU runtime.
+_WIDE_ROW: Final = 1024
+_WIDE_ROW_ON_A_CPU: Final = 32
+_FEW_ROWS_ON_A_CPU: Final = 4096
+
+_GROUP: Final = 256
+_MOST_GROUPS: Final = 1 << 15  # in the second dimension of a launch; the kernel loops over the rest
 _MOST_ITEMS: Final = 1 << 30
 _MOST_WORK: Final[Any] = 1000  # for numpy to spend on whether two views overlap
+
+_Rectangle: TypeAlias = tuple[tuple[int, int, int], tuple[int, int], tuple[int, int]]
+"""Its size, and its pitches in the target and in the source."""
 
 
 class _Axis(NamedTuple):
@@ -39,6 +47,7 @@ class _Plan(NamedTuple):
     """The bytes that are contiguous on both sides."""
     outer: tuple[_Axis, ...]
     """How those repeat, innermost first. Strides are in bytes."""
+    rows: int
 
 
 @functools.lru_cache(maxsize=256)
@@ -50,54 +59,61 @@ def _plan(shape: Shape, target: Shape, source: Shape, itemsize: int) -> _Plan:
             axes[-1] = last._replace(length=last.length * axis.length)
         elif axis.length > 1:
             axes.append(axis)
-    return _Plan(axes[0].length, tuple(axes[1:]))
+    return _Plan(axes[0].length, tuple(axes[1:]), math.prod(axis.length for axis in axes[1:]))
 
 
 class _Sweep(NamedTuple):
     """One launch of the kernel."""
 
-    unit: int
-    rank: int
+    variant: Variant
     grid: tuple[int, int]
+    group: tuple[int, int]
     numbers: tuple[bytes, ...]
 
 
-@functools.lru_cache(maxsize=256)
-def _sweeps(plan: _Plan, target: int, source: int, alignment: int) -> tuple[_Sweep, ...]:
-    """The launches that carry a plan out from these offsets. There is one, below a billion elements."""
-    unit = math.gcd(alignment, plan.width, *(stride for axis in plan.outer for stride in axis[1:]))
-    axes = [_Axis(plan.width // unit, 1, 1)]
-    axes += [_Axis(axis.length, axis.target // unit, axis.source // unit) for axis in plan.outer]
-    # Neighbouring work-items take neighbouring elements, unless there are too few of those.
-    first = axes[0] if axes[0].length >= _SHORT_AXIS else max(axes, key=lambda axis: axis.length)
-    axes.remove(first)
-    rest = [axis for axis in axes if axis.length > 1]
-    rows, sweeps = math.prod(axis.length for axis in rest), []
-    for start in range(0, first.length, _MOST_ITEMS):
-        length = min(first.length - start, _MOST_ITEMS)
+@functools.lru_cache(maxsize=1024)
+def _sweeps(
+    plan: _Plan, target: int, source: int, unit: int, fills: bool, limits: tuple[int, int]
+) -> tuple[_Sweep, ...]:
+    """The launches that carry a plan out from these offsets. `limits` are those of a group and a launch."""
+    axes = [_Axis(axis.length, axis.target // unit, axis.source // unit) for axis in plan.outer]
+    adjacent = plan.width > unit or not axes
+    first = _Axis(plan.width // unit, 1, 1) if adjacent else axes.pop(0)
+    variant, rows = Variant(unit, len(axes), adjacent, fills), math.prod(axis.length for axis in axes)
+    # Groups have only a few shapes, since PoCL compiles again for each.
+    across = min(4 if first.length <= 4 else 16 if first.length <= 128 else _GROUP, limits[0])
+    across, down = (across, limits[0] // across) if axes else (limits[0], 1)
+    most, sweeps = limits[1] // (across * down) * across, []
+    for start in range(0, first.length, most):
+        length = min(first.length - start, most)
         origins = target // unit + start * first.target, source // unit + start * first.source
-        numbers = [*origins, rows, *first._replace(length=length), *(n for axis in rest for n in axis)]
-        grid = rounded(length), min(rows, _MOST_ROWS, max(_MOST_ITEMS // rounded(length), 1))
-        sweeps.append(_Sweep(unit, len(rest), grid, tuple(struct.pack("=q", number) for number in numbers)))
+        numbers = [*origins, rows, length, first.target, first.source, *(n for axis in axes for n in axis)]
+        width = -(-length // across) * across
+        height = min(-(-rows // down), _MOST_GROUPS, limits[1] // (width * down)) * down
+        packed = tuple(struct.pack("=q", number) for number in numbers)
+        sweeps.append(_Sweep(variant, (width, height), (across, down), packed))
     return tuple(sweeps)
 
 
-def _source(unit: int, rank: int) -> str:
-    params = "".join(f", long n{k}, long t{k}, long s{k}" for k in range(rank))
-    digits = [f"(left % n{k})" if k < rank - 1 else "left" for k in range(rank)]
-    moves = "".join(f"t += {d} * t{k}; s += {d} * s{k}; left /= n{k}; " for k, d in enumerate(digits))
-    loop = "for (long row = get_global_id(1); row < rows; row += get_global_size(1))" if rank else ""
-    return f"""
-kernel void strided_copy(global {_UNITS[unit]} *target, global const {_UNITS[unit]} *source,
-        long t_first, long s_first, long rows, long length, long t_step, long s_step{params}) {{
-    const long i = get_global_id(0);
-    if (i < length) {loop} {{
-        long t = t_first, s = s_first{", left = row" if rank else ""};
-        {moves}
-        target[t + i * t_step] = source[s + i * s_step];
-    }}
-}}
-"""
+def _unit(plan: _Plan, target: int, source: int) -> int:
+    """The widest type that a kernel can move, from these offsets."""
+    unit = math.gcd(16, target, source, plan.width)
+    for axis in plan.outer:
+        unit = math.gcd(unit, axis.target, axis.source)
+    return unit
+
+
+@functools.lru_cache(maxsize=1024)
+def _pitches(plan: _Plan) -> _Rectangle | None:
+    """None if no rectangular copy can carry the plan out."""
+    if not 1 <= len(plan.outer) <= 2:
+        return None
+    rows = plan.outer[0]
+    slices = (*plan.outer, _Axis(1, rows.length * rows.target, rows.length * rows.source))[1]
+    sides = (rows.target, slices.target), (rows.source, slices.source)
+    if any(row < plan.width or pitch % row or pitch < row * rows.length for row, pitch in sides):
+        return None
+    return (plan.width, rows.length, slices.length), sides[0], sides[1]
 
 
 def share_bytes(a: Region, b: Region) -> bool:
@@ -124,48 +140,100 @@ def _collide(distance: int, a: tuple[Shape, Shape, int], b: tuple[Shape, Shape, 
 class StridedCopies:
     def __init__(self, engine: Engine, compile: Callable[[str, str], KernelCode]) -> None:
         """`compile` takes a source, and the name of its kernel."""
+        info = engine.info
         self._engine, self._compile = engine, compile
         self._has_rects = engine.offers(Capability.RECT_COPIES, "copy_rect")
+        self._host_rects = Capability.UNIFIED_MEMORY in engine.capabilities and all(
+            engine.offers(Capability.RECT_COPIES, method) for method in ("read_rect", "write_rect")
+        )
         self._compiles = not engine.capabilities.isdisjoint((Capability.OPENCL_C, Capability.SPIRV))
-        self._kernels: dict[tuple[int, int], KernelObject] = {}
+        self._is_cpu = info.kind == "cpu"
+        most = min(info.max_global_size, _MOST_ITEMS)
+        group = min(_GROUP, most, *info.max_local_shape[:2])
+        self._limits = 1 << (group.bit_length() - 1), most
+        self._kernels: dict[Variant, KernelObject] = {}
 
-    def copy(self, target: Region, source: Region, repeated: bool = False) -> Operation:
-        """Between regions of one shape that share no byte. A `repeated` source is one element."""
-        strides = (0,) * len(target.shape) if repeated else source.all_strides()
+    def copy(self, target: Region, source: Region, strides: Shape | None = None) -> Operation:
+        """Between regions that share no byte. They have one shape, or `strides` spread the source to it."""
+        strides = source.all_strides() if strides is None else strides
         plan = _plan(target.shape, target.all_strides(), strides, target.itemsize)
-        operation = self._rectangle(plan, target, source) or self._launch(plan, target, source)
+        operation = self._rectangle(plan, target, source)
+        if operation is None:
+            origin, start = self._pointer(source)
+            unit = _unit(plan, target.start, source.start)
+            operation = self._launch("a copy", plan, target, origin, start, unit)
         operation.reads, operation.writes, operation.nbytes = [source], [target], target.nbytes
+        return operation
+
+    def fill(self, target: Region, element: bytes) -> Operation | None:
+        """None if the element is no type that a kernel can store there."""
+        strides = target.all_strides()
+        plan = _plan(target.shape, strides, strides, target.itemsize)
+        unit = _unit(plan, target.start, 0)
+        if unit % len(element):
+            return None
+        operation = self._launch("a fill", plan, target, element * (unit // len(element)), 0, unit)
+        operation.writes, operation.nbytes = [target], target.nbytes
+        return operation
+
+    def transfer(self, label: str, region: Region, array: Any, up: bool) -> Operation | None:
+        """To or from a host array, with no accesses yet. None if the rows should be packed on the device."""
+        if not self._host_rects or not array.flags.c_contiguous:
+            return None
+        size = region.itemsize
+        plan = _plan(region.shape, region.all_strides(), dense_strides(region.shape, size), size)
+        shape = _pitches(plan) if self._prefers_rectangle(plan) else None
+        if shape is None or not _has_room(region, shape[1], shape[0][2]):
+            return None
+        session, data = self._engine.session, as_bytes(array)
+        arguments = region.storage.block.handle, (region.start, shape[1][0], shape[1][1]), data, shape[0]
+        operation = Call(label, session.write_rect if up else session.read_rect, arguments)
+        operation.nbytes, operation.keep = region.nbytes, data
         return operation
 
     def forget(self) -> None:
         self._kernels.clear()
 
-    def _rectangle(self, plan: _Plan, target: Region, source: Region) -> Operation | None:
-        to, origin = target.storage.block.handle, source.storage.block.handle
-        if not self._has_rects or (plan.width < _WIDE_ROW and self._compiles):
-            return None
-        if not 1 <= len(plan.outer) <= 2 or target.memory.ranges is source.memory.ranges:
-            return None
-        rows = plan.outer[0]
-        slices = (*plan.outer, _Axis(1, rows.length * rows.target, rows.length * rows.source))[1]
-        for region, row, pitch in (target, rows.target, slices.target), (source, rows.source, slices.source):
-            # Some drivers want room for the last row's gap too.
-            fits = region.start - region.storage.first + pitch * slices.length <= region.storage.nbytes + row
-            if row < plan.width or pitch % row or pitch < row * rows.length or not fits:
-                return None
-        layouts = (target.start, rows.target, slices.target), (source.start, rows.source, slices.source)
-        arguments = to, layouts[0], origin, layouts[1], (plan.width, rows.length, slices.length)
-        return Call("a copy", self._engine.session.copy_rect, arguments)
+    def _prefers_rectangle(self, plan: _Plan) -> bool:
+        if not self._compiles or plan.width >= _WIDE_ROW:
+            return True
+        return self._is_cpu and (plan.width >= _WIDE_ROW_ON_A_CPU or plan.rows <= _FEW_ROWS_ON_A_CPU)
 
-    def _launch(self, plan: _Plan, target: Region, source: Region) -> Operation:
-        (to, to_start), (origin, origin_start) = self._pointer(target), self._pointer(source)
+    def _rectangle(self, plan: _Plan, target: Region, source: Region) -> Operation | None:
+        shape = _pitches(plan) if self._has_rects and self._prefers_rectangle(plan) else None
+        if shape is None:
+            return None
+        size, to, origin = shape
+        if not _has_room(target, to, size[2]) or not _has_room(source, origin, size[2]):
+            return None
+        if target.memory.ranges is source.memory.ranges and not _side_by_side(target, source, shape):
+            return None
+        arguments = (
+            target.storage.block.handle,
+            (target.start, to[0], to[1]),
+            source.storage.block.handle,
+            (source.start, origin[0], origin[1]),
+            size,
+        )
+        operation = Call("a copy", self._engine.session.copy_rect, arguments)
+        operation.keeps_event = False
+        return operation
+
+    def _launch(
+        self, label: str, plan: _Plan, target: Region, source: Any, start: int, unit: int
+    ) -> Operation:
+        """`source` is memory, or the bytes of a unit."""
+        to, to_start = self._pointer(target)
         steps: list[Operation] = []
-        for sweep in _sweeps(plan, to_start, origin_start, math.gcd(16, target.start, source.start)):
-            kernel = self._kernel(sweep.unit, sweep.rank)
-            steps.append(Launch("a copy", kernel, [to, origin, *sweep.numbers], sweep.grid, None))
+        for sweep in _sweeps(plan, to_start, start, unit, type(source) is bytes, self._limits):
+            kernel = self._kernel(sweep.variant)
+            if kernel.kernel.max_local_size < self._limits[0]:
+                self._limits = self._limits[0] // 2, self._limits[1]
+                return self._launch(label, plan, target, source, start, unit)
+            steps.append(Launch(label, kernel, [to, source, *sweep.numbers], sweep.grid, sweep.group))
         if len(steps) == 1:
             return steps[0]
-        whole = Operation("a copy")
+        whole = Operation(label)
         whole.steps, whole.keep = steps, [step.keep for step in steps]
         return whole
 
@@ -176,10 +244,24 @@ class StridedCopies:
             return memory, region.start
         return engine.call(engine.session.view, memory, region.start, region.stop - region.start), 0
 
-    def _kernel(self, unit: int, rank: int) -> KernelObject:
-        kernel = self._kernels.get((unit, rank))
+    def _kernel(self, variant: Variant) -> KernelObject:
+        kernel = self._kernels.get(variant)
         if kernel is None:
             self._engine.check_may_wait()
-            program, name = self._compile(_source(unit, rank), "strided_copy").load()
-            kernel = self._kernels[unit, rank] = KernelObject(self._engine, program, name, [])
+            program, name = self._compile(_strided.source(variant), _strided.NAME).load()
+            kernel = self._kernels[variant] = KernelObject(self._engine, program, name, [])
         return kernel
+
+
+def _has_room(region: Region, pitches: tuple[int, int], slices: int) -> bool:
+    """Some drivers want the allocation to hold all of the last slice but the gap after its last row."""
+    storage = region.storage
+    return region.start - storage.first + pitches[1] * slices <= storage.nbytes + pitches[0]
+
+
+def _side_by_side(target: Region, source: Region, shape: _Rectangle) -> bool:
+    """Within one allocation, drivers take only equal pitches, and only columns that are plainly apart."""
+    width, row = shape[0][0], shape[1][0]
+    left, right = sorted((target.start % row, source.start % row))
+    same = shape[1] == shape[2] and target.storage.block is source.storage.block
+    return same and left + width <= right <= row - width

@@ -78,6 +78,9 @@ class Transfers:
         if region.storage.image is not None:
             return self.images.upload(region, array, private)
         if region.pattern is not None:
+            if (rows := self.strided.transfer(_UP, region, array, True)) is not None:
+                rows.reads, rows.writes = [] if private else [host.span_of(array)], [region]
+                return rows
             packed = self.temporary(region)
             steps = [self.upload(packed, array, private), self.device_copy(region, packed)]
             return sequence(_UP, steps, region.nbytes)
@@ -104,6 +107,9 @@ class Transfers:
         if region.storage.image is not None:
             return self.images.download(array, region, private)
         if region.pattern is not None:
+            if (rows := self.strided.transfer(_DOWN, region, array, False)) is not None:
+                rows.reads, rows.writes = [region], [] if private else [host.span_of(array)]
+                return rows
             packed = self.temporary(region)
             steps = [self.device_copy(packed, region), self.download(array, packed, private)]
             return sequence(_DOWN, steps, region.nbytes)
@@ -154,8 +160,10 @@ class Transfers:
         if not region.nbytes:
             return self.nothing("a fill", 0)
         if region.pattern is not None:
+            if (direct := self.strided.fill(region, element)) is not None:
+                return direct
             one = self.allocate((), region.dtype, False, False)
-            steps = [self.fill_bytes(one, element), self.strided.copy(region, one, True)]
+            steps = [self.fill_bytes(one, element), self.strided.copy(region, one, (0,) * len(region.shape))]
             return sequence("a fill", steps, region.nbytes)
         pattern = fills.pattern_for(region, element)
         if pattern is None:

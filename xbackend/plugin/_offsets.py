@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .._base.errors import Unsupported
 
 if TYPE_CHECKING:
-    from ._interface import Handle, Kernel, Size
+    from ._interface import Bytes, Handle, Kernel, Size
 
 
 class OffsetMethods:
@@ -34,9 +34,34 @@ class OffsetMethods:
         size: tuple[int, int, int],
         wait_for: Sequence[Handle],
     ) -> Handle:
-        """For `Capability.RECT_COPIES`: copy between two allocations. Without it, the core uses a kernel.
+        """For `Capability.RECT_COPIES`: copy rows. Without it, the core uses a kernel.
 
         `size` is the bytes in a row, the rows in a slice, and the slices. A layout is the offset, the pitch
         of rows and the pitch of slices, which is a multiple of the other. All are in bytes.
+        Within one allocation, the pitches are equal and the two sides have no column in common.
         """
+        raise Unsupported("this device has no rectangular copies")
+
+    def write_rect(
+        self,
+        queue: Handle,
+        memory: Handle,
+        layout: tuple[int, int, int],
+        source: Bytes,
+        size: tuple[int, int, int],
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        """For `Capability.RECT_COPIES`: as `write`, with rows as in `copy_rect`. The host's have no gaps."""
+        raise Unsupported("this device has no rectangular copies")
+
+    def read_rect(
+        self,
+        queue: Handle,
+        memory: Handle,
+        layout: tuple[int, int, int],
+        target: Bytes,
+        size: tuple[int, int, int],
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        """For `Capability.RECT_COPIES`: as `read`, with rows as in `copy_rect`. The host's have no gaps."""
         raise Unsupported("this device has no rectangular copies")

@@ -1,0 +1,209 @@
+"""Strided views against numpy. `XBACKEND_TEST_OPERATIONS=100000` tries more of them."""
+
+import collections
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import xbackend as xb
+from xbackend.plugin import ForwardingSession
+
+ROUNDS = int(os.environ.get("XBACKEND_TEST_OPERATIONS", 2500)) // 50
+
+
+def random_index(rng, shape, lengths):
+    """Selects these lengths, one to each axis."""
+    index = []
+    for room, length in zip(shape, lengths, strict=True):
+        step = rng.integers(1, min((room - 1) // max(length - 1, 1), 3) + 1)
+        start = rng.integers(room - (length - 1) * step)
+        index.append(slice(start, start + (length - 1) * step + 1, step))
+    return tuple(index)
+
+
+def exercise(ctx, dtype, shape, rounds):
+    """Random copies and fills among two buffers and two arrays, in every direction."""
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+
+    def noise(shape):
+        return rng.integers(1, 100, (*shape, dtype.itemsize), "u1").view(dtype)[..., 0]
+
+    models = [noise(shape) for _ in range(4)]
+    # One starts at an odd byte of its allocation.
+    odd = ctx.empty(models[1].nbytes + 1, "u1")[1:].view(dtype).reshape(shape)
+    odd.set(models[1])
+    reals = [ctx.to_device(models[0]), odd, models[2].copy(), np.asfortranarray(models[3])[::-1]]
+    models[3] = models[3][::-1]
+    queues = [ctx.queue, ctx.create_queue(out_of_order=True)]
+    for _ in range(rounds):
+        lengths = [rng.choice([1, room, rng.integers(1, room + 1)]) for room in shape]
+        target, source = rng.choice(4, 2, p=[0.4, 0.3, 0.2, 0.1])
+        to, origin = random_index(rng, shape, lengths), random_index(rng, shape, lengths)
+        queue = queues[rng.integers(2)]
+        if target < 2 and rng.random() < 0.2:
+            models[target][to] = value = noise(())[()]
+            queue.fill(reals[target][to], value)
+        else:
+            queue.copy(reals[target][to], reals[source][origin])
+            models[target][to] = models[source][origin].copy()
+        if rng.random() < 0.3:
+            for queue in queues:
+                queue.finish(60)
+            assert np.asarray(reals[target]).tobytes() == models[target].tobytes(), (to, origin)
+    for queue in queues:
+        queue.finish(60)
+    assert [np.asarray(real).tobytes() for real in reals] == [model.tobytes() for model in models]
+
+
+def test_indexing_agrees_with_numpy(ctx):
+    array = np.arange(120, dtype="i4").reshape(4, 5, 6)
+    buffer = ctx.to_device(array)
+    for view in (
+        lambda a: a[:, -1],
+        lambda a: a[..., 2],
+        lambda a: a[1:, ::2, 1::3],
+        lambda a: a[None, 1, ..., None, ::4],
+        lambda a: a[::2][:, 1:][1, :, 2:],
+        lambda a: a[:, 9:, ::2],
+        lambda a: a[:: 10**30, -100:100],
+        lambda a: a[1, 2, 3, ...],
+        lambda a: a[()],
+        lambda a: a[:, :, 2:].view("i8"),
+        lambda a: a[:, :, ::2].view("f4"),
+        lambda a: a[:, 1:3].reshape(2, 2, 3, 4),
+        lambda a: a[..., ::2].reshape(-1),
+    ):
+        got, wanted = view(buffer), view(array)
+        assert (got.shape, got.ndim, got.nbytes) == (wanted.shape, wanted.ndim, wanted.nbytes)
+        long = [axis for axis, length in enumerate(got.shape) if length > 1 and got.size]
+        assert [got.strides[axis] for axis in long] == [wanted.strides[axis] for axis in long]
+        np.testing.assert_array_equal(got.get(), wanted)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("u4", (4, 6, 9)), ("u1,u2", (9, 40))] + [("c16", (3, 4, 3, 70)), ("u1", (5000, 48))] * (ROUNDS > 50),
+)
+def test_every_direction(ctx, dtype, shape):
+    exercise(ctx, dtype, shape, ROUNDS)
+
+
+def test_a_discrete_gpu(altered):
+    ctx = altered(without=["unified_memory", "shared_memory"], kind="gpu")
+    exercise(ctx, "u4", (40, 600), ROUNDS)
+    array = np.arange(2 * 1100 * 1100, dtype="u4").reshape(1100, -1)  # larger than a chunk of staging
+    buffer, out = ctx.zeros(array.shape, "u4"), np.zeros_like(array)
+    ctx.queue.copy(buffer[:, 1100:], array[:, ::2])
+    ctx.queue.copy(out[:, 1::2], buffer[:, 1100:]).wait()
+    assert np.array_equal(out[:, 1::2], array[:, ::2]) and not out[:, ::2].any()
+
+
+def test_a_device_with_small_launches(altered):
+    exercise(altered(without=["rect_copies"], max_global_size=100), "u4", (12, 300), ROUNDS // 2)
+
+
+@pytest.mark.backend("opencl")
+def test_a_device_with_no_compiler_still_copies_columns(altered):
+    ctx = altered(without=["opencl_c", "spirv", "unified_memory"], kind="gpu")
+    buffer = ctx.to_device(np.arange(12, dtype="u1").reshape(3, 4))
+    assert buffer[:, 1].get().tolist() == [1, 5, 9]
+
+
+def test_a_wrapper_of_interface_1_sees_one_command_for_a_million_rows(altered):
+    calls = collections.Counter()
+
+    class Counting(ForwardingSession):
+        def kernel(self, program, name):
+            kernel = self.inner.kernel(program, name)
+            launch = kernel.launch
+            kernel.launch = lambda *args: calls.update(["launch"]) or launch(*args)
+            return kernel
+
+        def read(self, *args):
+            calls["read"] += 1
+            return self.inner.read(*args)
+
+    ctx = altered(Counting)
+    array = np.arange(2 << 20, dtype="u4").reshape(-1, 2)
+    a, b = ctx.zeros(array.shape, "u4"), ctx.to_device(array)
+    ctx.queue.copy(a[:, 0], b[:, 1])
+    assert np.array_equal(a[:9, 0].get(), array[:9, 1])
+    ctx.program("kernel void k(global uint *x) { x[get_global_id(0)] = 7; }")["k"](
+        a, global_size=1, global_offset=1
+    )
+    assert a[0].get().tolist() == [1, 7]
+    assert calls == {"launch": 3, "read": 2}
+
+
+def test_rows_are_not_listed_while_nothing_fails(ctx):
+    a, b, gate = ctx.zeros((1 << 20, 2), "u4"), ctx.zeros((1 << 20, 2), "u4"), ctx.user_event()
+
+    def work(wait_for):
+        with ctx.queue.record() as graph:
+            ctx.queue.copy(a[:, 0], b[:, 1])
+            ctx.queue.copy(b, a)
+        ctx.queue.fill(b[:, 1], 5, wait_for=wait_for)
+        return graph.launch()
+
+    work([]).wait()
+    tracemalloc.start()
+    try:
+        done = work([gate])
+        gate.complete()
+        done.wait()
+        assert tracemalloc.get_traced_memory()[1] < 100_000
+    finally:
+        tracemalloc.stop()
+    assert b[-1].get().tolist() == [5, 0]
+
+
+def fails(buffer):
+    try:
+        buffer.get(60)
+    except xb.EventFailed:
+        return True
+    return False
+
+
+def test_a_failure_of_more_rows_than_can_be_listed_spoils_their_gaps_too(ctx):
+    (gate := ctx.user_event()).fail()
+    buffer = ctx.zeros((1 << 24) + 10, "u1")
+    ctx.queue.fill(buffer[2::2], 1, wait_for=[gate])
+    assert [fails(buffer[i]) for i in range(4)] == [False, False, True, True]
+    buffer[:3] = 0
+    assert [fails(buffer[i]) for i in range(4)] == [False, False, False, True]
+
+
+def test_columns_of_a_host_array_fail_one_by_one(ctx):
+    (gate := ctx.user_event()).fail()
+    host, source, target = np.zeros((4, 3), "i4"), ctx.to_device(np.arange(4, dtype="i4")), ctx.zeros(4, "i4")
+    ctx.queue.copy(host[:, 0], source, wait_for=[gate])
+    ctx.queue.copy(host[:, 1], source)
+    ctx.queue.copy(target, host[:, 0])
+    assert fails(target)
+    ctx.queue.copy(target, host[:, 1])
+    assert target.get().tolist() == [0, 1, 2, 3]
+
+
+def test_a_strided_transfer_has_a_profile(selector):
+    with xb.open(selector, profiling=True) as ctx:
+        buffer, host = ctx.zeros((4, 4), "u4"), np.zeros((4, 4), "u4")
+        copies = (host[:, 0], buffer[:, 1]), (buffer[:, 1], host[:, 0]), (buffer[1:, :3], buffer[:3, 1:])
+        for target, source in copies:
+            (event := ctx.queue.copy(target, source)).wait()
+            assert 0 <= event.profile.end_ns - event.profile.start_ns < 60e9
+
+
+def test_oclgrind_finds_no_access_out_of_bounds(tool):
+    command = [tool("oclgrind"), "--data-races", sys.executable, __file__, "opencl:oclgrind"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+if __name__ == "__main__":
+    with xb.open(sys.argv[1]) as context:
+        exercise(context, "u4", (4, 6, 9), ROUNDS)
