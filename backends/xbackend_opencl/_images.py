@@ -43,7 +43,7 @@ _binding: Any = cl._cl
 
 
 class OpenCLImages(ImageMethods):
-    context: cl.Context
+    context: Any
     device: cl.Device
 
     @functools.cached_property

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from xbackend import ArgumentError
+from xbackend import ArgumentError, ClosedError
 from xbackend.plugin import Bytes, DeviceInfo, EventOrigin, Foreign, Handle, Kernel, Session, Size
 
 from . import _capi, _interop, _programs
@@ -52,7 +52,13 @@ class OpenCLSession(OpenCLImages, Session):
     @translated
     def __init__(self, device: cl.Device, context: cl.Context | None = None) -> None:
         self.device = device
-        self.context = cl.Context([device]) if context is None else context
+        self._context: cl.Context | None = cl.Context([device]) if context is None else context
+
+    @property
+    def context(self) -> cl.Context:
+        if self._context is None:
+            raise ClosedError("the context is closed")
+        return self._context
 
     @functools.cached_property
     def _pinning_queue(self) -> cl.CommandQueue:
@@ -308,8 +314,8 @@ class OpenCLSession(OpenCLImages, Session):
 
     def close(self) -> None:
         """A GPU's context takes hundreds of megabytes, so it must not wait for the garbage collector."""
-        for name in ("context", "_pinning_queue"):
-            vars(self).pop(name, None)
+        self._context = None
+        vars(self).pop("_pinning_queue", None)
 
 
 @translated

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.errors import ArgumentError
-from .._base.values import as_dtype, as_integers, describe, seconds
+from .._base.values import Timeout, as_dtype, as_integers, describe, seconds
 from .._engine import BARRIER, NOWHERE, Call, Operation
 from .._memory.foreign import ForeignMemory
 from .._memory.region import Region
