@@ -85,13 +85,13 @@ class Reducer:
         result = values.pop()
         group = self._group
         if size <= self._stretch:
-            steps.append(self._first_pass.prepare([*values, None, result, size], group, None, None, recorded))
+            steps.append(self._first_pass.prepare((*values, None, result, size), group, None, None, recorded))
         else:
             groups = min((size - 1) // self._stretch + 1, self._most_groups)
             partials = _Temporary(
                 self._transfers.allocate((groups * self._partial_size,), _BYTE, False, True)
             )
-            first, second = [*values, partials, None, size], [*values, partials, result, groups]
+            first, second = (*values, partials, None, size), (*values, partials, result, groups)
             steps.append(self._first_pass.prepare(first, groups * group, None, None, recorded))
             steps.append(self._second_pass.prepare(second, group, None, None, recorded))
         steps += after
