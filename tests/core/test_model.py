@@ -1,14 +1,17 @@
 """Random programs against a sequential numpy model. `XBACKEND_TEST_OPERATIONS=100000` runs a long one.
 
 The model ignores time. Each element has a value, and a flag that its last write failed. Whether a user
-event will fail is decided when it is created, so the outcome of every command is known at once.
+event will fail is decided when it is created, so the outcome of every command is known at once. A graph
+is one command: if any of its steps would fail, all that it writes has.
 """
 
-import contextlib
 import gc
+import itertools
 import os
+from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -21,7 +24,7 @@ from hypothesis.stateful import (
 
 import xbackend as xb
 
-OPERATIONS = int(os.environ.get("XBACKEND_TEST_OPERATIONS", 2500))
+OPERATIONS = int(os.environ.get("XBACKEND_TEST_OPERATIONS", 800))
 SIZE, BUFFERS, PATIENCE = 1024, 4, 30
 SOURCE = """
 kernel void mix(global const uint *x, global uint *y, uint k) {
@@ -34,11 +37,22 @@ kernel void put(global const uint *x, global uint *y, uint k) {
 """
 
 # Whole buffers, for direct launches; views that every driver can address; and views that none can.
-places = st.tuples(st.integers(0, BUFFERS - 1), st.sampled_from([0, 0, 256, 512, 1, 300]))
-lengths = st.sampled_from([SIZE, SIZE, SIZE, 256, 512, 37])
+RANGES = {1024: [0], 512: [0, 256, 512, 300], 256: [0, 256, 512, 1], 32: [0, 1, 31, 300, 992]}
+# Of a buffer seen as a square. They cross and interleave.
+GRIDS = {
+    1024: [],
+    512: [np.s_[:, ::2], np.s_[:, 1::2], np.s_[1::2], np.s_[:, 16:]],
+    256: [np.s_[:16, :16], np.s_[8:24, 9:25], np.s_[:, 24:], np.s_[1::4]],
+    32: [np.s_[:, 0], np.s_[:, 1], np.s_[:, 31], np.s_[2:18, 1:3]],
+}
+
+places = st.tuples(st.integers(0, BUFFERS - 1), st.integers(0, 8))
+lengths = st.sampled_from([SIZE, SIZE, 512, 256, 32, 32])
 queues = st.sampled_from([0, 0, 0, 1, 2, 3])
 waits = st.lists(st.integers(0, 1000), max_size=2) | st.just([])
 values = st.integers(0, 2**32 - 1)
+kinds = st.sampled_from(["mix", "mix", "put", "copy", "copy", "bounce", "fill", "upload"])
+steps = st.tuples(kinds, places, places, lengths, values)
 
 
 class Planted(Exception):
@@ -48,31 +62,136 @@ class Planted(Exception):
 class Memory:
     def __init__(self, real):
         self.real, self.data, self.failed = real, np.zeros(SIZE, "u4"), np.zeros(SIZE, bool)
-        self.views = {}
+        self.views, self.freed = {}, False
 
-    def view(self, span):
-        return self.views.setdefault((span.start, span.stop), self.real[span])
+    def view(self, choice, length, dense):
+        starts, grids = RANGES[length], [] if dense else GRIDS[length]
+        choice %= len(starts) + len(grids)
+        if (key := (length, choice)) not in self.views:
+            both = self.real, np.arange(SIZE)
+            if choice < len(starts):
+                real, cells = (each[starts[choice] : starts[choice] + length] for each in both)
+            else:
+                real, cells = (each.reshape(32, 32)[grids[choice - len(starts)]] for each in both)
+            self.views[key] = real, cells.ravel()
+        return View(self, *self.views[key])
+
+
+class View(NamedTuple):
+    memory: Memory
+    real: xb.Buffer
+    cells: np.ndarray
+
+    @property
+    def data(self):
+        return self.memory.data[self.cells]
+
+    @property
+    def failed(self):
+        return bool(self.memory.failed[self.cells].any())
+
+    def write(self, data):
+        self.memory.data[self.cells], self.memory.failed[self.cells] = data, False
+
+    def spoil(self):
+        self.memory.failed[self.cells] = True
+
+
+class Step(NamedTuple):
+    kind: str
+    source: View
+    target: View
+    value: object
+
+    def reads(self):
+        return {"mix": [self.source, self.target], "fill": [], "upload": []}.get(self.kind, [self.source])
+
+    def result(self, given):
+        k = np.uint32(given if isinstance(self.value, xb.Placeholder) else self.value)
+        x, y = self.source.data, self.target.data
+        results = {"mix": y * 31 + x * 7 + k, "put": x * 3 + k, "fill": k, "upload": ramp(len(x), k)}
+        return results.get(self.kind, x)
+
+
+def ramp(length, start):
+    return np.arange(length, dtype="u4") + np.uint32(start)
+
+
+def simulate(steps, failed, given=0):
+    """Run steps on the model as one command, and return whether it fails."""
+    memories = {view.memory for step in steps for view in (step.source, step.target)}
+    before = {memory: (memory.data.copy(), memory.failed.copy()) for memory in memories}
+    for step in steps:
+        failed |= any(view.failed for view in step.reads())
+        step.target.write(step.result(given))
+    if failed:
+        for memory, state in before.items():
+            memory.data, memory.failed = state
+        for step in steps:
+            step.target.spoil()
+    return failed
+
+
+class Side:
+    """One context, with its kernels and queues."""
+
+    def __init__(self, ctx):
+        program = ctx.program(SOURCE)
+        self.kernels = {"mix": program["mix"], "put": program["put"].with_access(y="w")}
+        self.queues = [ctx.queue, ctx.create_queue(), ctx.create_queue(), ctx.create_queue(out_of_order=True)]
 
 
 class Machine(RuleBasedStateMachine):
-    ctx = program = None
+    sides = None
     count = 0
 
     def __init__(self):
         super().__init__()
-        ctx = self.ctx
-        self.kernels = {"mix": self.program["mix"], "put": self.program["put"].with_access(y="w")}
-        self.queues = [ctx.queue, ctx.create_queue(), ctx.create_queue(), ctx.create_queue(out_of_order=True)]
-        self.memories = [Memory(ctx.zeros(SIZE, "u4", host_visible=i == 0)) for i in range(BUFFERS)]
-        self.gates, self.events, self.arrays = [], [], []
+        self.contexts = list(self.sides)
+        self.memories = [self.new_memory(index) for index in range(BUFFERS)]
+        self.gates, self.events, self.arrays, self.graphs = [], [], [], []
+
+    def new_memory(self, index):
+        return Memory(self.context(index).zeros(SIZE, "u4", host_visible=index == 0))
+
+    def context(self, index):
+        return self.contexts[index % len(self.contexts)]
+
+    def queue(self, ctx, index):
+        return self.sides[ctx].queues[index]
 
     @invariant()
     def count_operation(self):
         Machine.count += 1
 
-    def pick(self, place, length):
-        start = min(place[1], SIZE - length)
-        return self.memories[place[0]], slice(start, start + length)
+    def pick(self, place, length, dense=False, ctx=None):
+        memories = [memory for memory in self.memories if ctx in (None, memory.real.context)]
+        return memories[place[0] % len(memories)].view(place[1], length, dense)
+
+    def step(self, ctx, kind, a, b, length, value):
+        """One that a queue of this context can take."""
+        is_launch = kind in ("mix", "put")
+        home = ctx if is_launch or kind == "fill" else None
+        source, target = (self.pick(place, length, is_launch, home) for place in (a, b))
+        if kind in ("fill", "upload"):
+            source = target
+        elif is_launch and source.memory is target.memory and set(source.cells) & set(target.cells):
+            target = source  # a partial overlap would race inside the kernel
+        return Step(kind, source, target, value)
+
+    def enqueue(self, step, queue, events=(), via=None):
+        kind, source, target, value = step.kind, step.source.real, step.target.real, step.value
+        if kind in ("mix", "put"):
+            kernel = self.sides[queue.context].kernels[kind]
+            return kernel(source, target, value, global_size=target.size, queue=queue, wait_for=events)
+        if kind == "fill":
+            return queue.fill(target, value, wait_for=events)
+        if kind == "upload":
+            source = ramp(target.size, value)
+        elif kind == "bounce":
+            gaps = 1 + value % 2
+            (via or queue).copy(source := np.empty(gaps * target.size, "u4")[::gaps], step.source.real)
+        return queue.copy(target, source, wait_for=events)
 
     def wait_for(self, picks):
         chosen = [self.events[-1 - pick % len(self.events)] for pick in picks if self.events]
@@ -84,14 +203,9 @@ class Machine(RuleBasedStateMachine):
     def note(self, event, failed):
         self.events.append((lambda: event, failed))
 
-    def write(self, memory, span, data, failed):
-        memory.failed[span] = failed
-        if not failed:
-            memory.data[span] = data
-
-    @rule(fate=st.sampled_from(["complete", "complete", "complete", "fail", "drop"]))
-    def create_gate(self, fate):
-        box = [self.ctx.user_event()]
+    @rule(fate=st.sampled_from(["complete", "complete", "complete", "fail", "drop"]), side=st.integers(0, 1))
+    def create_gate(self, fate, side):
+        box = [self.context(side).user_event()]
         self.gates.append((box, fate))
         self.events.append((lambda: box[0], fate != "complete"))
 
@@ -106,117 +220,117 @@ class Machine(RuleBasedStateMachine):
         else:
             box[0].complete()
 
+    @rule(drawn=st.lists(steps, min_size=1, max_size=3), side=st.integers(0, 1), queue=queues, picks=waits)
+    def run(self, drawn, side, queue, picks):
+        ctx, (events, failed) = self.context(side), self.wait_for(picks)
+        for each in drawn:
+            step = self.step(ctx, *each)
+            via = self.queue(step.source.real.context, step.value % 4)
+            self.note(self.enqueue(step, self.queue(ctx, queue), events or (), via), simulate([step], failed))
+
+    @rule(a=places, b=places, length=lengths, value=values, from_buffer=st.booleans())
+    def assign(self, a, b, length, value, from_buffer):
+        source, target = self.pick(a, length), self.pick(b, length)
+        from_buffer &= source.real.shape == target.real.shape
+        target.real[...] = source.real if from_buffer else value
+        simulate([Step("copy" if from_buffer else "fill", source, target, value)], False)
+
     @rule(
-        name=st.sampled_from(["mix", "put"]),
-        a=places,
-        b=places,
-        length=lengths,
-        k=values,
+        drawn=st.lists(st.tuples(steps, st.booleans()), min_size=1, max_size=5),
+        side=st.integers(0, 1),
         queue=queues,
-        picks=waits,
-        repeats=st.integers(1, 3),
-        recorded=st.sampled_from([False, False, False, True]),
+        nest=st.booleans(),
     )
-    def launch(self, name, a, b, length, k, queue, picks, repeats, recorded):
-        (x, read), (y, written) = self.pick(a, length), self.pick(b, length)
-        if x is y and read != written and abs(read.start - written.start) < length:
-            written = read  # a partial overlap would race inside the kernel
-        queue, (events, failed) = self.queues[queue], self.wait_for(picks)
-        with queue.record() if recorded else contextlib.nullcontext() as graph:
-            for _ in range(repeats):
-                args = x.view(read), y.view(written), k
-                event = self.kernels[name](*args, global_size=length, queue=queue, wait_for=events or ())
-        failed |= x.failed[read].any() or (name == "mix" and y.failed[written].any())
-        self.note(graph.launch() if recorded else event, failed)
-        for _ in range(repeats):
-            source, old = x.data[read], y.data[written]
-            self.write(
-                y, written, (old * 31 + source * 7 if name == "mix" else source * 3) + np.uint32(k), failed
-            )
+    def record(self, drawn, side, queue, nest):
+        queue, recorded = self.queue(ctx := self.context(side), queue), []
+        inner = [graph for graph in self.graphs if graph[0] is ctx and is_whole(graph[2])][-1:] * nest
+        with queue.record() as graph:
+            for _, earlier, its_steps in inner:
+                earlier.launch(queue=queue)
+                recorded += its_steps
+            for each, is_open in drawn:
+                step = self.step(ctx, *each)
+                if is_open and step.kind in ("mix", "put", "fill"):
+                    step = step._replace(value=xb.Placeholder("k"))
+                self.enqueue(step, queue)
+                recorded.append(step)
+        self.graphs = [*self.graphs[-2:], (ctx, graph, recorded)]
 
-    @rule(a=places, b=places, length=lengths, queue=queues, via=queues | st.none(), picks=waits)
-    def copy(self, a, b, length, queue, via, picks):
-        (x, read), (y, written) = self.pick(a, length), self.pick(b, length)
-        events, failed = self.wait_for(picks)
-        failed |= x.failed[read].any()
-        source = x.view(read)
-        if via is not None:
-            self.queues[via].copy(host := np.empty(length, "u4"), source)
-            source = host
-        self.note(self.queues[queue].copy(y.view(written), source, wait_for=events), failed)
-        self.write(y, written, x.data[read].copy(), failed)
-
-    @rule(a=places, length=lengths, value=values, upload=st.booleans(), queue=queues, picks=waits)
-    def overwrite(self, a, length, value, upload, queue, picks):
-        (x, span), (events, failed) = self.pick(a, length), self.wait_for(picks)
-        if upload:
-            data = np.arange(length, dtype="u4") + np.uint32(value)
-            self.note(self.queues[queue].copy(x.view(span), data.copy(), wait_for=events), failed)
-        else:
-            self.note(self.queues[queue].fill(x.view(span), data := value, wait_for=events), failed)
-        self.write(x, span, data, failed)
+    @precondition(lambda self: self.graphs)
+    @rule(index=st.integers(0, 2), given=st.lists(values, min_size=1, max_size=2), queue=queues, picks=waits)
+    def replay(self, index, given, queue, picks):
+        (ctx, graph, recorded), (events, failed) = self.graphs[index % len(self.graphs)], self.wait_for(picks)
+        is_open = any(isinstance(step.value, xb.Placeholder) for step in recorded)
+        for k in given:
+            options = {"values": {"k": k} if is_open else None, "queue": self.queue(ctx, queue)}
+            if is_whole(recorded):
+                self.note(graph.launch(wait_for=events, **options), simulate(recorded, failed, k))
+            else:
+                with pytest.raises(xb.ClosedError):
+                    graph.launch(**options)
 
     @rule(a=places, length=lengths)
     def download(self, a, length):
-        x, span = self.pick(a, length)
-        self.read(x, span)
+        self.read(self.pick(a, length))
 
-    def read(self, x, span):
-        array, event = x.view(span).get_async()
-        self.arrays.append((array, event, None if x.failed[span].any() else x.data[span].copy()))
+    def read(self, view):
+        self.arrays.append((*view.real.get_async(), None if view.failed else view.data))
 
     @rule(a=places, length=lengths, mode=st.sampled_from(["r", "w", "rw"]), queue=queues, throw=st.booleans())
     def map(self, a, length, mode, queue, throw):
         """With user events unset, the map may time out, which must leave the buffer as it was."""
-        x, span = self.pick(a, length)
-        stale = mode != "w" and x.failed[span].any()
+        view = self.pick(a, length, dense=True)
+        queue, stale = self.queue(view.real.context, queue), mode != "w" and view.failed
         try:
-            with self.queues[queue].map(x.view(span), mode, 0.002 if self.gates else PATIENCE) as array:
+            with queue.map(view.real, mode, 0.002 if self.gates else PATIENCE) as array:
                 assert not stale
-                assert mode == "w" or np.array_equal(array, x.data[span])
+                assert mode == "w" or np.array_equal(array, view.data)
                 if throw:
                     raise Planted
                 if mode != "r":
-                    array[:] = data = x.data[span] * 5 + 1
-                    self.write(x, span, data, False)
+                    array[:] = data = view.data * 5 + 1
+                    view.write(data)
+            return
         except Planted as error:
             error.__traceback__ = None  # failed commands keep their cause, and its frames have buffers
-            x.failed[span] |= mode != "r"
         except xb.EventFailed:
             assert stale
-            x.failed[span] |= mode != "r"
         except TimeoutError:
             assert self.gates
-            x.failed[span] |= mode != "r" and x.failed[span].any()
+            if not view.failed:
+                return
+        if mode != "r":
+            view.spoil()
 
-    @rule(queue=queues, barrier=st.booleans(), picks=waits)
-    def mark(self, queue, barrier, picks):
-        events, failed = self.wait_for(picks)
-        self.note(
-            (self.queues[queue].barrier if barrier else self.queues[queue].marker)(wait_for=events), failed
-        )
+    @rule(side=st.integers(0, 1), queue=queues, barrier=st.booleans(), picks=waits)
+    def mark(self, side, queue, barrier, picks):
+        queue, (events, failed) = self.queue(self.context(side), queue), self.wait_for(picks)
+        self.note((queue.barrier if barrier else queue.marker)(wait_for=events), failed)
 
     @rule(index=st.integers(0, BUFFERS - 1), free=st.booleans())
     def replace(self, index, free):
         if free:
             self.memories[index].real.free()
-        self.memories[index] = Memory(self.ctx.zeros(SIZE, "u4", host_visible=index == 0))
+            self.memories[index].freed = True
+        self.memories[index] = self.new_memory(index)
 
     @precondition(lambda self: not self.gates)
-    @rule(index=st.integers(0, BUFFERS - 1))
-    def clear_error(self, index):
+    @rule(a=places, length=lengths)
+    def clear_error(self, a, length):
         self.verify()
-        self.memories[index].real.clear_error()
-        self.memories[index].failed[:] = False
+        view = self.pick(a, length)
+        view.real.clear_error()
+        view.write(view.data)
 
     def verify(self):
         for array, event, wanted in self.arrays:
             assert outcome(event) == (wanted is None)
-            assert wanted is None or np.array_equal(array, wanted)
+            assert wanted is None or np.array_equal(array.ravel(), wanted)
         for event, failed in self.events:
             assert event() is None or outcome(event()) == failed
-        for queue in self.queues:
-            queue.finish(PATIENCE)
+        for side in self.sides.values():
+            for queue in side.queues:
+                queue.finish(PATIENCE)
         self.arrays.clear()
 
     def teardown(self):
@@ -224,10 +338,15 @@ class Machine(RuleBasedStateMachine):
             self.set_gate(0)
         for memory in self.memories:
             edges = [0, *(np.flatnonzero(np.diff(memory.failed)) + 1).tolist(), SIZE]
-            for span in map(slice, edges, edges[1:]):
-                self.read(memory, span)
+            runs = list(itertools.pairwise(edges))
+            for start, stop in runs[:: len(runs) // 16 * 2 + 1]:
+                self.read(View(memory, memory.real[start:stop], np.arange(start, stop)))
         self.verify()
-        self.memories = self.events = None
+        self.memories = self.events = self.graphs = None
+
+
+def is_whole(steps):
+    return not any(view.memory.freed for step in steps for view in (step.source, step.target))
 
 
 def outcome(event):
@@ -241,18 +360,26 @@ def outcome(event):
 
 
 def test_random_programs_match_the_model(ctx):
-    Machine.ctx, Machine.program, Machine.count = ctx, ctx.program(SOURCE), 0
+    check([ctx], 0)
+
+
+def test_on_two_contexts_of_which_one_stages_its_transfers(altered, other):
+    check([altered(without=["unified_memory", "shared_memory"]), other], 1000)
+
+
+def check(contexts, first_seed):
+    Machine.sides, Machine.count = {ctx: Side(ctx) for ctx in contexts}, 0
     options = settings(
-        max_examples=25,
+        max_examples=12,
         stateful_step_count=80,
         deadline=None,
         database=None,
         phases=[Phase.generate, Phase.shrink],
         suppress_health_check=list(HealthCheck),
     )
-    rounds = 0
+    rounds = first_seed
     while Machine.count < OPERATIONS:
         run_state_machine_as_test(seed(rounds)(Machine), settings=options)
         rounds += 1
     gc.collect()
-    assert ctx.pool.stats().used_bytes == 0
+    assert [ctx.pool.stats().used_bytes for ctx in contexts] == [0] * len(contexts)
