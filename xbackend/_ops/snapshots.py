@@ -45,7 +45,7 @@ def _rows(items: Any, depth: int, index: tuple[int, ...]) -> Iterator[tuple[tupl
 
 def is_awaited(dispatcher: Dispatcher, array: Any) -> bool:
     """Whether a command has yet to write the array, or has failed to."""
-    if not array.nbytes:
+    if not (dispatcher.engine.may_write_arrays() or dispatcher.recordings) or not array.nbytes:
         return False
     span = host.span_of(array)
     if dispatcher.recordings:
