@@ -114,5 +114,5 @@ def elementwise_kernel(context: Context, code: KernelCode, sees_grid: bool, sees
     forms = Forms(context._engine, code)
     sizing = ElementwiseSizing(code.name, context._engine.info, None, forms.max_local_size)
     sizing.sees_grid, sizing.sees_axes = sees_grid, sees_axes
-    sizing.widths = frozenset(room(p.lanes) * p.extent for p in code.params if is_pointer(p)) - {1}
+    sizing.widths = tuple({room(p.lanes) * p.extent for p in code.params if is_pointer(p)} - {1}) or None
     return Kernel(context, forms, sizing, code.name, code.params[:-2])

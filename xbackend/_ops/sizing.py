@@ -34,7 +34,7 @@ class Grid:
 class Sizing:
     """For a kernel that gets the sizes as they are given."""
 
-    widths: frozenset[int] = frozenset()
+    widths: tuple[int, ...] | None = None
     """Of an elementwise kernel's pointers to vectors and to arrays: the scalars in one element."""
 
     def __init__(self, name: str, info: DeviceInfo, required: Size | None, most: Callable[[], int]) -> None:
@@ -46,7 +46,7 @@ class Sizing:
     def grid(self, global_size: object, local_size: object, offset: object, elements: int) -> Grid:
         """`elements` counts the first buffer that the kernel writes. It is negative if there is none."""
         last = self._last
-        if global_size is not None and not self.widths:
+        if global_size is not None and self.widths is None:
             elements = 0
         same = last is not None and _same(global_size, last[0]) and _same(local_size, last[1])
         if last is not None and same and elements == last[2] and offset is None:
@@ -124,7 +124,8 @@ class ElementwiseSizing(Sizing):
         origin, step = self._origin(offset, size), 0
         if any(origin) and len(size) > 1:
             raise ArgumentError(f"kernel {self._name!r} has one index, so global_offset needs one dimension")
-        if len(size) > 1 and elements > 0 and math.prod(size) in [elements * width for width in self.widths]:
+        in_scalars = [elements * width for width in self.widths or ()]
+        if len(size) > 1 and elements > 0 and math.prod(size) in in_scalars:
             raise ArgumentError(
                 f"kernel {self._name!r}: global_size {size} counts scalars, but `i` counts whole elements, "
                 f"of which the first buffer that it writes has {elements}; leave global_size out"

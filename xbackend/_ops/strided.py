@@ -230,7 +230,9 @@ class StridedCopies:
             if kernel.kernel.max_local_size < self._limits[0]:
                 self._limits = self._limits[0] // 2, self._limits[1]
                 return self._launch(label, plan, target, source, start, unit)
-            steps.append(Launch(label, kernel, [to, source, *sweep.numbers], sweep.grid, sweep.group))
+            launch = Launch(label, kernel, [to, source, *sweep.numbers], sweep.grid, sweep.group)
+            launch.keep = kernel, launch.values  # `_pointer` may have made views
+            steps.append(launch)
         if len(steps) == 1:
             return steps[0]
         whole = Operation(label)
