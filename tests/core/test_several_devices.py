@@ -5,6 +5,7 @@ import json
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -222,3 +223,9 @@ def test_one_trace_shows_both_devices(python, tmp_path, selector):
     assert chain[0]["pid"] != chain[1]["pid"] == chain[2]["pid"]
     ends = {(event["ph"], event["id"]): event["pid"] for event in events if event["ph"] in "sf"}
     assert any(pid != ends["f", number] for (_, number), pid in ends.items())
+
+
+def test_the_example(python, devices_under_test):
+    example = Path(__file__).parents[2] / "examples/two_devices.py"
+    done = python([example, devices_under_test[0], devices_under_test[-1]])
+    assert "agree with numpy" in done.stdout, done.stderr
