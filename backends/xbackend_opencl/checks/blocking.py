@@ -108,7 +108,7 @@ def source_reusable(rig: Rig) -> None:
 
 @check(
     "driver.blocking.reports_failed_dependency",
-    "A blocking call returns an error if an event in its wait list has already failed.",
+    "A blocking call returns the error for a failed wait list if one of its events has already failed.",
     BLOCKING_ERROR,
     forms=ON_BUFFERS,
     taints=True,
@@ -122,7 +122,7 @@ def reports_failed_dependency(rig: Rig, kind: type[Command]) -> None:
 
 @thread_check(
     "driver.blocking.reports_termination",
-    "A blocking call returns an error when an event in its wait list fails meanwhile.",
+    "A blocking call returns the error for a failed wait list when one of its events fails meanwhile.",
     BLOCKING_ERROR,
     forms=KINDS,
     taints=True,

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+from collections.abc import Callable
+
 from xbackend_conformance.authoring import (
     Calls,
+    Event,
     Queue,
     Rig,
     check,
@@ -44,6 +48,13 @@ class Mortal:
 
     def release(self) -> None:
         getattr(self.cl, f"clRelease{self.type}")(self.handle)
+
+
+def release(cl: Door, thing: Event | Queue) -> None:
+    """pyopencl would hold the GIL, while the driver may wait for a thread of its own that is calling back."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing.handle))
+    (cl.clReleaseEvent if isinstance(thing, Event) else cl.clReleaseCommandQueue)(thing)
+    thing.handle = None
 
 
 def expect_alive(rig: Rig, calls: Calls, while_: str) -> None:
@@ -107,7 +118,10 @@ def context_waits_for_its_objects(rig: Rig, last: str) -> None:
     cl, calls = Door(rig), (context := Mortal(rig, "context")).watch()
     queue = cl.clCreateCommandQueue(context.handle, cl.device, 0)
     buffer = cl.clCreateBuffer(context.handle, CL.MEM_READ_WRITE, 64, None)
-    releases = {"queue": queue.release, "buffer": lambda: cl.clReleaseMemObject(buffer)}
+    releases: dict[str, Callable[[], object]] = {
+        "queue": lambda: release(cl, queue),
+        "buffer": lambda: cl.clReleaseMemObject(buffer),
+    }
     context.release()
     for name in sorted(releases, key=last.__eq__):
         expect_alive(rig, calls, f"the {name} lives")
@@ -128,8 +142,8 @@ def waits_for_commands(rig: Rig) -> None:
         pending = not (read := queue.read(block.buffer, 0, target := ~block.model)).ended()
         block.cl.clReleaseMemObject(block.buffer)
         queue.finish()
-        read.release()  # a driver may let the event or the queue keep the buffer
-        queue.release()
+        for keeper in (read, queue):  # a driver may let either keep the buffer
+            release(block.cl, keeper)
         calls.first()
         expect(calls.results[0], "the read's data to have arrived before the call", "it had not")
         return pending

@@ -350,7 +350,7 @@ class FirstReleaseDestroys(Defers):
         if call.name.endswith("DestructorCallback"):
             cls.destructors += (call.arguments[1],)
             return 0
-        if call.name.startswith("clRelease"):
+        if call.name in ("clReleaseMemObject", "clReleaseContext"):
             due, cls.destructors = cls.destructors, ()
             for destructor in due:
                 destructor(call.arguments[0], None)
