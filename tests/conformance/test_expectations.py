@@ -122,4 +122,6 @@ def test_an_expectation_is_stale_only_when_all_its_checks_ran_and_ended_otherwis
 def test_the_shipped_file_names_real_checks_and_driver_versions():
     shipped = read_expectations(SHIPPED)
     assert stale(shipped, Report(0), all_checks()) == []
-    assert all(item.narrowing["driver_version"].strip("*") and item.narrowing["platform"] for item in shipped)
+    # The faults of SYCL's runtime show on every driver.
+    drivers = [item.narrowing for item in shipped if item.narrowing["backend"] != "sycl"]
+    assert all(driver["driver_version"].strip("*") and driver["platform"] for driver in drivers)
