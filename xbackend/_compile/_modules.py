@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
 from .._base.lazy import cached, preload
 from ..plugin import Handle
-from . import _files, _logs, _recipe, _report, _software_images
+from . import _barrier_fault, _files, _logs, _recipe, _report, _software_images
 from ._builder import Build, Builder, Finish
 from ._crew import Once
 from ._outline import Outline, Signature, Variant
@@ -254,9 +254,9 @@ class SourceModule(Module):
         return self._software_twin
 
     def _for_driver(self, text: str) -> str:
-        if not self._recipe.software_images:
-            return text
-        return _software_images.rewrite(text, self._outline, self.options)
+        if self._recipe.software_images:
+            text = _software_images.rewrite(text, self._outline, self.options)
+        return _barrier_fault.avoided(text, self._outline)
 
     def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
         if self._outline.stateful:  # a second program would have variables of its own
