@@ -30,6 +30,8 @@ FITTING = {
     "out of order": record(24, tag=("i2", 16), id=("i4", 0), at=("2f4", 8)),
     "a member as raw bytes": np.dtype("i4,V4,V8,i2,V6"),
     "raw": np.dtype("V24"),
+    "no fields": np.dtype({"names": [], "formats": [], "itemsize": 24}),
+    "one array of bytes": np.dtype([("bytes", "u1", 24)]),
 }
 MISFITS = {
     "starts in the padding before at": np.dtype("i4,2f4,f4,i2,6u1"),

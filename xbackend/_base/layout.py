@@ -105,7 +105,7 @@ def disagreement(struct: Struct, record: np.dtype[Any]) -> str:
     """
     if record.itemsize != struct.size:
         return f"an element has {record.itemsize} bytes, not {struct.size}"
-    if record.kind == "V" and record.names is None:
+    if _is_raw(record):
         return ""
     if not struct.members:
         return f"a struct of more than {MEMBER_LIMIT} members takes only raw bytes"
@@ -120,6 +120,13 @@ def disagreement(struct: Struct, record: np.dtype[Any]) -> str:
     if wrong[offset] == _FOLLOWS:
         return f"a field starts in the padding before {name}, which the device has at byte {start}"
     return f"it has no {np.dtype(str(member.element))} at byte {start}, where the device has {name}"
+
+
+def _is_raw(record: np.dtype[Any]) -> bool:
+    """It has no fields, or just one array of bytes that fills it."""
+    if record.names and len(record.names) == 1:
+        return record[0].shape == (record.itemsize,) and record[0].base == np.uint8
+    return record.kind == "V" and not record.names
 
 
 def _given(dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
