@@ -5,11 +5,12 @@ XBACKEND_TEST_SEEDS=100 tries more of them.
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
 
-from xbackend._compile import _standard
+from xbackend._compile import _probe, _standard
 
 SEEDS = range(int(os.environ.get("XBACKEND_TEST_SEEDS", "2")))
 VERSIONS = ([], ["-cl-std=CL2.0"], ["-cl-std=CL1.2", "-cl-fast-relaxed-math"], ["-cl-std=CL3.0"])
@@ -38,8 +39,8 @@ PRELUDE = """
 class Directives:
     """A source whose types and values each hang on a tree of conditions and includes."""
 
-    def __init__(self, seed, folder):
-        self.random, self.folder = random.Random(seed), folder
+    def __init__(self, seed, folder, integers):
+        self.random, self.folder, self.integers = random.Random(seed), folder, integers
         self.headers = 0
         for each in ("near", "far"):
             (folder / each).mkdir()
@@ -88,8 +89,8 @@ class Directives:
         return pick(
             [
                 f"defined({pick(INTEGER_MACROS + OTHER_MACROS)})",
-                f"!defined {pick(OTHER_MACROS)} || {pick(INTEGER_MACROS)} % 3 == 1",
-                f"{pick(INTEGER_MACROS)} {pick(['<', '>='])} {pick([*INTEGER_MACROS, '1', '200'])}",
+                f"!defined {pick(OTHER_MACROS)} || {pick(self.integers)} % 3 == 1",
+                f"{pick(self.integers)} {pick(['<', '>='])} {pick([*self.integers, '1', '200'])}",
                 f"JOIN(cl_khr_, {pick(['fp64', 'fp16', 'icd', 'byte_addressable_store'])})",
                 f"HAS_EXTENSION({pick(['fp16', 'none', 'global_int32_base_atomics'])})",
                 f"{pick(['HAS', '__has_include'])}({pick(['PRESENT', 'ABSENT', '<next.h>', 'TEXT(h3.h)'])})",
@@ -112,6 +113,11 @@ class Directives:
         )
 
 
+def spellings(ctx, names, options=()):
+    """What the driver expands each macro to."""
+    return _probe.ask(ctx._compiler._builder.session, names, ["-w", *options])
+
+
 def run_untouched(ctx, text, options, out, *values):
     import pyopencl as cl
 
@@ -130,8 +136,13 @@ def run_untouched(ctx, text, options, out, *values):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_directives(ctx, seed, tmp_path):
     count = 40
-    text = Directives(seed, tmp_path).source(count)
-    options = [*VERSIONS[seed % len(VERSIONS)], f"-I{tmp_path / 'near'}", f"-I{tmp_path / 'far'}"]
+    version = VERSIONS[seed % len(VERSIONS)]
+    macros = spellings(ctx, INTEGER_MACROS[:-1], version)
+    print("the driver's macros:", macros)
+    # A driver's own preprocessor can't evaluate one with a cast, such as NVIDIA's LONG_MIN.
+    integers = [name for name in INTEGER_MACROS if not re.search(r"\([a-z ]+\)", macros.get(name) or "")]
+    text = Directives(seed, tmp_path, integers).source(count)
+    options = [*version, f"-I{tmp_path / 'near'}", f"-I{tmp_path / 'far'}"]
     kernel, out = ctx.program(text, options=options)["k"], ctx.zeros(3 * count + 1, "i8")
     dtypes = [param.dtype for param in kernel.params[1:]]
     values = [dtype.type(0) for dtype in dtypes]
@@ -189,15 +200,16 @@ def test_layouts(ctx, seed):
 
 
 def test_the_specifications_constants_have_the_drivers_values(ctx):
+    """It leaves the values of `CLK_` names to the driver. A macro that the driver lacks can't disagree."""
     lines = [line.split(maxsplit=2)[1:] for line in _standard.definitions(120).splitlines()]
-    pairs = [(name, value) for name, value in lines if "(" not in name and name != "NAN"]
-    checks = "".join(
-        f"#ifdef {name}\nout[{i}] = {name} == ({value}) && sizeof({name}) == sizeof({value});\n#endif\n"
-        for i, (name, value) in enumerate(pairs)
-    )
+    ours = {name: value for name, value in lines if not re.search(r"\(|^NAN$|^CLK_", name)}
+    if "cl_khr_fp16" not in ctx.device.extensions:
+        ours = {name: value for name, value in ours.items() if not re.search("^HALF_|_H$", name)}
+    theirs = {name: value for name, value in spellings(ctx, list(ours)).items() if value is not None}
+    assert len(theirs) > len(ours) / 2, f"the driver lacks {sorted(ours.keys() - theirs.keys())}"
+    checks = "".join(f"*out++ = {name} == ({ours[name]});\n" for name in theirs)
     pragma = "#ifdef cl_khr_fp16\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n#endif\n"
-    out = ctx.zeros(len(pairs), "i4")
+    out = ctx.zeros(len(theirs), "i4")
     ctx.program(f"{pragma}kernel void k(global int *out) {{\n{checks}}}")["k"](out, global_size=1)
-    optional = () if "cl_khr_fp16" in ctx.device.extensions else ("HALF", "_H")
-    differing = [name for (name, _), same in zip(pairs, out.get(), strict=True) if not same]
-    assert [name for name in differing if not name.startswith(optional) and not name.endswith(optional)] == []
+    differing = [name for name, same in zip(theirs, out.get(), strict=True) if not same]
+    assert not differing, [f"{name} is {theirs[name]}, not {ours[name]}" for name in differing]

@@ -34,6 +34,40 @@ def test_a_macro_of_the_drivers_comes_back_when_it_is_popped(one):
     assert size_of_t(one, source) == 8
 
 
+@pytest.fixture
+def predefine(one, monkeypatch):
+    """Makes the driver one with other macros."""
+    session = one._compiler._builder.session
+    real = session.build
+
+    def change(**macros):
+        head = "".join(f"#undef {name}\n#define {name} {value}\n" for name, value in macros.items())
+        monkeypatch.setattr(session, "build", lambda text, options: real(head + text, options))
+
+    return change
+
+
+def test_a_limit_that_the_driver_writes_with_a_cast_works_in_a_condition(one, predefine):
+    predefine(LONG_MIN="((long)0x8000000000000000L)", UINT_MAX="0xffffffffU")
+    # The driver's own spelling counts where it can: as that is unsigned, so is the comparison.
+    assert size_of_t(one, "#if LONG_MIN < -INT_MAX && -1 > UINT_MAX\ntypedef short T;\n#endif") == 2
+
+
+def test_a_default_never_replaces_a_macro_of_the_drivers(one, predefine):
+    predefine(lanes="4", POCL_LANES="4", LANES="4")
+    source = "#ifndef {0}\n#define {0} 2\n#endif\ntypedef char T __attribute__((ext_vector_type({0})));"
+    for name in ("lanes", "POCL_LANES"):
+        assert one.program(source.format(name) + KERNEL)["k"].params[0].lanes == 4
+    with pytest.raises(xb.BuildError, match="the driver defines LANES too"):
+        one.program(source.format("LANES") + KERNEL).build().wait()
+    assert size_of_t(one, "#undef LANES\n#ifndef LANES\n#define LANES int\n#endif\ntypedef LANES T;") == 4
+
+
+def test_a_later_versions_macro_that_the_driver_has_anyway(one, predefine):
+    predefine(ATOMIC_VAR_INIT="ATOMIC_VAR_INIT")  # what a probe sees of one that takes arguments
+    assert size_of_t(one, "#ifdef ATOMIC_VAR_INIT\ntypedef short T;\n#endif", options="-cl-std=CL1.2") == 2
+
+
 def test_a_later_versions_names_are_free_in_an_earlier_one(ctx):
     source = "typedef short memory_order; typedef memory_order atomic_int; typedef atomic_int T;"
     assert size_of_t(ctx, source, options="-cl-std=CL1.2") == 2

@@ -35,6 +35,19 @@ def test_defines_in_options(one, options, expected):
     assert out.get().tobytes().rstrip(b"\0").decode() == expected
 
 
+def test_quotes_stay_for_a_source_that_needs_a_string(ctx, tmp_path):
+    (tmp_path / "size.h").write_text("#define SIZE(text) sizeof text")
+    for head, options in (
+        ("#define SIZE(text) sizeof text", ['-DS="abc"']),
+        ("#include HEADER", """-DS='"a c"' -DHEADER='"size.h"'"""),
+    ):
+        source, out = head + "\nkernel void k(global int *out) { *out = SIZE(S); }", ctx.zeros(2, "i4")
+        program = ctx.program(source, include_dirs=[tmp_path], options=options)
+        program["k"](out, global_size=1)
+        program.specialize(S='"a longer one"')["k"](out[1:], global_size=1)
+        assert out.get().tolist() == [4, 13]
+
+
 def test_folders_in_options(one, tmp_path):
     folder = tmp_path / "my apps -Dx"
     folder.mkdir()
@@ -60,6 +73,16 @@ def test_pyopencls_headers_are_found(python, selector):
             print(z.get()[0], "pyopencl" in sys.modules)
     """)
     assert done.stdout == f"(-2+1j) {selector.startswith('opencl')}\n", done.stderr
+
+
+def test_random123_at_a_global_offset(ctx):
+    """Its macros paste names and have a parameter `k`, which looks like a call to this kernel."""
+    source = """#include <pyopencl-random123/threefry.cl>
+    kernel void k(global uint *out) {
+        out[get_global_id(0)] = threefry4x32((threefry4x32_ctr_t){{0}}, (threefry4x32_key_t){{0}}).v[0]; }"""
+    out = ctx.zeros(2, "u4")
+    ctx.program(source)["k"](out, global_size=1, global_offset=1)
+    assert out.get().tolist() == [0, 0x9C6CA96A]
 
 
 def test_without_pyopencl_the_error_says_where_they_come_from(one, monkeypatch):

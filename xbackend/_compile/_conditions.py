@@ -9,8 +9,11 @@ from ._lexer import DIRECTIVE, Macros
 
 CONDITIONS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef")
 
-_RESERVED = re.compile(r"_[A-Z_]|cl_|CLK?_")
-_HEADER_GUARD = re.compile(r"(?i)_+\w+_(h|hpp|cl|included)_*")
+# Reserved names, built-in functions, and what clang's and PoCL's headers leave defined.
+_LIKE_A_DRIVERS = re.compile(
+    r"_[A-Z_]|[a-z]|(CLK?|POCL|LLVM|CLANG|IMG|INTEL|NV|AMD)_|(MAX_WORK_DIM|INTTYPE)$"
+)
+_HEADER_GUARD = re.compile(r"(?i)\w+_(h|hpp|cl|included)_*")
 _IF_UNDEFINED = re.compile(r"ifndef\s+(\w+)\s*|if\s*!\s*defined[\s(]+(\w+)[\s)]*")
 _PUSH = re.compile(r'\s*push_macro\s*\(\s*"(\w+)"')
 _PASTED_WORDS = 32  # of more, the pairs would be too many to ask
@@ -23,6 +26,7 @@ class Conditions:
         self.open_names: set[str] = set()
         self.words: set[str] = set()
         """All that the conditions may expand to."""
+        self._presumed: set[str] = set()
         self._macros = Macros()
         self._settled: set[str] = set()
 
@@ -35,11 +39,22 @@ class Conditions:
                 self._macros.define(rest)
         elif kind == "pragma" and (saved := _PUSH.match(text, directive.start(2))):
             self.open_names |= {saved[1]} - self._settled  # the driver's may come back
-        elif kind in CONDITIONS and not _gives_default(masked, directive):
+        elif kind in CONDITIONS and (name := _defaulted(masked, directive)):
+            self._presumed |= {name} - self._settled
+        elif kind in CONDITIONS:
             self._test(rest, expanded=not kind.endswith("def"))
         for kind, rest in DIRECTIVE.findall(masked, directive.end(), end):
             if kind.startswith("elif"):
                 self._test(rest, expanded=kind == "elif")
+
+    def safeguards(self) -> str:
+        """Directives that stop a driver which defines a name that it was not worth a probe to ask about."""
+        return "".join(
+            f'#line 1 "<defaults>"\n#ifdef {name}\n#error "the driver defines {name} too; '
+            f'#undef it first, or give its #ifndef an #else"\n#endif\n'
+            for name in sorted(self._presumed - self.open_names)
+            if not _HEADER_GUARD.fullmatch(name)
+        )
 
     def _test(self, condition: str, expanded: bool) -> None:
         words = _lexer.words(re.sub(r"<[\w./-]+>", "", condition))
@@ -58,21 +73,21 @@ def mentioned(text: str) -> set[str]:
     return _lexer.words(" ".join(rest for kind, rest in directives if kind in CONDITIONS))
 
 
-def _gives_default(masked: str, condition: re.Match[str]) -> bool:
-    """Whether it is an include guard or a default, for a name that no driver has a right to."""
+def _defaulted(masked: str, condition: re.Match[str]) -> str | None:
+    """The name, if this is an include guard or a default, and the name is not like a driver's."""
     tested = _IF_UNDEFINED.fullmatch("".join(condition.groups()))
     if tested is None:
-        return False
+        return None
     name = tested[1] or tested[2]
-    if name in _standard.macro_names() or (_RESERVED.match(name) and not _HEADER_GUARD.fullmatch(name)):
-        return False
+    if name in _standard.macro_names() or (_LIKE_A_DRIVERS.match(name) and not _HEADER_GUARD.fullmatch(name)):
+        return None
     following = DIRECTIVE.finditer(masked, condition.end())
     first = next(following, None)
     if first is None or first[1] != "define" or not re.match(rf"\s*{name}\b", first[2]):
-        return False
+        return None
     depth = 0
     for directive in following:
         if not depth and directive[1].startswith(("el", "endif")):
-            return directive[1] == "endif"
+            return name if directive[1] == "endif" else None
         depth += directive[1].startswith("if") - (directive[1] == "endif")
-    return False
+    return None

@@ -32,6 +32,14 @@ def framed(text: str) -> str:
     return f"{_SKIP}#line 1\n{text}\n\n{_SKIP}"
 
 
+def has_decisions(masked: str) -> bool:
+    return any(map(_is_decided, DIRECTIVE.finditer(masked)))
+
+
+def _is_decided(directive: re.Match[str]) -> bool:
+    return directive[1] in _DECIDED or (directive[1], directive[2].strip()) == ("pragma", "once")
+
+
 class _File:
     def __init__(self, text: str, offsets: Offsets) -> None:
         self.text, self.offsets, self.masked = text, offsets, _lexer.mask(text)
@@ -56,7 +64,7 @@ class Flattening:
         self._walk(self._file(self._name), 1)
         if self._skipped or self._inclusions:
             raise OutOfStep
-        return "".join(self._parts)
+        return "".join([self.conditions.safeguards(), *self._parts])
 
     def hides(self, path: str, offset: int) -> bool:
         """Whether the place is in a directive that the driver won't see."""
@@ -77,7 +85,7 @@ class Flattening:
             if self._skipped and start <= file.offsets(self._skipped[0][0]) < position:
                 position = file.end_of_line(self._skipped.popleft()[1] - 1)
             self.conditions.note(file.text, file.masked, found, position)
-            if found[1] not in _DECIDED and (found[1], found[2].strip()) != ("pragma", "once"):
+            if not _is_decided(found):
                 continue
             self._write(file.text[written:start])
             if found[1] in _INCLUDES and self._enters(file, found, depth):

@@ -266,7 +266,7 @@ class SourceModule(Module):
         from ._variants import SEE_THE_ORIGIN, rewrite
 
         dialect = Dialect(self.options, self._outline.driver_macros)
-        helpers = self._splitter.callers(SEE_THE_ORIGIN) - {kernel.name} if variant.origin else ()
+        helpers = self._splitter.callers(SEE_THE_ORIGIN, kernel.name) if variant.origin else ()
         text = rewrite(self._splitter.text([kernel.name]), dialect, kernel, variant, helpers)
         return text and self._for_driver(text)
 

@@ -12,17 +12,26 @@ import re
 import shlex
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from .._base.errors import ArgumentError
 
 _BETWEEN_ITEMS = "\0"
 _WORD = re.compile(r"""([\s\0]*+)((?:\\"|'\\?"'|"(?:\\"|[^"])*+"|[^\s\0])+)""")
 _QUOTED = re.compile(r"""\\(")|('\\?"')|"((?:\\"|[^"])*+)\"""")
+_STRING_DEFINE = re.compile(r'[^="]+=("(?:\\"|[^"\0])*+")')
 _OPTION = re.compile(r'"?--?[A-Za-z]')
 
 
-def split(options: object) -> Iterator[tuple[str, str]]:
-    """Yield ("-I", folder), ("-D", definition), ("-U", name) or ("", option)."""
+class Option(NamedTuple):
+    flag: str
+    """-I, -D or -U; empty for any other option, which is all in `value`."""
+    value: str
+    as_string: str = ""
+    """The text of a define, if it lost quotes that would have made it a C string."""
+
+
+def split(options: object) -> Iterator[Option]:
     words = deque(_WORD.findall(_BETWEEN_ITEMS.join(_items(options))))
     while words:
         written = words.popleft()[1]
@@ -30,7 +39,7 @@ def split(options: object) -> Iterator[tuple[str, str]]:
         if flag not in ("-I", "-D", "-U"):
             if not (word := _unquoted(written)).isprintable():
                 raise ArgumentError(f"the option {word!r} has a control character")
-            yield "", word
+            yield Option("", word)
             continue
         if written != flag:
             written = written.replace(flag, "", 1)
@@ -38,7 +47,9 @@ def split(options: object) -> Iterator[tuple[str, str]]:
             written = words.popleft()[1]
         else:
             raise ArgumentError(f"the option {flag} needs a value")
-        yield flag, _folder(written, words) if flag == "-I" else _value(written, words)
+        value = _folder(written, words) if flag == "-I" else _value(written, words)
+        string = _STRING_DEFINE.fullmatch(written)
+        yield Option(flag, value, string[1] if string and value == _unquoted(written) else "")
 
 
 def _items(options: object) -> list[str]:

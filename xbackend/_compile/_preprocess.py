@@ -14,7 +14,8 @@ from typing import NamedTuple, TypeAlias
 from .._base.errors import BuildError
 from . import _conditions, _lexer, _probe, _standard
 from ._clang import Dialect, Inclusion, Message, Unit
-from ._flatten import Flattening, OutOfStep, framed
+from ._flatten import Flattening, OutOfStep, framed, has_decisions
+from ._frontend import complaints
 from ._headers import Headers
 from ._recipe import Recipe
 
@@ -26,6 +27,9 @@ _UNKNOWN_NAME = re.compile(
     r"(?: is not defined(?:, evaluates to 0)?)?"
 )
 _NOT_FOUND = re.compile("' file not found|cannot open file")
+_LIKE_A_MACRO = re.compile(
+    r"\b(?!__(?:kernel|global|local|constant|private|attribute__)\b)(?:_|cl_|[A-Z][A-Z\d_])\w*"
+)
 _DEPTH_LIMIT = 190  # clang gives up at 200
 
 
@@ -39,16 +43,36 @@ class Source(NamedTuple):
 
 
 def preprocess(recipe: Recipe, ask: Ask) -> Source:
+    """The quotes of `-DS="abc"` are dropped, as under pyopencl, unless the source is sound only with them."""
+    if recipe.strings and _sound(recipe, ask) is None and (source := _sound(recipe.with_strings(), ask)):
+        return source
+    return _preprocess(recipe, ask)
+
+
+def _sound(recipe: Recipe, ask: Ask) -> Source | None:
+    try:
+        source = _preprocess(recipe, ask)
+    except BuildError:
+        return None
+    return None if complaints(source.text, source.dialect) else source
+
+
+def _preprocess(recipe: Recipe, ask: Ask) -> Source:
     """Each round may come upon a new header, or a name to ask the driver about. The last finds neither."""
     defines = "".join(f"#define {name} {value}\n" for name, value in recipe.defines)
-    main = framed(f'#line 1 "<defines>"\n{defines}#line 1 {_lexer.quote(recipe.name)}\n{recipe.text}')
+    text = f'#line 1 "<defines>"\n{defines}#line 1 {_lexer.quote(recipe.name)}\n{recipe.text}\n\n'
+    version, masked = _standard.version(recipe.options), _lexer.mask(text)
+    if _is_settled(masked, version):
+        dialect = _with_optional_types(text, _lexer.words(masked), Dialect(recipe.options, ""))
+        return Source(text, dialect, {}, lasting=True)
+    main = framed(text)
     # A folder that can't exist keeps the working directory out of the search.
     name = os.path.join(os.path.dirname(recipe.path) or os.devnull, "<source>")
     headers = Headers(recipe.include_dirs)
     headers.foresee(recipe.text, recipe.path)
     answers: dict[str, str | None] = {}
     while True:
-        dialect = Dialect(recipe.options, _probe.directives(answers))
+        dialect = Dialect(recipe.options, _probe.directives(answers, version))
         texts = {path: framed(text) for path, text in headers.texts.items()}
         unit = Unit(
             main,
@@ -69,9 +93,7 @@ def preprocess(recipe: Recipe, ask: Ask) -> Source:
         except OutOfStep:
             text = ""
         words = _lexer.words(_lexer.mask(text))
-        questions = (
-            _questions(flattening, messages, words, _standard.version(recipe.options)) - answers.keys()
-        )
+        questions = _questions(flattening, messages, words, version) - answers.keys()
         if not questions:
             break
         answers.update(
@@ -82,6 +104,16 @@ def preprocess(recipe: Recipe, ask: Ask) -> Source:
     _check([each for each in messages if each.is_error], flattening, recipe, is_whole=bool(text))
     lasting = not any("__has_include" in word for word in words | flattening.conditions.words)
     return Source(text, _with_optional_types(text, words, dialect), headers.files, lasting)
+
+
+def _is_settled(masked: str, version: int) -> bool:
+    """Whether there is plainly nothing to decide or to ask, which saves half of a small source's reading."""
+    if has_decisions(masked) or not masked.endswith("\n"):  # a comment that never ends
+        return False
+    macros = _lexer.Macros(masked)
+    unknown = set(_LIKE_A_MACRO.findall(masked)) - macros.bodies.keys()
+    unknown = {name for name in unknown if f"#define {name} " not in _standard.definitions(version)}
+    return not (unknown or macros.pasting or _standard.left_open(_lexer.words(masked), version))
 
 
 def _load(inclusions: Sequence[Inclusion], headers: Headers, recipe: Recipe) -> str:

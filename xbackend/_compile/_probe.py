@@ -49,18 +49,25 @@ def can_ask(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not is_operator
 
 
-def directives(answers: Mapping[str, str | None]) -> str:
+def directives(answers: Mapping[str, str | None], version: int) -> str:
     """What gives libclang the driver's macros."""
     lines = []
     for name, value in sorted(answers.items()):
-        if value == name and name in _standard.macro_names():
-            continue  # it takes arguments, and the specification's definition stands
+        if value is not None and _specification_stands(name, value, version):
+            continue
         lines.append(f"#undef {name}\n")
         if value is not None and name in _FEATURE_TESTS:
             lines.append(f"#define {name}(name) xb{name}__##name\n")
         elif value is not None:
             lines.append(f"#define {name} {value}\n")
     return "".join(lines)
+
+
+def _specification_stands(name: str, value: str, version: int) -> bool:
+    if value == name:  # it takes arguments, so the answer doesn't show its definition
+        return f"#define {name}(" in _standard.definitions(version)
+    # The specification promises that `#if` can use these. NVIDIA's LONG_MIN is one that it can't.
+    return name in _standard.INTEGER_LIMITS and bool(re.search(r"\b[^\W\d]", value))
 
 
 def ask(session: Session, names: Sequence[str], options: Sequence[str]) -> dict[str, str | None]:

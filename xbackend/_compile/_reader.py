@@ -15,7 +15,7 @@ from ._outline import Outline
 from ._recipe import Recipe
 from ._software_images import PREDEFINED
 
-_FORMAT = "3"  # of cached outlines
+_FORMAT = "4"  # of cached outlines
 
 
 class Reader:

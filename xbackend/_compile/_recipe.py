@@ -28,6 +28,8 @@ class Recipe(NamedTuple):
     """For the driver. Defines and folders never reach it, as drivers disagree on how to quote them."""
     software_images: bool = False
     """Its kernels take buffers for images, and integers for samplers."""
+    strings: tuple[tuple[str, str, str], ...] = ()
+    """For each option like `-DS="abc"`: the name, and the text without and with its quotes."""
 
     @classmethod
     def from_arguments(
@@ -50,13 +52,15 @@ class Recipe(NamedTuple):
         folders = [os.path.dirname(path)] if path else []
         folders += map(_absolute, _folders(include_dirs))
         macros: Defines = ()
-        plain = []
-        for flag, value in _options.split(options):
+        plain, strings = [], []
+        for flag, value, as_string in _options.split(options):
             if flag == "-I":
                 folders.append(_absolute(value))
             elif flag == "-D":
                 name, equals, body = value.partition("=")
-                macros = _merged(macros, ((_macro_name(name), _one_line(name, body) if equals else "1"),))
+                macro = _macro_name(name), _one_line(name, body) if equals else "1"
+                macros = _merged(macros, (macro,))
+                strings += [(*macro, _one_line(name, as_string))] if as_string else []
             elif (
                 flag == "-U" and (rest := tuple(each for each in macros if _bare(each[0]) != value)) != macros
             ):
@@ -65,7 +69,8 @@ class Recipe(NamedTuple):
                 plain.append(flag + value)
         # Drivers count warnings aloud on the terminal.
         quiet = [] if "-Werror" in plain or "-w" in plain else ["-w"]
-        return cls(text, path, _merged(macros, spell(defines or {})), tuple(folders), (*plain, *quiet))
+        macros = _merged(macros, spell(defines or {}))
+        return cls(text, path, macros, tuple(folders), (*plain, *quiet), strings=tuple(strings))
 
     @property
     def name(self) -> str:
@@ -73,6 +78,12 @@ class Recipe(NamedTuple):
 
     def with_defines(self, defines: Defines) -> Recipe:
         return self._replace(defines=_merged(self.defines, defines))
+
+    def with_strings(self) -> Recipe:
+        """The other reading of its options, in which quotes make C strings."""
+        return self.with_defines(
+            tuple((name, quoted) for name, bare, quoted in self.strings if (name, bare) in self.defines)
+        )
 
 
 def _merged(earlier: Defines, later: Defines) -> Defines:

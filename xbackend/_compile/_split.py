@@ -42,14 +42,14 @@ class Splitter:
         ]
         return _lexer.edit(self._text, edits)
 
-    def callers(self, built_ins: Collection[str]) -> set[str]:
-        """The functions that may come to call one of these."""
-        candidates = {*built_ins, *self._homes}
+    def callers(self, built_ins: Collection[str], kernel: str) -> set[str]:
+        """The functions that may come to call one of these while the kernel runs, other than itself."""
+        candidates = {*built_ins, *self._homes} - {kernel}  # there is no recursion
         calls = {piece: self._calls(piece, candidates) for piece in self._pieces}
         found, new = set[str](), set(built_ins)
         while new := {name for piece in calls if calls[piece] & new for name in piece.functions} - found:
             found |= new
-        return found
+        return found - {kernel}
 
     def _calls(self, piece: Piece, candidates: Collection[str]) -> set[str]:
         code = self._masked[piece.start : piece.end]

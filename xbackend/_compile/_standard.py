@@ -27,6 +27,11 @@ FEATURES = {
 }
 """Optional parts of version 3.0, with the words that a source may use freely on a device without them."""
 
+INTEGER_LIMITS = frozenset(
+    {f"{name}_{end}" for name in ("CHAR", "SCHAR", "SHRT", "INT", "LONG") for end in ("MIN", "MAX")}
+    | {"CHAR_BIT", "UCHAR_MAX", "USHRT_MAX", "UINT_MAX", "ULONG_MAX"}
+)
+
 _INTEGERS = ("char", "short", "int", "long")
 _NUMBERS = (*_INTEGERS, *(f"u{name}" for name in _INTEGERS), "half", "float", "double")
 _TYPES = (
