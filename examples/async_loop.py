@@ -4,7 +4,6 @@ Usage: python async_loop.py [ROUNDS]
 """
 
 import asyncio
-import resource
 import sys
 import time
 
@@ -36,6 +35,10 @@ async def rounds(ctx, square, buffers, count):
 
 
 def peak_mib():
+    if sys.platform == "win32":  # which has no `resource`
+        return float("nan")
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 

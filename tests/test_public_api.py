@@ -1,4 +1,4 @@
-"""Programs keep working: `public_api.txt` may gain lines, and must never lose or change one."""
+"""Programs keep working: `public_api.txt` may gain lines, and a line may gain only optional keywords."""
 
 import enum
 import inspect
@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import xbackend as xb
-from xbackend import plugin
+from xbackend import plugin, testing
 from xbackend.plugin import icd
 
 ROOT = Path(__file__).parents[1]
@@ -24,7 +24,8 @@ def members(cls):
     elif issubclass(cls, tuple):
         yield from (f".{field} [{i}]" for i, field in enumerate(cls._fields))
     else:
-        for name, member in vars(cls).items():
+        inherited = [base for base in cls.__bases__ if base.__module__.startswith("xbackend.plugin._")]
+        for name, member in (item for owner in (cls, *inherited) for item in vars(owner).items()):
             if not name.startswith("_") or name in ("__call__", "__getitem__", "__await__", "__enter__"):
                 abstract = " abstract" * (name in getattr(cls, "__abstractmethods__", ()))
                 yield f".{name}{signature(member) if inspect.isfunction(member) else ''}{abstract}"
@@ -32,7 +33,7 @@ def members(cls):
 
 
 def surface():
-    for module in (xb, plugin, icd):
+    for module in (xb, plugin, icd, testing):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + (signature(value) if inspect.isfunction(value) else "")
@@ -52,7 +53,11 @@ def test_the_reference_covers_it():
     words = set(
         re.findall(r"\w+", (ROOT / "docs/api.md").read_text() + (ROOT / "docs/kernels.md").read_text())
     )
-    names = {re.match(r"[\w.]+", line)[0].split(".")[-1] for line in surface() if ".plugin." not in line}
+    names = {
+        re.match(r"[\w.]+", line)[0].split(".")[-1]
+        for line in surface()
+        if not re.match(r"xbackend\.(plugin|testing)\.", line)
+    }
     assert {name for name in names if not name.startswith("_")} <= words
     assert all(
         f"`{capability}`" in (ROOT / "docs/plugins.md").read_text() for capability in plugin.Capability

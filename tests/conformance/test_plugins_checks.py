@@ -44,7 +44,9 @@ def test_a_plugins_command_is_a_further_form(conformance):
 
 
 def test_checks_that_cant_be_imported_fail_only_their_own_backend(conformance, tmp_path):
-    done = conformance("clashing_checks", "bringer", "toy", "-k", "driver.plugin", "-k", "driver.user_event.completes")
+    done = conformance(
+        "clashing_checks", "bringer", "toy", "-k", "driver.plugin", "-k", "driver.user_event.completes"
+    )
     assert done.returncode == 1, done.stderr
     found = results_by_backend(tmp_path)
     assert [result["outcome"] for result in found["toy"].values()] == ["pass"]

@@ -12,6 +12,7 @@ import numpy as np
 
 import xbackend as xb
 
+from .._base import compiled
 from .._base.errors import BackendUnavailable, BuildError, Error, EventFailed
 from .._base.text import printable
 from .._compile import _translation
@@ -25,6 +26,8 @@ _INDENT = " " * 10
 def command() -> int:
     """Exit 0 if a device works, and `XBACKEND`, if set, matches one."""
     report = _Report()
+    print("core")
+    report.show(_core())
     working = sum(_examine(name, report) for name in backend_names())
     chosen = os.environ.get("XBACKEND", "").strip()
     matches = not chosen or _examine_choice(chosen, report)
@@ -38,6 +41,18 @@ def try_device(selector: str) -> Finding:
         return in_child(_compute, selector)
     except Error as error:
         return Finding(f"{selector}: {error}", True)
+
+
+def _core() -> Finding:
+    if compiled.is_used():
+        return Finding("it runs compiled")
+    if compiled.is_current():
+        return Finding("it runs as Python, which is slower", False, "unset XBACKEND_PURE")
+    return Finding(
+        "it runs as Python, which is slower: it was installed with no C compiler, or has been edited since",
+        False,
+        "install xbackend again, with a C compiler and Python's headers at hand",
+    )
 
 
 class _Report:
