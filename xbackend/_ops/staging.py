@@ -23,6 +23,7 @@ _WORTH_THREADS: Final = 12 << 20
 _LARGEST_PIECE: Final = 4 << 20  # each piece costs several turns of the GIL
 _BUDGET: Final = 64 << 20  # of chunks that pending commands may hold
 _BRIDGE_THREADS: Final = 4
+_WINDOW: Final = 64 << 20  # of a map, which a driver may yet stage
 
 
 def pinned_bytes(allocator: Allocator, nbytes: int) -> Any:
@@ -114,6 +115,25 @@ class _Channel:
         self._flying.append(self.engine.exclusively(move, self.queue, memory, offset, chunk, ()))
         session.flush(self.queue)
 
+    def mapped(self, region: Region, start: int, nbytes: int, mode: str) -> Any:
+        engine, memory = self.engine, region.storage.block.handle
+        array, event = engine.exclusively(
+            engine.session.map, self.queue, memory, region.start + start, nbytes, mode, ()
+        )
+        self._complete(event)
+        return array
+
+    def unmap(self, region: Region, array: Any) -> None:
+        engine = self.engine
+        self._complete(
+            engine.exclusively(engine.session.unmap, self.queue, region.storage.block.handle, array, ())
+        )
+
+    def _complete(self, event: Handle) -> None:
+        self._flying.append(event)
+        self.engine.session.flush(self.queue)
+        self.land()
+
     def land(self) -> Handle:
         """Wait for the oldest piece, and return its event."""
         session, event = self.engine.session, self._flying[0]
@@ -202,8 +222,26 @@ class Bridge(Operation):
 
     def work(self) -> Times | None:
         engine, start = self.to.engine, time.perf_counter_ns()
-        _Pieces(self.nbytes, min(engine.workers.limit, _BRIDGE_THREADS)).share(engine, self._move)
+        in_place = self.nbytes > ONE_CHUNK and not self.to.is_discrete and not self.origin.is_discrete
+        if in_place and _may_map(self.source):
+            self._through_map(self.origin, self.source, self.to, self.target, True)
+        elif in_place and _may_map(self.target):
+            self._through_map(self.to, self.target, self.origin, self.source, False)
+        else:
+            _Pieces(self.nbytes, min(engine.workers.limit, _BRIDGE_THREADS)).share(engine, self._move)
         return {"start": start, "end": time.perf_counter_ns()}
+
+    def _through_map(self, home: Staging, mapped: Region, away: Staging, other: Region, up: bool) -> None:
+        """Where both devices work in the host's memory, one reads or writes the other's: a single copy."""
+        with home.channel() as mapper, away.channel() as mover:
+            for start in range(0, self.nbytes, _WINDOW):
+                array = mapper.mapped(mapped, start, min(self.nbytes - start, _WINDOW), "r" if up else "w")
+                try:
+                    mover.send(other, start, array, up)
+                    mover.land()
+                finally:
+                    mover.drain()
+                    mapper.unmap(mapped, array)
 
     def _move(self, pieces: _Pieces) -> None:
         with self.origin.channel() as reader, self.to.channel() as writer:
@@ -219,3 +257,10 @@ class Bridge(Operation):
                 turn += 1
             if turn:
                 writer.land()
+
+
+def _may_map(region: Region) -> bool:
+    """While part of an allocation is mapped, what other commands do with the rest is undefined."""
+    storage = region.storage
+    is_whole = region.nbytes == storage.nbytes and not storage.ranges.exposed
+    return is_whole and Capability.MAP in storage.engine.capabilities
