@@ -68,9 +68,10 @@ _end_time = bind(
 _new = bind("_Znwm", _p, c_size_t)
 _default_event = declare("Event_Create", Event)
 
-# The runtime moves a host task and then destroys it, perhaps under a lock. Our targets need no destructor,
-# and one in Python would wait for the GIL there. So a C function with no effect manages them.
-_MANAGE_NOTHING = ctypes.cast(ctypes.CDLL(None).getpid, _p)
+# `manage(to, from, operation)` copies a target if the operation is 2, and destroys it in place if it is 3.
+# The runtime may do either under a lock, where Python would wait for the GIL. Only the first eight bytes of
+# our targets matter, and they need no destructor, so moving that many 4-byte characters does both.
+_MANAGE = ctypes.cast(ctypes.CDLL(None).wmemmove, _p)
 
 _tasks: dict[int, Callable[[], object]] = {}
 _task_numbers = itertools.count()
@@ -106,14 +107,14 @@ def _group(queue: c_void_p, wait_for: Sequence[Event], command: Any, *arguments:
 def host_task(queue: c_void_p, call: Callable[[], object], wait_for: Sequence[Event]) -> Event:
     """`call` is never dropped, since a faulty runtime may make it twice."""
     _tasks[number := next(_task_numbers)] = call
-    task = _Function((number, 0), _MANAGE_NOTHING, ctypes.cast(_run_task, _p))
+    task = _Function((number, 0), _MANAGE, ctypes.cast(_run_task, _p))
     return _group(queue, wait_for, _set_host_task, byref(task))
 
 
 def throwing_task(queue: c_void_p, wait_for: Sequence[Event]) -> Event:
     """Python can't throw, so this task asks a default event for its time, which throws `errc::invalid`."""
     event = (c_size_t * 2).from_address(_UNPROFILED.value)
-    task = _Function(event, _MANAGE_NOTHING, ctypes.cast(_end_time, _p))
+    task = _Function(event, _MANAGE, ctypes.cast(_end_time, _p))
     return _group(queue, wait_for, _set_host_task, byref(task))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
-from xbackend._base.tensors import CPU, unpack
+from xbackend._base.tensors import CPU, Tensor, pack, unpack
 
 RAMP = np.arange(24, dtype="i4").reshape(2, 3, 4)
 sycl_only = pytest.mark.backend("sycl")
@@ -63,6 +63,24 @@ def test_the_capsule_is_of_the_device_that_is_announced(ctx):
     assert tensor.copied == (tensor.device == CPU)
     assert unpack(x.__dlpack__(max_version=(1, 0), copy=True)).copied
     assert '"dltensor"' in repr(x.__dlpack__()) and '"dltensor"' in repr(x.__dlpack__(max_version=(0, 8)))
+
+
+def test_producers_of_other_devices(ctx):
+    class Elsewhere:
+        def __init__(self, device, gives_host_copy=False):
+            self.device, self.gives_host_copy = device, gives_host_copy
+
+        def __dlpack_device__(self):
+            return self.device
+
+        def __dlpack__(self, dl_device=None, **_):
+            return pack(Tensor.of(RAMP, dl_device if self.gives_host_copy else self.device), versioned=True)
+
+    pinned, gpu = (3, 1), (2, 0)
+    for producer in (Elsewhere(pinned), Elsewhere(gpu, gives_host_copy=True)):
+        np.testing.assert_array_equal(ctx.from_dlpack(producer).get(), RAMP)
+    with pytest.raises(BufferError, match=r"device \(2, 0\)"):
+        ctx.from_dlpack(Elsewhere(gpu))
 
 
 def test_copy_true_shares_nothing(ctx):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.errors import ArgumentError
-from .._base.tensors import CPU, VERSION, DlDevice, Tensor, pack, unpack
+from .._base.tensors import CPU, VERSION, DlDevice, Tensor, canonical, pack, unpack
 from .._base.values import describe
 from ..plugin import provides
 from .buffer import Buffer
@@ -81,7 +81,7 @@ def from_dlpack(context: Context, producer: Any, copy: Any) -> Buffer:
         return producer.copy() if copy else Buffer(producer._checked())
     if not (hasattr(producer, "__dlpack__") and hasattr(producer, "__dlpack_device__")):
         raise ArgumentError(f"{describe(producer)} has no __dlpack__ and __dlpack_device__; use to_device")
-    device = _pair(producer.__dlpack_device__(), "what __dlpack_device__ returns")
+    device = canonical(_pair(producer.__dlpack_device__(), "what __dlpack_device__ returns"))
     options = {"copy": False} if copy is False else {}
 
     tensor = None

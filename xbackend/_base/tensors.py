@@ -18,6 +18,11 @@ CPU: DlDevice = (1, 0)
 VERSION = (1, 0)
 
 _READ_ONLY, _COPIED = 1, 2
+_HOST_TYPES = (1, 3, 11)  # ordinary memory, and what CUDA and ROCm have pinned
+
+
+def canonical(device: DlDevice) -> DlDevice:
+    return CPU if device[0] in _HOST_TYPES else device
 
 
 class _Tensor(ctypes.Structure):
@@ -99,7 +104,8 @@ def unpack(capsule: object) -> Tensor:
     finally:
         inner.device[:] = device  # its deleter may look
     # numpy takes a tensor with no flags as read-only.
-    return Tensor.of(array, device, copied=bool(flags & _COPIED))._replace(read_only=bool(flags & _READ_ONLY))
+    tensor = Tensor.of(array, canonical(device), copied=bool(flags & _COPIED))
+    return tensor._replace(read_only=bool(flags & _READ_ONLY))
 
 
 def _open(capsule: object) -> tuple[_Versioned | None, _Tensor]:
