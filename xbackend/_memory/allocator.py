@@ -42,6 +42,7 @@ class Allocator:
     misses = 0
     total = 0
     """The bytes of all its blocks."""
+    _sweep_is_due = False
 
     def __init__(self, engine: Engine, capacity: int, idle_limit: int, waits_for_room: bool) -> None:
         self._engine = engine
@@ -238,10 +239,13 @@ class Allocator:
 
     def _sweep_later(self) -> None:
         """Freeing waits for running kernels on some drivers, so a worker does it."""
-        if not self._engine.closed:
-            self._engine.workers.submit(self._sweep)
+        workers = self._engine.workers
+        if not self._engine.closed and not (self._sweep_is_due and workers.backlog):
+            self._sweep_is_due = True
+            workers.submit(self._sweep)
 
     def _sweep(self) -> None:
+        self._sweep_is_due = False
         while True:
             try:
                 ticket = self._doomed.popleft()
