@@ -13,6 +13,7 @@ from .._engine import Command, Operation, Stream
 from .._memory.region import Region
 from . import arguments
 from .dispatch import Dispatcher
+from .image_launcher import ImageLauncher, takes_images
 from .launcher import Forms, Launcher
 from .sequences import sequence
 from .sizing import Sizing
@@ -154,7 +155,8 @@ class Reducer:
         sizing = Sizing(
             name, self._transfers.engine.info, forms.code.required_local_size, forms.max_local_size
         )
-        return Launcher(self._transfers, self._dispatcher, forms, (*self.params, *own), name, sizing)
+        launcher = ImageLauncher if takes_images(self.params) else Launcher
+        return launcher(self._transfers, self._dispatcher, forms, (*self.params, *own), name, sizing)
 
     def _error(self, text: str) -> ArgumentError:
         return ArgumentError(f"{self._label} {text}")
