@@ -68,7 +68,7 @@ class Driver:
         lane: Lane | None = None
         while spare and lane is None:
             dropped: Lane = spare.popleft().subject
-            if dropped.shared or dropped.pending:
+            if dropped.shared:
                 self._lanes.pop(dropped, None)
             else:
                 lane, dropped.name = dropped, name
