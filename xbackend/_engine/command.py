@@ -139,8 +139,10 @@ class Command:
         return self.state >= GHOST
 
     @property
-    def is_sent(self) -> bool:
-        return self.state == SENT
+    def is_under_way(self) -> bool:
+        """It is in the driver, and not on a queue where others' work may hold it back for ever."""
+        lane = self.lane
+        return self.state == SENT and lane is not None and not lane.shared
 
     def describe(self) -> str:
         return self.label if self.nbytes < 0 else f"{self.label} of {self.nbytes} bytes"

@@ -100,7 +100,7 @@ class Allocator:
                     return None
                 pending = []
             for command in pending:
-                if not command.is_sent:
+                if not command.is_under_way:
                     return None
             storage = Storage(self._engine, block, Ranges(nbytes, pending or None), new_token(), nbytes)
             new = notice(storage.lease, spare.append, (block, storage.ranges))
@@ -117,7 +117,7 @@ class Allocator:
     def _allocate(
         self, kind: str, size: int, nbytes: int, create: Callable[[], Handle] | None = None
     ) -> Storage:
-        if self.total > self._idle_limit:
+        if self.total > self._idle_limit and self._dropped_bytes() > self._idle_limit:
             for ticket in self._take_idle(self._idle_limit):
                 self._doom(ticket)
         for remedy in (self.trim, self._reclaim_everything) if self._waits_for_room else ():
@@ -161,8 +161,8 @@ class Allocator:
             spare = self._spare[block.kind].setdefault(block.size, deque())
             block.ticket = notice(lease, spare.append, (block, ranges))
         else:
-            block.alarm = notice(lease, self._engine.post, self._sweep_later)
-            block.ticket = notice(lease, self._doomed.append, (block, ranges))
+            alarm = notice(lease, self._engine.post, self._sweep_later)
+            block.ticket, block.alarm = notice(lease, self._doomed.append, (block, ranges)), alarm
 
     def escape(self, storage: Storage) -> None:
         """The binding has this block, so it is never used again."""
@@ -180,6 +180,10 @@ class Allocator:
             if ticket is not None and (lease := ticket()) is not None:
                 self._issue(block, lease, ticket.subject[1])
         self.trim()
+        for spare in self._lists()[1:]:  # dropped, and still in use
+            for ticket in spare.copy():
+                self._doom(ticket)
+            spare.clear()
 
     def census(self) -> tuple[int, list[int]]:
         """The bytes in use, and the sizes of the idle blocks."""
@@ -215,6 +219,12 @@ class Allocator:
         """Those of larger blocks first."""
         sized: list[Any] = [item for kind in self._spare.values() for item in kind.copy().items()]
         return [self._doomed, *[spare for _, spare in sorted(sized, key=lambda item: -item[0])]]
+
+    def _dropped_bytes(self) -> int:
+        """No less than the idle bytes, with no look at each block."""
+        return sum(
+            [size * len(spare) for kind in self._spare.values() for size, spare in kind.copy().items()]
+        )
 
     def _is_idle(self, ticket: Notice) -> bool:
         block: Block = ticket.subject[0]
