@@ -153,12 +153,14 @@ def _announce(command: Command, state: int, error: BaseException | None) -> None
         litter += (command.operation, command.arrays, command.deliver)
     if command.keep is not None:
         litter.append(command.keep)
+    keep = _arrays_of(command) if state == GHOST else None
     if command.dependents is not None or command.hooks is not None or state == GHOST:
         WORK.jobs.append(command)
     if command.listed:
         unlist(command)
     # No call from here to the change of state, so no signal.
-    command.native = command.earlier_natives = command.operation = command.keep = None
+    command.native = command.earlier_natives = command.operation = None
+    command.keep = keep
     command.arrays = command.deliver = command.probes = command.replaced = command.notice = None
     command.sources = NO_COMMANDS
     command.state = state
@@ -169,6 +171,14 @@ def _announce(command: Command, state: int, error: BaseException | None) -> None
         if command.patches is not None:
             for patch in command.patches:
                 patch.seal()
+
+
+def _arrays_of(ghost: Command) -> object:
+    """It is known by their addresses, so a new array at one of those would have to wait for it."""
+    operation = ghost.operation
+    spans = [] if operation is None else [*operation.reads, *operation.writes]
+    arrays = [span.array for span in spans if span.memory.ranges.is_host]
+    return (arrays, ghost.keep) if arrays else None
 
 
 def tell(command: Command) -> None:

@@ -90,7 +90,7 @@ class _ChunkUpload(Transfer):
         self, label: str, move: Callable[..., Handle], region: Region, chunk: Any, source: Any
     ) -> None:
         super().__init__(label, move, region, chunk)
-        self.source, self.uses_host_early = source, True
+        self.source, self.keep, self.uses_host_early = source, (chunk, source), True
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         self.data[:] = self.source
