@@ -41,7 +41,7 @@ class Command:
 
     __slots__ = (
         "arrays", "asked", "blocker", "bounded", "by_hand", "concluded", "deliver", "dependents", "doom",
-        "doubted", "driver", "earlier_natives", "error", "exposed", "guest", "hooks", "imaginary", "keep",
+        "doubted", "driver", "earlier_natives", "error", "guest", "hooks", "imaginary", "keep", "kept",
         "label", "lane", "listed", "native", "nbytes", "notice", "opaque", "operation", "order", "origin",
         "owner", "passed", "patches", "patient", "prelude", "probes", "queued_on", "record", "refusals",
         "refused", "replaced", "reported", "sources", "stale", "started", "state", "stream", "times",
@@ -82,8 +82,8 @@ class Command:
         self.opaque = False
         """The driver must never be asked to wait for it: the host sets it, or it is bound to fail."""
         self.bounded = False
-        self.exposed = False
-        """Code that calls the binding directly can reach its memory."""
+        self.kept = False
+        """Some of its ranges are, so it keeps their memory."""
         self.unseen = False
         """The call that made it has not returned, so nobody has its event."""
 

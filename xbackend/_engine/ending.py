@@ -13,7 +13,7 @@ from . import ordering
 from .command import ENDED, GHOST, HELD, NO_COMMANDS, SENT, Command, Lane
 from .driver import Driver
 from .failures import Staleness
-from .operation import Times
+from .operation import Operation, Times
 from .worklist import WORK
 
 
@@ -140,6 +140,8 @@ def _announce(command: Command, state: int, error: BaseException | None) -> None
     """Waiters read `state` with no lock, so everything that they may expect is done before it is set."""
     litter = WORK.litter
     command.error = error
+    if error is not None and command.operation is not None:
+        note_failure(command.operation)
     if error is not None and command.arrays is not None:
         command.stale = [Staleness(span) for span in command.arrays]
     if error is not None or command.replaced is not None:
@@ -171,6 +173,11 @@ def _announce(command: Command, state: int, error: BaseException | None) -> None
         if command.patches is not None:
             for patch in command.patches:
                 patch.seal()
+
+
+def note_failure(operation: Operation) -> None:
+    for span in [*operation.reads, *operation.writes]:
+        span.memory.note_failure()
 
 
 def _arrays_of(ghost: Command) -> object:

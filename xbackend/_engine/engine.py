@@ -271,13 +271,21 @@ class Engine:
 
     def free(self, span: Span) -> None:
         """Let go of the memory's lease once nothing can need it."""
-        keeping = Operation("free", NOWHERE)
-        keeping.keep = span.memory.lease
-        scheduler.run(self.driver, functools.partial(releasing.free, span, command_for(self.driver, keeping)))
+        scheduler.run(self.driver, functools.partial(releasing.free, span, self._keeper(span)))
         span.memory.freed = True
 
+    def keep(self, span: Span) -> None:
+        """From now on the memory's lease lives for as long as any command on it, earlier or later."""
+        span.memory.ranges.kept = True
+        scheduler.run(self.driver, functools.partial(releasing.keep, span, self._keeper(span)))
+
+    def _keeper(self, span: Span) -> Command:
+        keeping = Operation("the end of a buffer's commands", NOWHERE)
+        keeping.keep = span.memory.lease
+        return command_for(self.driver, keeping)
+
     def expose(self, span: Span) -> None:
-        span.memory.ranges.exposed = True
+        span.memory.ranges.exposed = span.memory.ranges.kept = True
 
     # Queues, and what is shared with a binding
 

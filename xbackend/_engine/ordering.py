@@ -55,7 +55,7 @@ def _link_read(
     command: Command, operation: Operation, span: Span, order: list[Command], sources: list[Command]
 ) -> None:
     ranges = span.memory.ranges
-    command.exposed |= ranges.exposed
+    command.kept |= ranges.kept
     for segment in ranges.covering(span):
         if operation.follows_readers:
             segment.add_pending(order)
@@ -75,7 +75,7 @@ def _link_read(
 
 def _link_write(command: Command, operation: Operation, span: Span, order: list[Command]) -> None:
     ranges, before = span.memory.ranges, len(order)
-    command.exposed |= ranges.exposed
+    command.kept |= ranges.kept
     for segment in ranges.covering(span):
         segment.add_pending(order)
         writer = segment.writer

@@ -102,6 +102,8 @@ class Ranges:
         self.is_host = False
         self.exposed = False
         """Code that calls the binding directly can reach these bytes."""
+        self.kept = False
+        """Its commands keep their memory themselves, as no pool watches over it. True if it is exposed."""
         self.written = False
         """False only if no segment has a writer to remember."""
         self._shape = 0
@@ -208,6 +210,9 @@ class Memory:
         self.ranges = ranges
         self.lease = lease
         """Keeps the bytes from being used for anything else."""
+
+    def note_failure(self) -> None:
+        """Its ranges are about to hold a command with an error. Called under the lock, perhaps twice."""
 
 
 class Span:

@@ -32,6 +32,8 @@ def abandon(block: Command, undo: Command, error: BaseException | None) -> None:
     block.sources = [opening, *(block.replaced or [])] if error is None else []
     block.order = [undo, *block.sources]
     join = Operation(block.label, NOWHERE)
+    if block.operation is not None:
+        block.operation.resembled_by(join)
     WORK.litter.append(block.operation)
     WORK.jobs.append(block)
     block.operation, block.verdict, block.origin, block.owner = join, error, "", None
@@ -44,10 +46,15 @@ def free(span: Span, keeper: Command) -> None:
     memory = span.memory
     memory.gone = memory.freed = True
     pending = memory.ranges.pending(span.start, span.stop)
-    if memory.ranges.exposed or any(command.state != SENT for command in pending):
+    if memory.ranges.kept or any(command.state != SENT for command in pending):
         scheduler.start_unrecorded(keeper, pending, [])
     WORK.litter += (memory.lease, keeper)
     memory.lease = None
+
+
+def keep(span: Span, keeper: Command) -> None:
+    """Have `keeper` wait for the commands on some memory."""
+    scheduler.start_unrecorded(keeper, span.memory.ranges.pending(span.start, span.stop), [])
 
 
 def refuse_new_work(driver: Driver) -> None:

@@ -125,16 +125,19 @@ def _admit(command: Command) -> None:
     other = operation.stands_for
     if other is not None and command.replaced is None and all(each is other for each in command.order):
         ordering.record(command, operation, other)
+        if other.state < SENT or other.error is not None:  # it has no spans of its own to tell
+            ending.note_failure(operation)
         ending.end(command, None)
         return
     ordering.record(command, operation, command)
     if driver.tracer is not None and command.record is None:
         command.record = driver.tracer.command(command)
     command.keep = operation.keep
-    if command.exposed:
-        command.keep = operation  # the pool doesn't hold memory that isn't its own
+    if command.kept:
+        command.keep = operation
         # Commands that we never saw may be using these bytes on a queue that we share.
-        for lane in list(driver.shared_lanes):
+        exposed = any(span.memory.ranges.exposed for span in [*operation.reads, *operation.writes])
+        for lane in list(driver.shared_lanes) if exposed else []:
             if lane is not command.lane or not lane.in_order or operation.where != ON_DEVICE:
                 command.order = [sending.native_marker(driver, lane), *command.order]
     if command.prelude is not None:

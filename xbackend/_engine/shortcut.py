@@ -60,7 +60,7 @@ def link(command: Command, operation: Operation) -> Lane | None:
 
 def _is_plain(span: Span) -> bool:
     memory = span.memory
-    return span.pattern is None and not memory.gone and not memory.ranges.exposed
+    return span.pattern is None and not memory.gone and not memory.ranges.kept
 
 
 def _is_in(command: Command, lane: Lane) -> bool:

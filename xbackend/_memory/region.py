@@ -43,6 +43,15 @@ class Storage(Memory):
             self.engine.free(self.whole())
         self.freed = True
 
+    def note_failure(self) -> None:
+        """An error's traceback often leads to the buffer, which could never die if the pool led to that."""
+        ticket = self.block.ticket
+        if ticket is None or ticket.subject[1] is not self.ranges or self.ranges.exposed:
+            return
+        if self.lease is not None and not self.engine.closed:
+            self.engine.keep(self.whole())
+            ticket.subject = self.block, Ranges()
+
     def whole(self) -> Span:
         return Span(self, self.first, self.first + self.nbytes)
 
