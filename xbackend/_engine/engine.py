@@ -355,16 +355,19 @@ class Engine:
         scheduler.run(self.driver, functools.partial(releasing.refuse_new_work, self.driver))
 
     def drain(self, limit: float = FOREVER) -> None:
-        """Wait until nothing of ours is in the driver or in a worker, nor, once closed, on its way there."""
+        """Wait until none of the commands so far is in the driver or a worker, nor, once closed, held."""
         driver, began = self.driver, time.monotonic()
         waiting.refuse_if_reentered()
+        known: list[Command] | None = None
         while True:
             self.workers.run_orphans()
             self.look()
             with WORK.lock:
                 lanes = [lane for lane in driver.busy if lane.pending and lane.native is not None]
-                left = [lane.pending[-1] for lane in lanes]
-                left += [other for other in driver.unsent if self.closed or other.state == WORKING]
+                if known is None or self.closed:  # other threads may never stop enqueueing
+                    known = [*[other for lane in lanes for other in lane.pending], *driver.unsent]
+                known = [other for other in known if other.state < GHOST]
+                left = [other for other in known if self.closed or other.state in (SENT, WORKING)]
             if not left:
                 return
             waiting.advance(left[0])
