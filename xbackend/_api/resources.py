@@ -41,7 +41,7 @@ class Resources:
         if engine.forked:
             return
         engine.refuse_new_work()
-        if not engine.may_wait():
+        if not engine.may_close():
             engine.post(self.close)
             return
         if context is not None and context._lazy_compiler is not None:

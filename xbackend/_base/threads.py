@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 
 _IDLE_SECONDS = 5.0
+_LAST_STEPS = 2.0  # seconds
 
 
 def report(what: str) -> None:
@@ -29,10 +30,20 @@ def pause_after(elapsed: float) -> float:
 
 
 def await_end(thread: threading.Thread) -> None:
-    """`join`, for any thread but the caller's."""
+    """`join`, for a thread that has done its work.
+
+    It needs a lock of `threading`'s to end, which the code that the caller has interrupted may hold.
+    """
     began = time.monotonic()
-    while thread is not threading.current_thread() and thread in threading.enumerate():
-        time.sleep(pause_after(time.monotonic() - began))
+    while thread.ident != threading.get_ident() and _is_listed(thread):
+        if (elapsed := time.monotonic() - began) > _LAST_STEPS:
+            return
+        time.sleep(pause_after(elapsed))
+
+
+def _is_listed(thread: threading.Thread) -> bool:
+    """In `threading.enumerate()`, which takes that lock."""
+    return vars(threading)["_active"].get(thread.ident) is thread
 
 
 class Threads:
@@ -42,7 +53,10 @@ class Threads:
         self._name, self.limit = name, limit
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._serving: set[threading.Thread] = set()
+        self._living: set[threading.Thread] = set()
+        """Those, and any that stand aside."""
         self._started: list[threading.Thread] = []
+        self._starters: set[int] = set()
         self._idle = self._finished = 0
         self._starting = self._stopping = False
 
@@ -50,10 +64,23 @@ class Threads:
     def backlog(self) -> int:
         return self._jobs.qsize()
 
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller is one of these threads, or is starting one."""
+        return threading.get_ident() in self._starters or self._caller() is not None
+
     def submit(self, job: Callable[[], object]) -> None:
         """It never blocks. If it is interrupted, the job may wait until the next call."""
         self._jobs.put(job)
         self._grow()
+
+    def stand_aside(self) -> None:
+        """A finalizer on one of these threads is about to wait, perhaps for a job. Another takes over."""
+        caller = self._caller()
+        if caller in self._serving or threading.get_ident() in self._starters:
+            self._serving.difference_update([caller])
+            self._starting = False
+            self._grow()
 
     def run_orphans(self) -> None:
         """Run, in this thread, the jobs that no thread can be started for, as during exit."""
@@ -67,8 +94,8 @@ class Threads:
         """Wait for the jobs submitted so far. Give up if one takes longer than `patience` seconds."""
         self._stopping = True
         goal, seen = self._finished + self.backlog + self.limit, -1
-        me, began = threading.current_thread(), 0.0
-        while self._starting or self._serving - {me} or (self.backlog and me not in self._serving):
+        me, began = self._caller(), 0.0
+        while self._starting or self._living - {me} or (self.backlog and me not in self._serving):
             if seen < self._finished <= goal:
                 seen, began = self._finished, time.monotonic()
             elapsed = time.monotonic() - began
@@ -80,6 +107,10 @@ class Threads:
             time.sleep(pause_after(elapsed))
         for thread in self._started:
             await_end(thread)
+
+    def _caller(self) -> threading.Thread | None:
+        me = threading.get_ident()
+        return next((each for each in self._living.copy() if each.ident == me), None)
 
     def _grow(self) -> bool:
         """False if there is no thread, and none can be started."""
@@ -93,23 +124,34 @@ class Threads:
         return True
 
     def _start_one(self) -> None:
+        self._starters.add(threading.get_ident())
+        try:
+            self._start_if_needed()
+        finally:
+            self._starters.discard(threading.get_ident())
+
+    def _start_if_needed(self) -> None:
         if len(self._serving) >= self.limit:  # another has started since the caller looked
             self._starting = False
             self._grow()
             return
         thread = threading.Thread(target=self._serve, name=f"xbackend-{self._name}", daemon=True)
-        alive = threading.enumerate()
-        self._started = [*(other for other in self._started if other in alive), thread]
+        self._started = [
+            *(each for each in self._started if each in self._living or _is_listed(each)),
+            thread,
+        ]
+        self._living.add(thread)
         self._serving.add(thread)
         try:
             thread.start()
         except RuntimeError:
             self._serving.discard(thread)
+            self._living.discard(thread)
             self._starting = False
 
     def _serve(self) -> None:
         self._starting = False
-        while True:
+        while threading.current_thread() in self._serving:
             self._idle += 1
             try:
                 job = self._jobs.get(not self._stopping, _IDLE_SECONDS)
@@ -122,6 +164,7 @@ class Threads:
             del job
         self._serving.discard(threading.current_thread())
         self._grow()  # for a job that came while this thread still counted
+        self._living.discard(threading.current_thread())
 
     def _run(self, job: Callable[[], object] | None) -> None:
         if job is None:

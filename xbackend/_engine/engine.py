@@ -220,6 +220,12 @@ class Engine:
     def may_wait(self) -> bool:
         return not WORK.is_reentered()
 
+    def may_close(self) -> bool:
+        """Closing waits for the workers and lenders, so two of those would wait for each other."""
+        lenders = self.driver.lenders
+        is_ours = self.workers.is_current or (lenders is not None and lenders.threads.is_current)
+        return self.may_wait() and not is_ours
+
     def check_may_wait(self, commands: list[Command] = NO_COMMANDS) -> None:
         """Raise if this thread can't wait at all, or would wait for these for ever."""
         waiting.refuse_if_reentered()

@@ -163,6 +163,7 @@ def _sleep(command: Command, deadline: float) -> bool:
                 when_done(command, hook)
                 hooked = True
             duties.before_sleeping()
+            frontier(command).driver.workers.stand_aside()
             with contextlib.suppress(queue.Empty):
                 alarm.get(timeout=min(left, _CHECK if hooked and not watching else 2e-3))
             # The watcher may be in a user's finalizer, or be this thread.
