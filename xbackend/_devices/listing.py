@@ -12,9 +12,7 @@ from .._base import fork
 from .._base.errors import ArgumentError, BackendUnavailable, DeviceNotFound, Error
 from ..plugin import Backend, Capability, DeviceInfo, backend_names, load_backend
 from . import selector as _selector
-from .isolation import in_child
 from .selector import Choice
-from .suggestions import suggest
 
 _RANK_VARIABLES = (
     "LOCAL_RANK",
@@ -190,12 +188,16 @@ def _did_you_mean(choice: Choice) -> str:
     installed = backend_names()
     if _backend_name(choice.backend) in (*installed, *_listed):
         return ""
+    from .suggestions import suggest  # it and `isolation` are slow to import, and only for errors
+
     guesses = suggest(choice, installed, _has_match)
     return f". Did you mean {' or '.join(map(repr, guesses))}?" if guesses else ""
 
 
 def _has_match(selector: str) -> bool:
     """A mistake must not load a driver into this process: it may crash, and it rules out a later fork."""
+    from .isolation import in_child
+
     try:
         if selector.partition(":")[0] in _listed:
             return bool(devices(selector))
