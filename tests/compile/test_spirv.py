@@ -102,6 +102,17 @@ def test_opaque_pointers(spirv, kind):
         program["third"](spirv.zeros(20, "u1")[1:17].view("f4"), global_size=1)
 
 
+def test_a_guessed_type_may_be_that_of_a_first_member(spirv):
+    program = spirv.program_from_spirv(FOLDER / "current_bare.spv")
+    mark = spirv.zeros(1, "i2,V6,2f4")
+    program["first"](mark, global_size=1)
+    assert mark.get()["f0"][0] == 4
+    program["follow"](spirv.zeros(1, "u8,i4,V4"), global_size=0)
+    for name, wrong in (("first", "f4,V4,2f4"), ("first", "f4"), ("widened", "4f4,4i4")):
+        with pytest.raises(xb.ArgumentError):
+            program[name](spirv.zeros(4, wrong), global_size=1)
+
+
 def test_local_arrays_are_counted_for_their_own_kernel(spirv):
     program = spirv.program_from_spirv(FOLDER / "current_bare.spv")
     assert [program[name]._code.static_local_bytes for name in ("tiles", "where")] == [1220, 0]

@@ -29,7 +29,10 @@ class Param(NamedTuple):
     extent: int = 1
     """For a pointer to arrays, as in `float (*rows)[4]`, the elements of one."""
     struct: Struct | None = None
-    """What records are checked against. Unlike `dtype`, it knows unions, padding lanes and open signs."""
+    """What records are checked against. Unlike `dtype`, it knows unions, padding lanes and open signs.
+
+    Beside a scalar `dtype`, it is only how they must start: SPIR-V may show no more of a struct.
+    """
     image_ndim: int = 0
     """1 to 3 for an image, whose `access` is that of its qualifier."""
     is_sampler: bool = False

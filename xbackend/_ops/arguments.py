@@ -83,6 +83,8 @@ def _check_dtype(param: Param, dtype: np.dtype[Any]) -> None:
             reason = "" if dtype.itemsize == expected.itemsize else f"an element has {dtype.itemsize} bytes"
         else:
             reason = disagreement(param.struct, dtype)
+    elif dtype.names is not None and param.struct is not None:
+        reason = disagreement(param.struct._replace(size=max(param.struct.size, dtype.itemsize)), dtype)
     elif dtype.names is not None or (dtype.kind == "c" and param.lanes == 2):
         vector = Member("a component", 0, expected.str[1:], lanes=param.lanes, signless=param.signless)
         reason = disagreement(Struct(_size(param), (vector,)), dtype)

@@ -15,6 +15,11 @@ kernel void move(global Mark *marks) { marks->at = 5; }
 
 kernel void tag(global Mark *marks) { marks[get_global_id(0)].tag = 3; }
 
+kernel void first(global Mark *mark) { mark->tag = 4; }
+
+struct Node { global struct Node *next; int value; };
+kernel void follow(global struct Node *nodes) { nodes[get_global_id(0)].value = nodes->next->value; }
+
 kernel void tiles(global int *x, int n) {
     local int wide[300];
     local short narrow[10];

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import array
+import itertools
 import math
 from typing import Literal
 
 from ..._base.errors import BuildError, Unsupported
-from ..._base.layout import DEPTH_LIMIT, SIZE_LIMIT, Struct, TooLarge
+from ..._base.layout import DEPTH_LIMIT, SIZE_LIMIT, Member, Struct, TooLarge
 from ..._base.signature import Param
 from .._outline import Signature, unsupported
 from .binary import MAGIC, Binary, Op, Storage, decode, reachable
@@ -75,6 +76,11 @@ class _Reader:
             )
         except TooLarge as error:
             return Signature(name, (), unsupported=error.explain(name))
+        if not spellings:
+            params = tuple(
+                param if is_stepped else _perhaps_a_first_member(param)
+                for param, is_stepped in zip(params, self._stepped(function), strict=True)
+            )
         return Signature(
             name,
             params,
@@ -82,6 +88,24 @@ class _Reader:
             unsupported(name, params),
             static_local_bytes=sum(self._locals.get(used, 0) for used in reachable([function], self._uses)),
         )
+
+    def _stepped(self, function: int, may_wrap: bool = True) -> list[bool]:
+        """For each parameter, whether more is done with it than to read or write what it points to."""
+        body = self._binary.functions[function]
+        parameters = [operands[1] for op, operands in body if op == Op.PARAMETER]
+        stepped: set[int] = set()
+        for each in body:
+            match each:
+                case Op.CALL, [_, _, callee, *passed] if (
+                    may_wrap and passed == parameters and callee in self._binary.functions
+                ):  # the translator wraps each kernel
+                    may_wrap = False
+                    stepped.update(itertools.compress(passed, self._stepped(callee, may_wrap)))
+                case Op.STORE, [_, value, *_]:
+                    stepped.add(value)
+                case op, _ if op not in (Op.PARAMETER, Op.LOAD, Op.BITCAST):
+                    stepped.update(each.pointers())
+        return [each in stepped for each in parameters]
 
     def _find_uses(self) -> dict[int, set[int]]:
         """What each function and computed constant refers to, on the way to a `local` variable."""
@@ -126,7 +150,8 @@ class _Reader:
         is_struct = layout.depth > 0
         if named is not None and not (is_struct and named.member is None and named.name != "void"):
             return named
-        return Layout("void") if layout.member and layout.member.element == "i1" else layout
+        is_vague = layout.name == "pointer" or (layout.member and layout.member.element == "i1")
+        return Layout("void") if is_vague else layout
 
     def _signed(self, layout: Layout, spelling: str, decorations: set[tuple[int, ...]]) -> Layout:
         named = self._layouts.named(spelling)
@@ -136,6 +161,14 @@ class _Reader:
             code = ("u" if _ZERO_EXTEND in decorations else "i") + str(layout.member.element)[1:]
             return Layout.number(code, layout.member.lanes)
         return layout
+
+
+def _perhaps_a_first_member(param: Param) -> Param:
+    """`point->x = 1` looks just like `*x = 1` to the translator."""
+    if param.space == "private" or param.dtype is None or param.struct is not None:
+        return param
+    first = Member("a first member", 0, param.dtype.str[1:], lanes=param.lanes, signless=param.signless)
+    return param._replace(struct=Struct(first.dtype().itemsize, (first,)))
 
 
 def _described(param: Param, layout: Layout) -> Param:
