@@ -39,7 +39,7 @@ def test_only_the_known_faults_are_found(suite, results, selector, lacking):
     done = suite("conformance", selector, "--level", "driver", "--json", "report.json")
     found, device = results(), read_report(Path("report.json")).runs[0].device
     assert found["driver.compiler.works"]["outcome"] == "pass", done.text
-    listed = [item.narrowing for item in read_expectations(SHIPPED)]
+    listed = [item.narrowing for item in read_expectations(SHIPPED) if "driver_version" in item.narrowing]
     if not any(
         all(matches(item[key], getattr(device, key)) for key in ("platform", "driver_version"))
         for item in listed

@@ -221,7 +221,7 @@ def wait(ctx: xb.Context) -> None:
 
 @check(
     "library.image.map",
-    "A copy into an image waits for the map of its source. Images have no maps.",
+    "A copy into an image waits for the map of its source; images have no maps.",
     design_rule(7),
 )
 def mapped_source(ctx: xb.Context) -> None:
