@@ -5,8 +5,6 @@ import re
 import sys
 from pathlib import Path
 
-import pytest
-
 from xbackend_conformance._check import all_checks
 from xbackend_conformance._expectations import SHIPPED, read_expectations
 from xbackend_conformance._patterns import matches
