@@ -16,7 +16,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _COMPILED = os.path.join(_PACKAGE, "_compiled")
 # The folders that are compiled, and the modules in each that are not: they gain nothing by it.
 _LEFT_OUT = {
-    "_engine": "awaiting lending lifetime serial stuck trace_format tracing watcher working",
+    "_engine": "awaiting causes lending lifetime serial stuck trace_format tracing watcher working",
     "_memory": "foreign image image_layout",
     "_ops": "arguments broadcasts sampler view_copies",
 }

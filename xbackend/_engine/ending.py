@@ -10,6 +10,7 @@ from collections import deque
 
 from .._base.errors import DriverError, Error
 from . import ordering
+from .causes import Cause
 from .command import ENDED, GHOST, HELD, NO_COMMANDS, SENT, Command, Lane
 from .driver import Driver
 from .failures import Staleness
@@ -155,7 +156,9 @@ def _announce(command: Command, state: int, error: BaseException | None) -> None
         litter += (command.operation, command.arrays, command.deliver)
     if command.keep is not None:
         litter.append(command.keep)
-    keep = _arrays_of(command) if state == GHOST else None
+    keep: object = None
+    if error is not None:
+        keep = _arrays_of(command) if state == GHOST else Cause(error)
     if command.dependents is not None or command.hooks is not None or state == GHOST:
         WORK.jobs.append(command)
     if command.listed:
