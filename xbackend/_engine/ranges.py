@@ -110,6 +110,10 @@ class Ranges:
         """Changes whenever the segments do."""
         self._compact_at = 64
 
+    @property
+    def size(self) -> int:
+        return self._segments[-1].stop
+
     def overlapping(self, start: int, stop: int) -> list[Segment]:
         segments = self._segments
         return segments[_index(segments, start) : _index(segments, stop - 1) + 1]

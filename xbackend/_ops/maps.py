@@ -28,7 +28,7 @@ class Map:
         native = Capability.MAP in engine.capabilities
         # While any part of an allocation is mapped natively, what commands do with the rest is undefined.
         self._copies = (
-            not storage.block.address or not region.nbytes or (native and region.nbytes < storage.nbytes)
+            not storage.block.address or not region.nbytes or (native and region.nbytes < storage.ranges.size)
         )
         self._native = native and not self._copies
         if self._copies:
