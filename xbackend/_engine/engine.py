@@ -22,6 +22,7 @@ from .command import (
     HELD,
     LINKED,
     NO_COMMANDS,
+    SENDING,
     SENT,
     WORKING,
     Command,
@@ -234,13 +235,13 @@ class Engine:
 
     def progress(self, command: Command) -> str:
         """The value of the `Status` of a command that is not done."""
-        native = command.native
-        if command.state <= HELD and not command.by_hand:
+        state, native = command.state, command.native
+        if (state <= HELD or state == SENDING) and not command.by_hand:
             return "queued"
-        if command.state == SENT and native is not None:
+        if state == SENT and native is not None:
             with contextlib.suppress(Error):
                 return "submitted" if self.driver.status(native) > RUNNING else "running"
-        return "running" if command.state == WORKING or not command.origin else "submitted"
+        return "running" if state == WORKING or not command.origin else "submitted"
 
     def note_reported(self, command: Command) -> None:
         command.reported = True
