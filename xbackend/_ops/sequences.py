@@ -5,7 +5,19 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 
-from .._engine import HOST, NOWHERE, ON_DEVICE, Extent, Medley, Memory, Operation, Outline, Span, extent_of
+from .._engine import (
+    HOST,
+    NOWHERE,
+    ON_DEVICE,
+    Extent,
+    Medley,
+    Memory,
+    Operation,
+    Outline,
+    Ranges,
+    Span,
+    extent_of,
+)
 
 
 class _Intervals:
@@ -92,6 +104,8 @@ class Footprint:
 
     def __init__(self) -> None:
         self._uses: dict[Memory, _Use] = {}
+        self._sharers: dict[Ranges, list[_Use]] = {}
+        """The same, by bytes, which several wrappers may share."""
         self._arrays: dict[Extent, Span] = {}
         """The host arrays that are written, which fail one by one."""
 
@@ -110,16 +124,17 @@ class Footprint:
     def _use_of(self, memory: Memory) -> _Use:
         use = self._uses.get(memory)
         if use is None:
-            use = self._uses[memory] = _Use()
+            use = _Use()
+            self._sharers.setdefault(memory.ranges, []).append(use)
+            self._uses[memory] = use
         return use
 
     def writes_to(self, span: Span) -> bool:
         """Spans that interleave count too."""
-        for memory, use in self._uses.items():
-            if memory.ranges is span.memory.ranges:
-                dense, reach = use.written.dense, use.written.reach
-                if dense.meets(span.start, span.stop) or reach.meets(span.start, span.stop):
-                    return True
+        for use in self._sharers.get(span.memory.ranges, []):
+            dense, reach = use.written.dense, use.written.reach
+            if dense.meets(span.start, span.stop) or reach.meets(span.start, span.stop):
+                return True
         return False
 
     def whole(self, label: str, operations: list[Operation]) -> Operation:
