@@ -16,6 +16,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -150,6 +151,11 @@ class Machine(RuleBasedStateMachine):
         self.contexts = list(self.sides)
         self.memories = [self.new_memory(index) for index in range(BUFFERS)]
         self.gates, self.events, self.arrays, self.graphs = [], [], [], []
+
+    @initialize(shortcut=st.booleans())
+    def choose_path(self, shortcut):
+        for ctx in self.contexts:
+            ctx._engine.driver.has_shortcut = shortcut
 
     def new_memory(self, index):
         return Memory(self.context(index).zeros(SIZE, "u4", host_visible=index == 0))

@@ -219,7 +219,7 @@ def test_one_trace_shows_both_devices(python, tmp_path, selector):
     assert done.returncode == 0, done.stderr
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     bars = {event["name"]: event for event in events if event["ph"] == "X"}
-    chain = [bars[name] for name in ("a graph of 1 commands", "a copy of 16 bytes", "kernel 'far step'")]
+    chain = [bars[name] for name in ("a graph of 1 command", "a copy of 16 bytes", "kernel 'far step'")]
     assert chain[0]["pid"] != chain[1]["pid"] == chain[2]["pid"]
     ends = {(event["ph"], event["id"]): event["pid"] for event in events if event["ph"] in "sf"}
     assert any(pid != ends["f", number] for (_, number), pid in ends.items())

@@ -50,16 +50,19 @@ class Graph(Block, Live):
         self._dispatcher.close(recording)
         if error is None:
             operations = recording.operations or [self._queue._transfers.nothing("an empty graph")]
-            whole = recording.footprint.whole(f"a graph of {len(self)} commands", operations)
+            whole = recording.footprint.whole(f"a graph of {self._length()}", operations)
             self._names, self._whole = dict.fromkeys(whole.placeholders()), whole
 
     def __len__(self) -> int:
         return 0 if self._recording is None else len(self._recording.operations)
 
+    def _length(self) -> str:
+        return "1 command" if len(self) == 1 else f"{len(self)} commands"
+
     def __repr__(self) -> str:
         state = "" if self._whole is not None else ", not yet recorded"
         names = f", with the placeholders {', '.join(map(repr, self._names))}" if self._names else ""
-        return f"<Graph of {len(self)} commands on {self._queue.context.device.selector}{names}{state}>"
+        return f"<Graph of {self._length()} on {self._queue.context.device.selector}{names}{state}>"
 
     def launch(
         self,

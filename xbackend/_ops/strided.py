@@ -12,13 +12,13 @@ from typing import Any, Final, NamedTuple, TypeAlias
 import numpy as np
 
 from .._base.signature import KernelCode
-from .._compile import _strided
-from .._compile._strided import Variant
 from .._engine import Call, Engine, Operation
 from .._memory.region import Region, Shape, dense_strides
 from ..plugin import Capability, Handle
+from . import strided_source
 from .host import as_bytes
 from .launch import KernelObject, Launch
+from .strided_source import Variant
 
 # The driver's rectangular copy needs no build, but pays for each row: 10 ns on Intel's CPU runtime.
 _WIDE_ROW: Final = 1024
@@ -250,7 +250,7 @@ class StridedCopies:
         kernel = self._kernels.get(variant)
         if kernel is None:
             self._engine.check_may_wait()
-            program, name = self._compile(_strided.source(variant), _strided.NAME).load()
+            program, name = self._compile(strided_source.source(variant), strided_source.NAME).load()
             kernel = self._kernels[variant] = KernelObject(self._engine, program, name, [])
         return kernel
 
