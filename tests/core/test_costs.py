@@ -1,0 +1,218 @@
+"""What a call costs doesn't grow with what came before it. Lines run are counted, so no clock is involved.
+
+Compiled code runs no lines, so it is the run in pure Python that covers the engine.
+"""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import xbackend as xb
+from xbackend.plugin import RUNNING, ForwardingSession
+
+PATIENCE = 30
+CASES = {}
+
+
+class Stalling(ForwardingSession):
+    stalled, victim = False, None
+
+    def status(self, event):
+        if self.stalled:
+            return RUNNING
+        status = self.inner.status(event)
+        return -5 if event is self.victim and status == 0 else status
+
+
+def lines_run(call):
+    count, earlier = 0, sys.gettrace()
+
+    def tracer(frame, event, argument):
+        nonlocal count
+        count += 1
+        return tracer
+
+    sys.settrace(tracer)
+    try:
+        call()
+    finally:
+        sys.settrace(earlier)
+    return count
+
+
+def case(prepare):
+    """The function prepares for `n` steps, and returns the call that makes them."""
+    CASES[prepare.__name__] = prepare
+
+
+@case
+def recording_rows(ctx, n):
+    x = ctx.zeros((2 * n, 4), "u4")
+
+    def record():
+        with ctx.queue.record():
+            for row in range(n):
+                ctx.queue.copy(x[2 * row], x[2 * row + 1])
+
+    return record
+
+
+@case
+def recording_arrays(ctx, n):
+    x, arrays = ctx.zeros(4, "u4"), [np.zeros(4, "u4") for _ in range(n)]
+
+    def record():
+        with ctx.queue.record():
+            for array in arrays:
+                ctx.queue.copy(array, x)
+
+    return record
+
+
+@case
+def recording_temporaries(ctx, n):
+    def record():
+        with ctx.queue.record():
+            for _ in range(n):
+                ctx.queue.copy(ctx.zeros(4, "u4"), ctx.to_device(np.ones(4, "u4")))
+
+    return record
+
+
+@case
+def sizes_with_the_pool_off(ctx, n):
+    ctx.pool.enabled = False
+    return lambda: [ctx.empty(size + 1, "u1").nbytes for size in range(n)]
+
+
+@case
+def misses_in_a_pool_past_its_idle_limit(ctx, n):
+    large, idle = ctx.empty(ctx.device.memory // 2, "u1"), [ctx.empty(4, "u1") for _ in range(n)]
+    del idle
+    return lambda: [large, *(ctx.empty(64, "u1") for _ in range(n))]
+
+
+@case
+def wrapping_exports(ctx, n):
+    ours = [ctx.empty(4, "u4") for _ in range(n)]
+    return lambda: [ctx.wrap(buffer.native(), dtype="u4") for buffer in ours]
+
+
+def backlog(ctx, n, out_of_order):
+    queue, ctx._engine.session.stalled = ctx.create_queue(out_of_order=out_of_order), True
+    first = queue.marker()
+    return lambda: [queue.fill(ctx.empty(4, "u4"), 1, wait_for=[first]) for _ in range(n)]
+
+
+@case
+def temporaries_behind_a_backlog(ctx, n):
+    return backlog(ctx, n, False)
+
+
+@case
+def temporaries_behind_a_backlog_out_of_order(ctx, n):
+    return backlog(ctx, n, True)
+
+
+@case
+def markers_out_of_order(ctx, n):
+    queue, gate, x = ctx.create_queue(out_of_order=True), ctx.user_event(), ctx.empty((n, 4), "u4")
+    return lambda: [(queue.fill(x[row], 1, wait_for=[gate]), queue.marker()) for row in range(n)]
+
+
+def chain(ctx, n):
+    gate, x = ctx.user_event(), ctx.zeros(8, "u4")
+    for step in range(n):
+        ctx.queue.copy(*[x[:4], x[4:]][:: 1 if step % 2 else -1], wait_for=[gate])
+    return gate
+
+
+@case
+def releasing_a_chain(ctx, n):
+    return chain(ctx, n).complete
+
+
+@case
+def failing_a_chain(ctx, n):
+    return chain(ctx, n).fail
+
+
+@case
+def one_command_behind_many_user_events(ctx, n):
+    gates = [ctx.user_event() for _ in range(n)]
+    ctx.queue.marker(wait_for=gates)
+    return lambda: [gate.complete() for gate in gates]
+
+
+@case
+def downloads_into_many_arrays(ctx, n):
+    gate, x = ctx.user_event(), ctx.zeros(4, "u4")
+    return lambda: [x.get_async(wait_for=[gate]) for _ in range(n)]
+
+
+@pytest.mark.backend("opencl")
+@pytest.mark.parametrize("name", CASES)
+def test_cost_is_linear(altered, name):
+    counts = []
+    for n in (100, 500):
+        ctx = altered(Stalling, memory=1 << 20)
+        try:
+            counts.append(lines_run(CASES[name](ctx, n)))
+        finally:
+            ctx._engine.session.stalled = False
+        ctx.close(PATIENCE)
+    assert counts[1] < 8 * counts[0]
+
+
+@pytest.mark.backend("opencl")
+def test_an_abort_does_not_slow_later_launches(altered):
+    class Aborting(Stalling):
+        def fill(self, *args):
+            self.victim = self.inner.fill(*args)
+            return self.victim
+
+    ctx = altered(Aborting)
+    kernel, x = ctx.elementwise("uint *x", "x[i] += 1;"), ctx.to_device(np.zeros(4, "u4"))
+
+    def cheapest_launch():
+        return min(lines_run(lambda: kernel(x)) for _ in range(20))
+
+    before = cheapest_launch()
+    with pytest.raises(xb.EventFailed):
+        ctx.queue.fill(x, 9).wait(PATIENCE)
+    x.set(np.zeros(4, "u4"), PATIENCE)
+    assert cheapest_launch() <= 1.1 * before
+    assert x.get(PATIENCE).tolist() == [20] * 4
+
+
+def test_a_trace_ends_while_another_thread_keeps_the_device_busy(altered, tmp_path):
+    class NeverIdle(ForwardingSession):
+        """The newest marker seems to be running."""
+
+        newest, busy = None, True
+
+        def marker(self, *args):
+            self.newest = self.inner.marker(*args)
+            return self.newest
+
+        def status(self, event):
+            return RUNNING if self.busy and event is self.newest else self.inner.status(event)
+
+    ctx, ended = altered(NeverIdle), threading.Event()
+
+    def enqueue():
+        for _ in range(PATIENCE * 200):
+            if ended.wait(0.005):
+                break
+            ctx.queue.marker()
+        ctx._engine.session.busy = False
+
+    with xb.trace(tmp_path / "trace.json"):
+        ctx.queue.marker()
+        (thread := threading.Thread(target=enqueue)).start()
+    was_busy = ctx._engine.session.busy
+    ended.set()
+    thread.join()
+    assert was_busy
