@@ -192,7 +192,7 @@ def test_get_into_an_array_that_a_timeout_leaves_alone(ctx):
 
 def test_an_element_is_not_mistaken_for_its_value(ctx):
     flags = ctx.zeros(2, "i4")
-    for element in flags[0], flags.reshape(1, 2)[0, 1], flags[0].copy(), flags[0].view("f4"):
+    for element in flags[0], flags.reshape(2, 1)[1], flags[0].copy(), flags[0].view("f4"):
         for test in (
             bool,
             lambda x: x == 0,

@@ -14,7 +14,7 @@ import xbackend as xb
 
 RAMP = np.arange(12, dtype="u4").reshape(3, 4)
 STEP = "uint *x, uint k", "x[i] = x[i] * 3 + k;"
-PATIENCE = 60
+PATIENCE = 20
 
 
 def cause_of(event):
@@ -54,7 +54,19 @@ def test_data_goes_back_and_forth_with_no_event_and_no_wait(ctx, other, route):
     assert np.array_equal(array, model)
 
 
-def test_views_overlap_nothing_and_spread(ctx, other):
+def test_large_views_are_packed_on_their_devices(ctx, other):
+    array, gate = np.arange(60_000, dtype="u4").reshape(-1, 3), ctx.user_event()
+    a, b = ctx.to_device(array), other.zeros(array.shape, "u4")
+    ctx.queue.copy(b[:, 0], a[:, 2], wait_for=[gate])
+    gate.complete()
+    assert np.array_equal(b.get(PATIENCE), array[:, 2:] * [1, 0, 0])
+    held = ctx.queue.copy(b[:, 0], a[:, 0], wait_for=[gate := ctx.user_event()])
+    other.close(PATIENCE)
+    ctx.queue.finish(PATIENCE)
+    assert isinstance(cause_of(held), xb.ClosedError)
+
+
+def test_views_arrays_and_broadcasts(ctx, other):
     a, b, host = ctx.to_device(RAMP), other.zeros((3, 4), "u4"), np.zeros((3, 2), "u4")
     ctx.queue.copy(b[:, 0], a[:, 3])
     ctx.queue.copy(b[:0], a[:0])
@@ -110,9 +122,10 @@ def test_closing_a_context_fails_only_what_needed_it(ctx, other, gate_on, queue_
     early, late, sent = (ctx.to_device(RAMP + 1) for _ in range(3))
     queue.copy(early, theirs)
     held = [queue.copy(late[:, 0], theirs[:, 1], wait_for=[gate]), queue.copy(theirs, sent, wait_for=[gate])]
+    held.append(queue.copy(theirs[:, 0], sent[:, 0], wait_for=[gate]))
     unrelated = ctx.queue.fill(sent[0], 7)
     other.close(PATIENCE)
-    assert [type(cause_of(event)) for event in held] == [xb.ClosedError] * 2
+    assert [type(cause_of(event)) for event in held] == [xb.ClosedError] * 3
     unrelated.wait(PATIENCE)
     assert np.array_equal(early.get(PATIENCE), RAMP)
     assert sent[:, 0].get(PATIENCE).tolist() == [7, 5, 9]
@@ -195,6 +208,9 @@ def test_a_large_copy_is_staged_in_little_memory(altered, other, discrete):
     tracemalloc.start()
     try:
         ctx.queue.copy(b, a)
+        ctx.queue.fill(a, 0)
+        ctx.queue.copy(a, b)
+        ctx.queue.copy(b, a)
         ctx.queue.copy(a[1:], b[:-1]).wait(PATIENCE)
         assert tracemalloc.get_traced_memory()[1] + ctx._resources.pinned.total <= 65 << 20
     finally:
@@ -202,7 +218,7 @@ def test_a_large_copy_is_staged_in_little_memory(altered, other, discrete):
     assert np.array_equal(a[1:].get(), array[:-1])
 
 
-def test_one_trace_shows_both_devices(python, tmp_path, selector):
+def test_one_trace_shows_both_devices(python, tmp_path, devices_under_test):
     script = """
         import xbackend as xb
         ctx, other = xb.open(), xb.open()
@@ -215,7 +231,7 @@ def test_one_trace_shows_both_devices(python, tmp_path, selector):
         gate.complete()
         last.wait()
     """
-    done = python(script, XBACKEND=selector, XBACKEND_TRACE="trace.json")
+    done = python(script, XBACKEND=devices_under_test[0], XBACKEND_TRACE="trace.json")
     assert done.returncode == 0, done.stderr
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     bars = {event["name"]: event for event in events if event["ph"] == "X"}

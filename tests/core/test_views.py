@@ -178,6 +178,30 @@ def test_a_failure_of_more_rows_than_can_be_listed_spoils_their_gaps_too(ctx):
     assert [fails(buffer[i]) for i in range(4)] == [False, False, False, True]
 
 
+def test_a_loop_over_columns_keeps_few_records_of_its_failures(ctx):
+    buffer, causes = ctx.zeros((3, 60), "u4"), [KeyError(), *(ValueError() for _ in range(19))]
+    for column, cause in enumerate([causes[0]] * 20 + causes):
+        (gate := ctx.user_event()).fail(cause)
+        ctx.queue.fill(buffer[:, column], 1, wait_for=[gate])
+    buffer[:, 5] = 2
+    buffer[:, 6].clear_error()
+    assert [column for column in range(45) if not fails(buffer[:, column])] == [5, 6, 40, 41, 42, 43, 44]
+    with pytest.raises(xb.EventFailed) as caught:
+        buffer[1, 21].item()
+    assert caught.value.__cause__ is causes[1]
+    assert max(len(each.patch.scars) for each in buffer._region.memory.ranges._segments if each.patch) <= 8
+
+
+@pytest.mark.parametrize("column", [0, 1])
+def test_a_map_that_is_given_up_fails_only_if_its_own_bytes_had(ctx, column):
+    buffer, gate = ctx.zeros((3, 4), "u4"), ctx.user_event()
+    ctx.queue.fill(buffer[:, column], 1, wait_for=[gate])
+    with pytest.raises(TimeoutError), ctx.create_queue().map(buffer[1, 1:], "w", 0):
+        pass
+    gate.fail()
+    assert fails(buffer[1, 1]) == (column == 1)
+
+
 def test_columns_of_a_host_array_fail_one_by_one(ctx):
     (gate := ctx.user_event()).fail()
     host, source, target = np.zeros((4, 3), "i4"), ctx.to_device(np.arange(4, dtype="i4")), ctx.zeros(4, "i4")

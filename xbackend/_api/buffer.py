@@ -83,7 +83,7 @@ class Buffer(Live):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        if self._is_value and not self.shape:
+        if self._is_value and self.size == 1:
             raise self._not_a_number("tested for truth")
         return True
 
@@ -122,7 +122,7 @@ class Buffer(Live):
             region = views.indexed(self._region, index)
         except ValueError as error:
             raise ArgumentError(f"can't index {self!r} with {index!r}: {error}") from None
-        return Buffer(region, not region.shape)
+        return Buffer(region, not region.shape or (type(index) is int and region.nbytes == region.itemsize))
 
     def view(self, dtype: DTypeLike) -> Buffer:
         """The same bytes as another dtype. The last axis changes length to fit."""

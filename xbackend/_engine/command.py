@@ -40,12 +40,12 @@ class Command:
     """One run of an operation, or a user event."""
 
     __slots__ = (
-        "arrays", "asked", "blocker", "bounded", "by_hand", "concluded", "deliver", "dependents", "doom",
-        "doubted", "driver", "earlier_natives", "error", "guest", "hooks", "imaginary", "keep", "kept",
-        "label", "lane", "listed", "native", "nbytes", "notice", "opaque", "operation", "order", "origin",
-        "owner", "passed", "patches", "patient", "prelude", "probes", "queued_on", "record", "refusals",
-        "refused", "replaced", "reported", "sources", "stale", "started", "state", "stream", "times",
-        "unseen", "verdict",
+        "arrays", "asked", "beneath", "blocker", "bounded", "by_hand", "concluded", "deliver", "dependents",
+        "doom", "doubted", "driver", "earlier_natives", "error", "guest", "hooks", "imaginary", "keep",
+        "kept", "label", "lane", "listed", "native", "nbytes", "notice", "opaque", "operation", "order",
+        "origin", "owner", "passed", "patches", "patient", "prelude", "probes", "queued_on", "record",
+        "refusals", "refused", "replaced", "reported", "sources", "stale", "started", "state", "stream",
+        "times", "unseen", "verdict",
     )  # fmt: skip
 
     def __init__(self, driver: Driver, operation: Operation) -> None:
@@ -70,6 +70,8 @@ class Command:
         """The same, for writers that may have missed the bytes that it reads."""
         self.replaced: list[Command] | None = None
         """The writers of what it overwrites, if they have failed or, for a map, still may."""
+        self.beneath: list[Probe] | None = None
+        """For a map: what fails it if it is given up, and so overwrites nothing."""
         self.prelude: list[Command] | None = None
         """The commands of its operation's parts."""
         self.passed = 0

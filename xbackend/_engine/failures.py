@@ -9,16 +9,18 @@ from __future__ import annotations
 import weakref
 import zlib
 from types import SimpleNamespace
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 import numpy as np
 
 from .command import ENDED, Command
-from .outlines import Edges, clipped, inside, outline_of, outside
+from .outlines import Edges, clipped, inside, outline_of, outside, union
 from .ranges import Segment, Span
 
 Scar: TypeAlias = tuple[Command, Edges]
 """A failed command, and the bytes that still lack its data."""
+
+_MOST_CAUSES: Final = 8
 
 
 def _scars(segment: Segment) -> list[Scar]:
@@ -31,58 +33,82 @@ def _scars(segment: Segment) -> list[Scar]:
     return [(writer, np.array([segment.start, segment.stop]))]
 
 
-def is_doubtful(segment: Segment) -> bool:
-    """Whether any of its bytes are spoiled, or may yet be."""
-    writer = segment.writer
-    if writer is None:
-        return False
-    return writer.state != ENDED or writer.error is not None or bool(segment.patch and segment.patch.scars)
+def doubtful(segments: list[Segment]) -> list[Segment]:
+    """Copies of those whose bytes are spoiled, or may yet be. Neighbours with one last write are joined."""
+    found: list[Segment] = []
+    last: Segment | None = None
+    for segment in segments:
+        writer, patch = segment.writer, segment.patch
+        if last is not None and writer is last.writer and patch is last.patch:
+            last.stop = segment.stop
+        elif writer is not None and (
+            writer.state != ENDED or writer.error is not None or (patch is not None and bool(patch.scars))
+        ):
+            last = Segment(segment.start, segment.stop)
+            last.writer, last.patch = writer, patch
+            found.append(last)
+        else:
+            last = None
+    return found
 
 
-def frozen(segment: Segment) -> Segment:
-    """Its writer as of now."""
-    copy = Segment(segment.start, segment.stop)
-    copy.writer, copy.patch = segment.writer, segment.patch
-    return copy
+def _scars_in(segments: list[Segment]) -> list[Scar]:
+    return [scar for segment in segments for scar in _scars(segment)]
+
+
+def _merged(scars: list[Scar], is_host: bool) -> list[Scar]:
+    """One for each cause, or a failed loop over columns would cost the square of their number.
+
+    Those of host arrays are forgiven one by one. On a device, the first of many causes takes the rest.
+    """
+    groups: dict[int, list[Scar]] = {}
+    for scar in scars:
+        if scar[1].size:
+            key = id(scar[0] if is_host else scar[0].error)
+            if len(groups) == _MOST_CAUSES and key not in groups and not is_host:
+                key = next(iter(groups))
+            groups.setdefault(key, []).append(scar)
+    return [(group[0][0], union([edges for _, edges in group])) for group in groups.values()]
 
 
 class Patch:
     """A write that leaves gaps, through which earlier failures still show."""
 
     def __init__(self, span: Span, beneath: list[Segment]) -> None:
-        self._outline = outline_of(span)
+        self._outline, self._is_host = outline_of(span), span.memory.ranges.is_host
         self._beneath = beneath
         self.scars: list[Scar] = []
 
     def update(self, writer: Command) -> None:
         """Call it before the writer is seen as sent, and again before it is seen as ended."""
-        scars = [scar for segment in self._beneath for scar in _scars(segment)]
+        scars = _scars_in(self._beneath)
         if scars:
             own = self._outline.edges(False)
             scars = [(by, outside(edges, own)) for by, edges in scars]
         if writer.error is not None:
             scars.append((writer, self._outline.edges(True)))
-        self.scars = [scar for scar in scars if scar[1].size]
+        self.scars = _merged(scars, self._is_host) if scars else scars
 
     def seal(self) -> None:
         self._beneath = []
 
 
 class Probe:
-    """A read of a segment, where the read or the last write has gaps."""
+    """A read of doubtful segments, where the read or a last write has gaps."""
 
-    def __init__(self, span: Span, segment: Segment) -> None:
-        self._outline = outline_of(span)
-        self._segment = frozen(segment)
-        is_host = span.memory.ranges.is_host
-        self._forgiven = [by for by, _ in _scars(segment) if not segment.spoiled_by(by, is_host)]
+    def __init__(self, span: Span, segments: list[Segment]) -> None:
+        self._outline, self._segments = outline_of(span), segments
+        self._forgiven: list[Command] = []
+        if span.memory.ranges.is_host:
+            spoiling = [by for each in segments for by, _ in _scars(each) if each.spoiled_by(by, True)]
+            self._forgiven = [by for by, _ in _scars_in(segments) if by not in spoiling]
 
     def cause(self) -> BaseException | None:
-        scars = [scar for scar in _scars(self._segment) if scar[0] not in self._forgiven]
+        scars = [scar for scar in _scars_in(self._segments) if scar[0] not in self._forgiven]
         if scars:
-            own = clipped(self._outline.edges(True), self._segment.start, self._segment.stop)
+            own = self._outline.edges(True)
             for by, edges in scars:
-                if inside(edges, own).size:
+                if inside(edges, clipped(own, int(edges[0]), int(edges[-1]))).size:
                     return by.error
         return None
 
@@ -92,16 +118,12 @@ class Pardon(Patch):
 
     def __init__(self, span: Span, beneath: list[Segment]) -> None:
         super().__init__(span, beneath)
-        self._pardoned = [by for segment in beneath for by, _ in _scars(segment)]
+        known = union([edges for _, edges in _scars_in(beneath)])
+        self._pardoned = inside(known, self._outline.edges(False)) if known.size else known
 
     def update(self, writer: Command) -> None:
-        scars = [scar for segment in self._beneath for scar in _scars(segment)]
-        own = self._outline.edges(False) if scars else None
-        scars = [(by, outside(edges, own) if by in self._pardoned else edges) for by, edges in scars]
-        self.scars = [scar for scar in scars if scar[1].size]
-
-    def seal(self) -> None:
-        self._beneath, self._pardoned = [], []
+        scars = [(by, outside(edges, self._pardoned)) for by, edges in _scars_in(self._beneath)]
+        self.scars = _merged(scars, self._is_host)
 
 
 class Staleness:

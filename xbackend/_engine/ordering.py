@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from .._base.errors import ClosedError
 from .command import ENDED, LINKED, NO_COMMANDS, Command
-from .failures import Pardon, Patch, Probe, frozen, is_doubtful
+from .failures import Pardon, Patch, Probe, doubtful
 from .operation import BARRIER, Operation
 from .ranges import Span
 
@@ -56,21 +56,24 @@ def _link_read(
 ) -> None:
     ranges = span.memory.ranges
     command.kept |= ranges.kept
-    for segment in ranges.covering(span):
+    segments, has_gaps = ranges.covering(span), False
+    for segment in segments:
         if operation.follows_readers:
             segment.add_pending(order)
         writer = segment.writer
         if writer is None:
             continue
         if writer.state != ENDED:
-            order.append(writer)
             command.patient |= ranges.is_host and operation.uses_host_early
+            if not order or order[-1] is not writer:
+                order.append(writer)
         if segment.patch is not None or span.pattern is not None:
-            if is_doubtful(segment):
-                command.probes = command.probes or []
-                command.probes.append(Probe(span, segment))
+            has_gaps = True
         elif writer.state != ENDED if writer.error is None else segment.spoiled_by(writer, ranges.is_host):
             sources.append(writer)
+    if has_gaps and (unsure := doubtful(segments)):
+        command.probes = command.probes or []
+        command.probes.append(Probe(span, unsure))
 
 
 def _link_write(command: Command, operation: Operation, span: Span, order: list[Command]) -> None:
@@ -86,6 +89,8 @@ def _link_write(command: Command, operation: Operation, span: Span, order: list[
             replaced.append(writer)
             if segment.patch is not None:
                 replaced += [by for by, _ in segment.patch.scars]
+    if command.by_hand and (unsure := doubtful(ranges.covering(span))):
+        command.beneath = [Probe(span, unsure)]
     if ranges.is_host:
         command.patient |= operation.uses_host_early and len(order) > before
         command.arrays = command.arrays or []
@@ -103,7 +108,7 @@ def record(command: Command, operation: Operation, writer: Command) -> None:
         ranges = span.memory.ranges
         patch: Patch | None = None
         if span.pattern is not None or operation.pardons:
-            beneath = [frozen(each) for each in ranges.covering(span) if is_doubtful(each)]
+            beneath = doubtful(ranges.covering(span))
             patch = Pardon(span, beneath) if operation.pardons else Patch(span, beneath)
             patch.update(command)
             command.patches = command.patches or []

@@ -29,12 +29,12 @@ class Outline:
         for extent, hidden_by in self._pieces:
             groups.setdefault(hidden_by, []).append(_listed(extent, generously))
         found: list[Edges] = []
-        hidden, done = _union([]), 0
+        hidden, done = union([]), 0
         for count in sorted(groups):
             more = [_listed(extent, not generously) for extent in self._earlier[done:count]]
-            hidden, done = _union([hidden, *more]), count
-            found.append(outside(_union(groups[count]), hidden))
-        return _union(found)
+            hidden, done = union([hidden, *more]), count
+            found.append(outside(union(groups[count]), hidden))
+        return union(found)
 
 
 class Medley(Span):
@@ -86,7 +86,7 @@ def _filtered(kept: Edges, other: Edges, within: bool) -> Edges:
     return edges[np.diff(wanted, prepend=False)]
 
 
-def _union(sets: list[Edges]) -> Edges:
+def union(sets: list[Edges]) -> Edges:
     sets = [each for each in sets if each.size]
     if len(sets) < 2:
         return sets[0] if sets else np.empty(0, np.int64)

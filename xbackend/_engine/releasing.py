@@ -18,6 +18,7 @@ def leave(block: Command, last: Operation) -> None:
         WORK.jobs.append(block)
         block.operation, block.keep = last, (last.keep, block.keep)
         block.origin, block.owner, block.notice, block.by_hand = "", None, None, False
+        block.beneath = None
         scheduler.hold(block, last)
     stuck.blocks.discard(block)
 
@@ -29,7 +30,7 @@ def abandon(block: Command, undo: Command, error: BaseException | None) -> None:
         return
     opening = block.prelude[0]
     scheduler.start_unrecorded(undo, [opening], [opening])
-    block.sources = [opening, *(block.replaced or [])] if error is None else []
+    block.sources, block.probes = [opening] if error is None else [], block.beneath
     block.order = [undo, *block.sources]
     join = Operation(block.label, NOWHERE)
     if block.operation is not None:
@@ -37,7 +38,7 @@ def abandon(block: Command, undo: Command, error: BaseException | None) -> None:
     WORK.litter.append(block.operation)
     WORK.jobs.append(block)
     block.operation, block.verdict, block.origin, block.owner = join, error, "", None
-    block.notice, block.by_hand = None, False
+    block.notice, block.beneath, block.by_hand = None, None, False
     scheduler.hold(block, join)
 
 
@@ -69,9 +70,19 @@ def refuse_new_work(driver: Driver) -> None:
             stuck.blocks.discard(command)
             command.verdict = _closed(command)
     for command in stuck.held_by_outsiders(driver):
-        if command.state == HELD:
-            WORK.jobs.append(command)
-            command.verdict = _closed(command)
+        if command.state == HELD and command.verdict is None:
+            for doomed in [*_parts_beside(command), command]:
+                if doomed.state == HELD:
+                    WORK.jobs.append(doomed)
+                    doomed.verdict = _closed(doomed)
+
+
+def _parts_beside(command: Command) -> list[Command]:
+    """Those of the whole that it is, or is in. Left held in other contexts, they would hold its queue."""
+    if command.operation is not None and command.operation.runs_on is not None:
+        while command.prelude is None and command.dependents:  # only the next part, or the whole, follows one
+            command = command.dependents[0]
+    return command.prelude or []
 
 
 def _closed(command: Command) -> ClosedError:

@@ -23,6 +23,7 @@ from .sequences import sequence
 from .staging import Bridge, Staging
 
 _UNSTAGED: Final = 16 << 10  # drivers copy this much into the command itself
+_HALO: Final = 64 << 10  # a view this small crosses sooner in two commands than packed, bridged and unpacked
 _UP: Final = "an upload"
 _DOWN: Final = "a download"
 
@@ -192,6 +193,10 @@ def between(to: Transfers, target: Region, origin: Transfers, source: Region) ->
     check_writable(target)
     if not source.nbytes:
         return elsewhere(to, to.nothing("a copy", 0))
+    if source.nbytes <= _HALO and (source.pattern is not None or target.pattern is not None):
+        array = np.empty(source.shape, source.dtype)
+        down, up = origin.download(array, source, True), to.upload(target, array, True)
+        return sequence("a copy", [elsewhere(origin, down), elsewhere(to, up)], source.nbytes)
     before: list[Operation] = []
     after: list[Operation] = []
     if source.pattern is not None or source.storage.image is not None:
