@@ -177,7 +177,7 @@ class Image(Live):
 
     def _matching(self, other: object) -> Buffer:
         """Its pixels, for a copy. Both sides have one shape, unless either is flat."""
-        if isinstance(other, (Buffer, np.ndarray)):
+        if isinstance(other, (Buffer, np.ndarray)) and other.shape != self._pixels._region.shape:
             ours, theirs = ([n for n in each.shape if n != 1] for each in (self._pixels, other))
             if ours != theirs and len(ours) > 1 and len(theirs) > 1:
                 raise ArgumentError(

@@ -62,6 +62,8 @@ def box_of(region: Region) -> tuple[Shape, Shape]:
     image = region.storage.image
     assert image is not None
     size, format = image
+    if region.nbytes == region.storage.nbytes:
+        return (0,) * len(size), size
     pixel_bytes: int = format.channels * format.dtype.itemsize
     first, last = region.start // pixel_bytes, (region.stop - 1) // pixel_bytes
     origin, extent = [], []
