@@ -343,6 +343,8 @@ class Machine(RuleBasedStateMachine):
         while self.gates:
             self.set_gate(0)
         for memory in self.memories:
+            for choice in range(5, 9):  # those of 32 elements that have gaps
+                self.read(memory.view(choice, 32, dense=False))
             edges = [0, *(np.flatnonzero(np.diff(memory.failed)) + 1).tolist(), SIZE]
             runs = list(itertools.pairwise(edges))
             for start, stop in runs[:: len(runs) // 16 * 2 + 1]:
