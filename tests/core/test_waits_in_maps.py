@@ -108,3 +108,15 @@ def test_another_thread_may_wait_for_the_block(ctx):
             reading, array[:] = threads.submit(x.get, PATIENCE), 5
             assert not ctx.zeros(4, "u4").get(PATIENCE).any()
         assert reading.result().tolist() == [5] * 4
+
+
+def test_a_child_forked_inside_a_map_keeps_its_exit_code(python, devices_under_test):
+    script = f"""
+        import os, sys, xbackend as xb
+        ctx = xb.open({devices_under_test[0]!r})
+        with ctx.queue.map(ctx.zeros(4, "u4"), "rw"):
+            if not os.fork():
+                sys.exit(7)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert python(script, timeout=PATIENCE).stdout == "7\n"

@@ -86,6 +86,8 @@ class Mapping(Block, Live):
     ) -> None:
         opened = self._open
         assert opened is not None
+        if error is not None and opened.engine.forked:  # a child on its way out keeps its exit code
+            return
         opened.end(error)
         if error is None and opened.writes and opened.block.is_done and opened.block.error is not None:
             raise failure(opened.engine, opened.block)
