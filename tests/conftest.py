@@ -9,6 +9,7 @@ import collections
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,7 @@ LACKING = collections.Counter()
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     config.addinivalue_line("markers", "backend(name): the test is about this backend's devices only")
     scratch = tempfile.TemporaryDirectory(prefix="xbackend-tests-")
     config.add_cleanup(scratch.cleanup)
@@ -99,6 +101,13 @@ def lacking():
         pytest.skip(f"this machine lacks {what}")
 
     return stop
+
+
+@pytest.fixture
+def embedded_driver(lacking):
+    """For a test of the driver that the extra `cpu` installs."""
+    if not any(selector.endswith(":intel") for selector in SELECTORS):
+        lacking("Intel's CPU runtime among the devices under test")
 
 
 @pytest.fixture

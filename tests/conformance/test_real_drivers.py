@@ -39,7 +39,7 @@ def test_only_the_known_faults_are_found(suite, results, selector, lacking):
     assert found["driver.compiler.works"]["outcome"] == "pass", done.text
     listed = [item.narrowing for item in read_expectations(SHIPPED) if "driver_version" in item.narrowing]
     if not any(
-        all(matches(item[key], getattr(device, key)) for key in ("platform", "driver_version"))
+        all(matches(item[key], getattr(device, key)) for key in item.keys() & {"platform", "driver_version"})
         for item in listed
     ):
         lacking(f"a version of {device.platform} whose faults are known")

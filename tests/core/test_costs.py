@@ -124,6 +124,7 @@ def markers_out_of_order(ctx, n):
 
 def chain(ctx, n):
     gate, x = ctx.user_event(), ctx.zeros(8, "u4")
+    x.get()  # or a failed chain might wait for the zeros, and do less
     for step in range(n):
         ctx.queue.copy(*[x[:4], x[4:]][:: 1 if step % 2 else -1], wait_for=[gate])
     return gate

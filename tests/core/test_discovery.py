@@ -128,7 +128,7 @@ def deaf_loader(lacking):
 
 
 @pytest.mark.parametrize("variable", ["LD_PRELOAD", "LD_LIBRARY_PATH"])
-def test_a_distributions_loader_finds_every_driver(python, deaf_loader, variable, tmp_path):
+def test_a_distributions_loader_finds_every_driver(python, embedded_driver, deaf_loader, variable, tmp_path):
     script = """
         import os, xbackend as xb
         before = os.environ.get("OCL_ICD_VENDORS")

@@ -62,7 +62,7 @@ def finding_on(name):
     return finding
 
 
-def test_a_healthy_machine_has_no_problem(doctor, devices_under_test):
+def test_a_healthy_machine_has_no_problem(doctor, embedded_driver, devices_under_test):
     done = doctor()
     assert (done.returncode, problems(done)) == (0, []), done.stdout
     assert all(f"{selector} works" in done.stdout for selector in devices_under_test)
@@ -81,7 +81,7 @@ def test_what_is_absent_is_a_note(doctor, devices_under_test, lacking):
     assert "mv " not in done.stdout
 
 
-def test_what_is_installed_is_not_advised(doctor, vendors):
+def test_what_is_installed_is_not_advised(doctor, embedded_driver, vendors):
     broken = "raise ImportError('libfoo.so.1: cannot open shared object file: No such file or directory')"
     done = doctor({"pyopencl": broken}, ONEAPI_DEVICE_SELECTOR="cuda:*", XBACKEND="opencl")
     assert done.returncode == 1
@@ -92,7 +92,7 @@ def test_what_is_installed_is_not_advised(doctor, vendors):
     assert not re.search(r"install\b", done.stdout), done.stdout
 
 
-def test_a_broken_driver_is_one_problem_with_its_cure(doctor, vendors):
+def test_a_broken_driver_is_one_problem_with_its_cure(doctor, embedded_driver, vendors):
     (vendors / "gone.icd").write_text("/nowhere/libgone.so\n")
     done = doctor(XBACKEND="opencl:nonesuch")
     assert done.returncode == 1

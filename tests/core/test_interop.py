@@ -71,7 +71,8 @@ def test_pyopencl_events_both_ways(opencl):
             opencl, out := np.empty(16, "u4"), x.native(queue=ctx.queue), wait_for=[filled.native()]
         )
         assert out.tolist() == [1, 1] + [7] * 14
-        unset = ctx.queue.marker(wait_for=[ctx.wrap(cl.UserEvent(opencl.context))])
+        unset = ctx.queue.marker(wait_for=[ctx.wrap(late := cl.UserEvent(opencl.context))])
+    late.set_status(cl.command_execution_status.COMPLETE)  # or NVIDIA never finishes releasing the context
     assert unset.status is xb.Status.FAILED
 
 

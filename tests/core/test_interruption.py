@@ -70,7 +70,7 @@ def test_ctrl_c(ctx, name):
     assert point > 2
     del world, error
     gc.collect()
-    ctx.queue.finish(PATIENCE)
+    ctx._engine.drain(PATIENCE)
     assert ctx.pool.stats().used_bytes == 0
 
 
@@ -123,7 +123,7 @@ def small_calls(ctx):
 def test_closing(devices_under_test, name, action):
     device = xb.devices(devices_under_test[0])[0]
     before = set(threading.enumerate())
-    for point in points():
+    for point in points()[:: 1 if device.kind == "cpu" else 60]:  # a GPU takes half a second to open
         ctx = xb.open(device)
         events, calls = small_calls(ctx)
         reached, error = upset(calls[name], point, ctrl_c if action == "ctrl_c" else ctx.close)

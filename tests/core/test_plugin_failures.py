@@ -77,7 +77,7 @@ def test_each_call_fails_in_turn(altered, fault, discrete):
     assert hits >= {"launch", "set_value", "write", "read", "copy", "fill", "barrier", "flush", "status"}
     del world, call
     gc.collect()
-    ctx.queue.finish(PATIENCE)
+    ctx._engine.drain(PATIENCE)
     assert ctx.pool.stats().used_bytes == 0
 
 
