@@ -93,6 +93,9 @@ class SyclSession(Interop, NativeFeatures):
     ) -> Handle:
         return self._memcpy(queue, _address(target), memory + offset, target.size, wait_for)
 
+    def reaches(self, other: Session) -> bool:
+        return isinstance(other, SyclSession) and (other.context, other.device) == (self.context, self.device)
+
     def copy(
         self,
         queue: Handle,

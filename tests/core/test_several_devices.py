@@ -218,6 +218,28 @@ def test_a_large_copy_is_staged_in_little_memory(altered, other, discrete):
     assert np.array_equal(a[1:].get(), array[:-1])
 
 
+@pytest.mark.parametrize("wrapped", [None, "source", "target"])
+def test_two_contexts_on_one_device_and_a_wrapper_that_is_not_bypassed(altered, wrapped):
+    calls = []
+
+    class Watching(xb.plugin.ForwardingSession):
+        def read(self, *args):
+            calls.append("source")
+            return self.inner.read(*args)
+
+        def write(self, *args):
+            calls.append("target")
+            return self.inner.write(*args)
+
+    origin, home = (altered(Watching if side == wrapped else None) for side in ("source", "target"))
+    source, target = origin.to_device(RAMP), home.zeros((3, 4), "u4")
+    source.get()
+    calls.clear()
+    origin.queue.copy(target[2], source[1]).wait(PATIENCE)
+    assert calls == ([wrapped] if wrapped else [])
+    assert target[1:].get().tolist() == [[0] * 4, [4, 5, 6, 7]]
+
+
 def test_one_trace_shows_both_devices(python, tmp_path, devices_under_test):
     script = """
         import xbackend as xb

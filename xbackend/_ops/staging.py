@@ -15,7 +15,7 @@ from .._base.errors import Error, OutOfMemory
 from .._engine import ON_HOST, Engine, Operation, Times
 from .._memory.allocator import Allocator
 from .._memory.region import Region
-from ..plugin import Capability, Handle
+from ..plugin import Capability, Handle, provides
 from .copies import Transfer
 
 ONE_CHUNK: Final = 2 << 20
@@ -120,16 +120,16 @@ class _Channel:
         array, event = engine.exclusively(
             engine.session.map, self.queue, memory, region.start + start, nbytes, mode, ()
         )
-        self._complete(event)
+        self.complete(event)
         return array
 
     def unmap(self, region: Region, array: Any) -> None:
         engine = self.engine
-        self._complete(
+        self.complete(
             engine.exclusively(engine.session.unmap, self.queue, region.storage.block.handle, array, ())
         )
 
-    def _complete(self, event: Handle) -> None:
+    def complete(self, event: Handle) -> None:
         self._flying.append(event)
         self.engine.session.flush(self.queue)
         self.land()
@@ -223,13 +223,29 @@ class Bridge(Operation):
     def work(self) -> Times | None:
         engine, start = self.to.engine, time.perf_counter_ns()
         in_place = self.nbytes > ONE_CHUNK and not self.to.is_discrete and not self.origin.is_discrete
-        if in_place and _may_map(self.source):
+        if self._is_within_reach():
+            self._directly()
+        elif in_place and _may_map(self.source):
             self._through_map(self.origin, self.source, self.to, self.target, True)
         elif in_place and _may_map(self.target):
             self._through_map(self.to, self.target, self.origin, self.source, False)
         else:
             _Pieces(self.nbytes, min(engine.workers.limit, _BRIDGE_THREADS)).share(engine, self._move)
         return {"start": start, "end": time.perf_counter_ns()}
+
+    def _is_within_reach(self) -> bool:
+        session = self.to.engine.session
+        may_overlap = self.source.memory.ranges.exposed and self.target.memory.ranges.exposed
+        return (
+            not may_overlap and provides(session, "reaches") and session.reaches(self.origin.engine.session)
+        )
+
+    def _directly(self) -> None:
+        engine, target, source = self.to.engine, self.target, self.source
+        to, origin = target.storage.block.handle, source.storage.block.handle
+        with self.to.channel() as channel:
+            arguments = channel.queue, to, target.start, origin, source.start, self.nbytes, ()
+            channel.complete(engine.exclusively(engine.session.copy, *arguments))
 
     def _through_map(self, home: Staging, mapped: Region, away: Staging, other: Region, up: bool) -> None:
         """Where both devices work in the host's memory, one reads or writes the other's: a single copy."""

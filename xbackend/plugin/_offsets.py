@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .._base.errors import Unsupported
 
 if TYPE_CHECKING:
-    from ._interface import Bytes, Handle, Kernel, Size
+    from ._interface import Bytes, Handle, Kernel, Session, Size
 
 
 class OffsetMethods:
@@ -23,6 +23,10 @@ class OffsetMethods:
     ) -> Handle:
         """For `Capability.GLOBAL_OFFSET`: as `Kernel.launch`. Without it, the core rewrites the kernel."""
         raise Unsupported("this device has no global offsets")
+
+    def reaches(self, other: Session) -> bool:
+        """Whether `copy` takes the other session's memory as its source. If not, the core uses the host."""
+        return False
 
     def copy_rect(
         self,
