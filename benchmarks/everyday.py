@@ -1,4 +1,4 @@
-"""Everyday calls, as xbackend's time over that of plain pyopencl or dpctl. It exits 1 if one is over its limit.
+"""Everyday calls, as xbackend's time over that of plain pyopencl or dpctl. It exits 1 on a missed limit.
 
 Usage: python benchmarks/everyday.py [SELECTOR ...] [-k WORD] [--repeats N]
 
@@ -18,7 +18,9 @@ import numpy as np
 import xbackend as xb
 
 SOURCE = """
-kernel void add(global const uint *a, global uint *b, uint n) { b[get_global_id(0)] = a[get_global_id(0)] + n; }
+kernel void add(global const uint *a, global uint *b, uint n) {
+    b[get_global_id(0)] = a[get_global_id(0)] + n;
+}
 kernel void halve(global float *x, long n) { long i = get_global_id(0); if (i < n) x[i] = x[i] * 0.5f + 1; }
 """
 HALVE = "float *x", "x[i] = x[i] * 0.5f + 1"

@@ -156,7 +156,7 @@ def test_a_build_outlives_the_references_to_its_context(opencl, watch):
     driver.gate.set()
     event.wait(60)
     crew.wait(lambda: not crew._members, 60)
-    del event, crew
+    event = crew = None
     gc.collect()
     assert alive() is None
 

@@ -92,8 +92,8 @@ def test_damaged_entries_are_replaced(use, cache_dir, damage):
 def test_a_binary_that_the_driver_refuses_is_built_again(one, needs, use, cache_dir):
     needs(one, "binaries")
     use(ahead="abc")
-    largest = max(cache_dir.rglob("*.entry"), key=lambda path: path.stat().st_size)
-    Cache().put(largest.stem, b"=not a binary")
+    (binary,) = [path.stem for path in cache_dir.rglob("*.entry") if Cache().get(path.stem).startswith(b"=")]
+    Cache().put(binary, b"=not a binary")
     assert use(ahead="abc").builds == 1
 
 

@@ -40,6 +40,7 @@ def test_a_global_offset_reaches_every_function(ctx, source):
     kernel, out = ctx.program(source)["k"], ctx.zeros(5, "i8")
     kernel(out, global_size=2, global_offset=7)
     kernel(out[3:], global_size=2, global_offset=1 << 33)
+    kernel(out[2:], global_size=1, global_offset=4)
     builds = ctx.build_stats.builds
     kernel(out[2:], global_size=1, global_offset=5)
     assert out.get().tolist() == [7, 8, 5, 1 << 33, (1 << 33) + 1]

@@ -201,3 +201,14 @@ def test_ctrl_c_during_a_release_fails_one_command_and_strands_none(altered):
         gate.complete()
     later.wait(30)
     assert hit.status is xb.Status.FAILED
+
+
+def test_a_staged_transfer_that_starts_during_close_ends(altered):
+    ctx = altered(without=["unified_memory"])
+    x, never, out = ctx.empty(20 << 20, "u1"), ctx.user_event(), np.zeros(20 << 20, "u1")
+    ctx.queue.fill(x, 3)
+    ctx.queue.marker(wait_for=[never])  # closing fails it, which releases the download
+    event = ctx.queue.copy(out, x)
+    ctx.close(30)
+    event.wait(0)
+    assert (out == 3).all()

@@ -68,4 +68,4 @@ def test_no_command_meets_a_native_map(altered, part):
         assert result.tolist() == [2] * HALF
         assert x.get(PATIENCE).tolist() == np.repeat([2, 0 if mode == "r" else 9], HALF).tolist()
     assert not session.offences and not session.mapped
-    assert session.maps == 3 or part != "whole"
+    assert session.maps == 3 * (part == "whole" and "shared_memory" in ctx.device.capabilities)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from xbackend._memory.allocator import size_class
 
 import xbackend as xb
+from xbackend._memory.allocator import size_class
 from xbackend.plugin import ForwardingSession
 
 MIB = 1 << 20

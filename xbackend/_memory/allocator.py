@@ -138,7 +138,6 @@ class Allocator:
         # Drivers allocate lazily or overcommit, so they would fail much later, or kill the process.
         if self.total + size > self._capacity:
             raise OutOfMemory(f"can't allocate {size} bytes: {self.total} of {self._capacity} are in use")
-        self._engine.check()
         session = self._engine.session
         try:
             if create is not None:

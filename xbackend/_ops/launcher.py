@@ -250,7 +250,7 @@ class Launcher:
                     regions[index], start = region, region.start
                     has_views = has_views or start != 0
                 shifts.append(_long(start) if start else _ZERO)
-        form = _OFFSET if grid.offset is not None and not self._native_offsets else 0
+        form = 0 if grid.offset is None or (self._native_offsets and _is_small(grid)) else _OFFSET
         # Where views are objects of the driver, the kernel adds the offsets instead. Using such an object
         # while another command uses its parent is undefined, and drivers do get it wrong.
         kernel = self._forms.get(form | _SHIFTED, recorded) if has_views and self._alignment > 1 else None
@@ -338,6 +338,13 @@ class Launcher:
         return ArgumentError(
             f"{where}: expected {_expected(slot.param)}, got {given}{reason and ': '}{reason}"
         )
+
+
+def _is_small(grid: Grid) -> bool:
+    """Whether a driver can be trusted with the offset. Some keep only its lowest 32 bits."""
+    offset: Any = grid.offset
+    size: Any = grid.size
+    return bool(max(offset) + max(size) <= 1 << 31)
 
 
 def _spell(dtype: Any) -> str:
