@@ -88,8 +88,9 @@ def test_software_reads_follow_the_formulas_and_the_driver(ctx, software, shape)
     for pixels, normalized, samplers in cases(rng, shape):
         soft, native = (to_image(each, pixels, normalized) for each in (software, ctx))
         assert not soft.is_native
-        lacking = "pocl" in ctx.device.selector and (soft.channels == 2 or soft.dtype == "f2")
-        assert native.is_native == has_images or lacking
+        # Drivers must have four channels, but not of signed normalized integers. PoCL's halves are broken.
+        optional = soft.channels < 4 or (normalized and soft.dtype.kind == "i") or soft.dtype == "f2"
+        assert native.is_native == has_images or optional
         for sampler in samplers:
             label = f"{soft}, {sampler}"
             points = random_points(rng, shape, sampler, on_edges=True)
