@@ -3,6 +3,7 @@
 import gc
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -91,6 +92,19 @@ def test_a_wrapper_that_knows_no_images_is_not_bypassed(selector):
         assert not y.is_native and np.array_equal(y.get(), ROW + 2)
     with pytest.raises(xb.ClosedError):
         y.get()
+
+
+def test_an_error_keeps_its_line_where_the_driver_ignores_line_directives(selector):
+    class Deaf(ForwardingSession):
+        def build(self, source, options):
+            return self.inner.build(re.sub(r"(?m)^#line .*", "", source), options)
+
+    (device,) = listing.devices(selector)
+    backend, info = listing.resolve(device)
+    with Context(device.backend, info, Deaf(backend.open(info))) as ctx:
+        program = ctx.program("kernel void k(image2d_t t) {\n    barrier(CLK_LOCAL_MEM_FENCE);\n    oops;\n}")
+        with pytest.raises(xb.BuildError, match=r"<source>:3:.*oops"):
+            program.build().wait()
 
 
 def test_samplers_pickle_and_images_say_why_not(ctx):

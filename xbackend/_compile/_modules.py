@@ -218,7 +218,8 @@ class SourceModule(Module):
 
     def explain(self, names: Sequence[str], error: BuildError) -> BuildError:
         log = error.log if error.log.strip() else "\n".join([str(error), self._complaints]).strip()
-        return _report.build_error(self._headline(names), log, self._outline.text)
+        # The text that the driver got: one that ignores `#line` counts what was put before the source too.
+        return _report.build_error(self._headline(names), log, str(self.payload(names or None)))
 
     def names(self) -> tuple[str, ...]:
         if not self.kernels():

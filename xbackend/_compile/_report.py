@@ -17,7 +17,7 @@ def build_error(headline: str, log: str, text: str) -> BuildError:
     lines = _by_place(text)
     places = {(name, number): line for name, number, line in lines if line.strip()}
     entries = [entry for entry in log.replace("\0", "").splitlines() if entry.strip()]
-    if not any(f"{name}:" in log for name in {name for name, _ in places}):
+    if not any(f"{name}:" in log for name in {name for name, _ in places if name}):
         entries = [_relocate(entry, lines) for entry in entries]
     entries = _distinct(entries)
     shown = [headline + ":" * bool(entries)]
