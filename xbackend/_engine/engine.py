@@ -15,7 +15,7 @@ from .._base.errors import ClosedError, Error
 from .._base.threads import Threads, pause_after
 from .._base.tokens import new_token, notice
 from ..plugin import RUNNING, Capability, DeviceInfo, Foreign, Handle, Session, provides
-from . import awaiting, releasing, scheduler, stuck, waiting, working
+from . import awaiting, lending, releasing, scheduler, stuck, waiting, working
 from .command import (
     ENDED,
     GHOST,
@@ -90,6 +90,17 @@ class Engine:
         """Make a quick call to the plugin, beside no enqueue. It is for a command's `work`."""
         with WORK.lock:
             return function(*arguments)
+
+    def await_event(self, native: Handle) -> None:
+        """In a command's `work`: wait for an event of an in-order queue of its own, or raise its failure."""
+        wait = functools.partial(self.session.wait, [native])
+        if self.driver.lenders is None:
+            wait()
+            return
+        while not lending.wait_inside(wait, True, wait):
+            if self.session.status(native) == 0:
+                return
+            time.sleep(_LEND_AFTER)
 
     def together(self, threads: int, job: Callable[[], object]) -> None:
         """In a command's `work`: run a job here, and at the same time on workers that are free."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable
 from typing import Final
 
@@ -13,8 +12,27 @@ from .._base.threads import Threads
 from ..plugin import Session
 from .command import Lane
 
-_lock: Final = threading.Lock()  # only lenders take it
-_lent: Final[set[Lane]] = set()  # of every context, since they share the driver's threads
+_inside: Final[dict[object, bool]] = {}
+"""Who is waiting in such a driver, and whether for an in-order queue. All contexts share its threads."""
+
+
+def wait_inside(key: object, in_order: bool, wait: Callable[[], object]) -> bool:
+    """Call `wait`, unless someone is inside under that key or it is not safe. Return whether it was called.
+
+    Intel's runtime can deadlock when two threads wait and one does so for an out-of-order queue. Each caller
+    signs in before it looks at the others, so no lock is needed.
+    """
+    if key in _inside:
+        return False
+    try:
+        _inside[key] = in_order
+        waiting = list(_inside.values())
+        if len(waiting) > 1 and not all(waiting):
+            return False
+        wait()
+        return True
+    finally:
+        del _inside[key]
 
 
 class Lenders:
@@ -24,20 +42,11 @@ class Lenders:
 
     def lend(self, lane: Lane) -> None:
         # A shared lane may hold a command behind a user event that we can't end at exit.
-        if lane.pending and not lane.shared and lane not in _lent and not self.threads.backlog:
+        if lane.pending and not lane.shared and lane not in _inside and not self.threads.backlog:
             self.threads.submit(functools.partial(self._help, lane))
 
     def _help(self, lane: Lane) -> None:
-        with _lock:
-            # Intel's runtime can deadlock when two threads wait for out-of-order queues.
-            if lane in _lent or (_lent and not all(other.in_order for other in [lane, *_lent])):
-                return
-            _lent.add(lane)
-        try:
-            with contextlib.suppress(Error):  # the commands' statuses tell
-                if lane.pending:
-                    self._session.finish(lane.native)
-        finally:
-            with _lock:
-                _lent.remove(lane)
+        with contextlib.suppress(Error):  # the commands' statuses tell
+            if lane.pending:
+                wait_inside(lane, lane.in_order, functools.partial(self._session.finish, lane.native))
         self._afterwards()

@@ -20,7 +20,7 @@ from .._base import duties, fork
 from .._base.errors import Error, StateError
 from .._base.threads import pause_after
 from ..plugin import Handle
-from . import scheduler, stuck
+from . import lending, scheduler, stuck
 from .command import GHOST, HELD, SENT, WORKING, Command, Lane
 from .driver import Driver
 from .scheduler import Look
@@ -66,7 +66,7 @@ def advance(command: Command, began: float = 0.0, limit: float = 0.0) -> bool:
             driver.flush(lane)
         try:
             if limit >= _AMPLE and front.bounded and driver.lenders is not None and _is_alone(front, lane):
-                driver.session.wait([native])
+                lending.wait_inside(lane, True, functools.partial(driver.session.wait, [native]))
             code = _spin(front, native, began, limit)
         except Error:
             code = -1  # it is asked again under the lock
@@ -97,7 +97,9 @@ def _is_alone(command: Command, lane: Lane) -> bool:
 
     Only the main thread may: one that is still in the driver at exit aborts the process.
     """
-    if lane.shared or command.order or threading.get_ident() != _MAIN or WORK.is_reentered():
+    if lane.shared or not lane.in_order or command.order:
+        return False
+    if threading.get_ident() != _MAIN or WORK.is_reentered():
         return False
     return sum([len(each.pending) for each in list(WORK.busy)]) == 1
 

@@ -138,7 +138,7 @@ class _Channel:
         """Wait for the oldest piece, and return its event."""
         session, event = self.engine.session, self._flying[0]
         if session.status(event):  # asking keeps the GIL; waiting would have to win it back
-            session.wait([event])
+            self.engine.await_event(event)
         return self._flying.popleft()
 
     def drain(self) -> None:
