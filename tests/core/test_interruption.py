@@ -18,9 +18,16 @@ import xbackend as xb
 from xbackend._engine.worklist import WORK
 from xbackend.plugin import RUNNING, ForwardingSession
 
-# Ctrl-C can land in a finalizer of a plugin's, where Python prints and drops it.
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 each_scenario = pytest.mark.parametrize("name", SCENARIOS)
+
+
+@pytest.fixture(autouse=True)
+def lost_interrupts(monkeypatch):
+    """Ctrl-C can land in a finalizer of a plugin's, where Python drops it. pytest would keep its frames."""
+    report = sys.unraisablehook
+    monkeypatch.setattr(
+        sys, "unraisablehook", lambda lost: lost.exc_type is KeyboardInterrupt or report(lost)
+    )
 
 
 def upset(call, point, action):
