@@ -79,6 +79,7 @@ def _capabilities(device: cl.Device, kind: str, nickname: str) -> frozenset[Capa
         ),
         Capability.SHARED_MEMORY: unified,
         Capability.UNIFIED_MEMORY: unified,
+        Capability.ALLOCATE_FROM: kind == "cpu",
         Capability.EXACT_ALLOCATIONS: nickname == "oclgrind",
         Capability.RECT_COPIES: nickname != "rusticl",  # some releases move the wrong bytes
         Capability.THREADS: nickname != "oclgrind",

@@ -25,6 +25,7 @@ _MAP_FLAGS: dict[str, Any] = {
     "w": cl.map_flags.WRITE_INVALIDATE_REGION,
     "rw": cl.map_flags.READ | cl.map_flags.WRITE,
 }
+_COPIED = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 _PAGE = 4096
 
 
@@ -67,6 +68,12 @@ class OpenCLSession(OpenCLImages, Session):
     @translated
     def allocate(self, nbytes: int) -> Handle:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+
+    def allocate_from(self, source: Bytes) -> Handle:
+        try:
+            return cl.Buffer(self.context, _COPIED, 0, source)
+        except cl.Error as error:
+            raise translate(error) from None
 
     @translated
     def allocate_pinned(self, nbytes: int) -> tuple[Handle, Bytes]:

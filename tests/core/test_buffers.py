@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
+from xbackend.plugin import ForwardingSession
 
 TABLE = np.arange(24, dtype="i4").reshape(6, 4)
 
@@ -211,3 +212,37 @@ def test_an_element_is_not_mistaken_for_its_value(ctx):
 
 def test_the_program_that_mypy_checks_runs(ctx):
     assert runpy.run_path(str(Path(__file__).with_name("typed_program.py")))["run"](ctx) == 3
+
+
+@pytest.mark.backend("opencl")
+def test_a_small_array_needs_no_command_where_memory_can_start_with_it(altered):
+    writes = []
+
+    class Older(ForwardingSession):
+        def write(self, *args):
+            writes.append(args[3].size)
+            return self.inner.write(*args)
+
+    class Newer(Older):
+        def allocate_from(self, source):
+            return self.inner.allocate_from(source)
+
+    class Full(Older):
+        def allocate_from(self, source):
+            raise xb.OutOfMemory("full")
+
+    base = np.arange(2000, dtype="u4")
+    arrays = [base[:257], base[:514:2], base[:288], base[::-1], base.reshape(40, 50).T, base[7, ...]]
+    for wrapper in (Older, Newer, Full):
+        ctx = altered(wrapper)
+        writes.clear()
+        for array in arrays:  # the first three share a block in turn
+            own = array.copy(order="K") if array.flags.c_contiguous else array
+            buffer = ctx.to_device(own)
+            if own is not array:
+                own[...] = 0
+            assert np.array_equal(buffer.get(), array)
+            del buffer
+        presets = wrapper is Newer and "allocate_from" in ctx.device.capabilities
+        assert writes == ([] if presets else [array.nbytes for array in arrays])
+        assert ctx.pool.stats().hits >= 2

@@ -194,7 +194,8 @@ class Context(Live):
         """A buffer with a copy of an array, in any layout. The array may change once this returns."""
         source, commands = snapshots.as_array(self._dispatcher, array), commands_of(wait_for)
         region = self._transfers.allocate(source.shape, source.dtype, bool(host_visible), False)
-        self._upload(region, source, commands)
+        if commands or not self._transfers.preset(self._dispatcher, region, source):
+            self._upload(region, source, commands)
         return Buffer(region)
 
     def _upload(self, region: Region, source: NDArray[Any], commands: list[Command]) -> None:

@@ -229,6 +229,11 @@ class Engine:
         join.hooks = {hook: None}
         scheduler.run(self.driver, functools.partial(scheduler.start_unrecorded, join, commands, NO_COMMANDS))
 
+    def is_idle(self) -> bool:
+        """In an operation's `send`: whether the driver has no work of this context's, ours or foreign."""
+        driver = self.driver
+        return not driver.shared_lanes and not any(lane.pending for lane in list(driver.busy))
+
     def may_wait(self) -> bool:
         return not WORK.is_reentered()
 
@@ -353,6 +358,10 @@ class Engine:
         return native
 
     # Traces
+
+    @property
+    def is_tracing(self) -> bool:
+        return self.driver.tracer is not None
 
     def set_tracer(self, tracer: Tracer | None) -> None:
         driver = self.driver

@@ -179,6 +179,21 @@ def sequence(label: str, operations: list[Operation], nbytes: int = -1) -> Opera
     return whole
 
 
+def relay(label: str, first: Operation, second: Operation, nbytes: int) -> Operation:
+    """A `sequence` in which the second only reads what the first has written to a temporary.
+
+    Nothing else can see what lies between them, so the host's share before or after needs no second command.
+    """
+    for part in (first, second):
+        if part.where != ON_DEVICE or part.patient or part.steps is not None:
+            return sequence(label, [first, second], nbytes)
+    whole = _Whole(label, [first, second])
+    whole.steps, whole.keep, whole.nbytes = whole.members, (first.keep, second.keep), nbytes
+    whole.reads, whole.writes = first.reads, first.writes + second.writes
+    whole.uses_host_early, whole.deliver = first.uses_host_early, second.deliver
+    return whole
+
+
 def rebuilt(operation: Operation, values: Mapping[str, object]) -> Operation:
     """Like `given`, for an operation that goes into a recording. A value may be another placeholder."""
     if isinstance(operation, _Whole) and operation.is_incomplete():

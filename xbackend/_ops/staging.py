@@ -93,6 +93,9 @@ class _ChunkUpload(Transfer):
         self.source, self.keep, self.uses_host_early = source, (chunk, source), True
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        region = self.region
+        if region.storage.engine.is_idle():  # so the call won't block, and the driver stages in a pipeline
+            return self.move(queue, region.storage.block.handle, region.start, self.source, wait_for)
         self.data[:] = self.source
         return super().send(queue, wait_for)
 

@@ -20,10 +20,10 @@ from .host import as_bytes
 from .launch import KernelObject, Launch
 from .strided_source import Variant
 
-# The driver's rectangular copy needs no build, but pays for each row: 10 ns on Intel's CPU runtime.
+# The driver's rectangular copy needs no build, but pays for each row, and on a CPU uses one core.
 _WIDE_ROW: Final = 1024
 _WIDE_ROW_ON_A_CPU: Final = 32
-_FEW_ROWS_ON_A_CPU: Final = 4096
+_FEW_ROWS_ON_A_CPU: Final = 2048
 
 _GROUP: Final = 256
 _MOST_GROUPS: Final = 1 << 15  # in the second dimension of a launch; the kernel loops over the rest

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._base.errors import ArgumentError
+from .._base.errors import ArgumentError, OutOfMemory
 from .._base.placeholder import Placeholder
 from .._base.signature import KernelCode
 from .._engine import Call, Engine, Operation, Ranges
@@ -16,14 +16,17 @@ from .._memory.allocator import Allocator
 from .._memory.block import Block
 from .._memory.region import Region, Shape, Storage, count
 from ..plugin import Capability, Handle
-from . import fills, host, strided
+from . import fills, host, snapshots, strided
 from .copies import BRIEF, Copy, Transfer
+from .dispatch import Dispatcher
 from .image_transfers import ImageTransfers
-from .sequences import sequence
+from .sequences import relay, sequence
 from .staging import Bridge, Staging
 
 _UNSTAGED: Final = 16 << 10  # drivers copy this much into the command itself
 _HALO: Final = 64 << 10  # a view this small crosses sooner in two commands than packed, bridged and unpacked
+_PRESET: Final = 64 << 10  # more would come from the system each time, in pages that have yet to fault
+_PADDING: Final[Any] = np.zeros(_PRESET // 8, np.uint8)  # the most that the pool adds
 _UP: Final = "an upload"
 _DOWN: Final = "a download"
 
@@ -43,6 +46,7 @@ class Transfers:
         self.strided = strided.StridedCopies(engine, compile)
         self._owner, self._allocator = owner, allocator
         self._visible = "shared" if Capability.SHARED_MEMORY in engine.capabilities else "device"
+        self._presets = engine.offers(Capability.ALLOCATE_FROM, "allocate_from")
         self._write: Callable[..., Handle] = session.write
         self._read: Callable[..., Handle] = session.read
         self._copy: Callable[..., Handle] = session.copy
@@ -71,6 +75,22 @@ class Transfers:
         operation.nbytes = nbytes
         return operation
 
+    def preset(self, dispatcher: Dispatcher, region: Region, array: Any) -> bool:
+        """Give new and idle memory a small array's contents with no command, if the device can."""
+        engine, block = self.engine, region.storage.block
+        if not self._presets or not 0 < block.size <= _PRESET or block.kind != "device":
+            return False
+        if engine.is_tracing or snapshots.is_awaited(dispatcher, array):
+            return False
+        data = host.as_bytes(array)
+        if region.nbytes < block.size:
+            data = np.concatenate((data, _PADDING[: block.size - region.nbytes]))
+        try:
+            block.handle = engine.call(engine.session.allocate_from, data)
+        except OutOfMemory:
+            return False
+        return True
+
     def upload(self, region: Region, array: Any, private: bool = False) -> Operation:
         """Nothing else knows of a `private` array, so it is not tracked. It is contiguous."""
         check_writable(region)
@@ -83,8 +103,8 @@ class Transfers:
                 rows.reads, rows.writes = [] if private else [host.span_of(array)], [region]
                 return rows
             packed = self.temporary(region)
-            steps = [self.upload(packed, array, private), self.device_copy(region, packed)]
-            return sequence(_UP, steps, region.nbytes)
+            upload = self.upload(packed, array, private)
+            return relay(_UP, upload, self.device_copy(region, packed), region.nbytes)
         if not private and not array.flags.c_contiguous:
             dense = np.empty(array.shape, array.dtype)
             return sequence(_UP, [host.HostCopy(dense, array), self.upload(region, dense)], region.nbytes)
@@ -112,8 +132,8 @@ class Transfers:
                 rows.reads, rows.writes = [region], [] if private else [host.span_of(array)]
                 return rows
             packed = self.temporary(region)
-            steps = [self.device_copy(packed, region), self.download(array, packed, private)]
-            return sequence(_DOWN, steps, region.nbytes)
+            packing = self.device_copy(packed, region)
+            return relay(_DOWN, packing, self.download(array, packed, private), region.nbytes)
         if not private and not array.flags.c_contiguous:
             dense = np.empty(array.shape, array.dtype)
             return sequence(_DOWN, [self.download(dense, region), host.HostCopy(array, dense)], region.nbytes)
@@ -148,8 +168,9 @@ class Transfers:
             if (alike := views.reshaped(target, source.shape)) is not None:
                 return self.strided.copy(alike, source)
         between = self.temporary(source)  # drivers refuse an overlap
-        steps = [self.device_copy(between, source), self.device_copy(target, between)]
-        return sequence("a copy", steps, source.nbytes)
+        return relay(
+            "a copy", self.device_copy(between, source), self.device_copy(target, between), source.nbytes
+        )
 
     def fill(self, region: Region, value: object) -> Operation:
         check_writable(region)

@@ -12,6 +12,7 @@ import numpy as np
 from .._base.errors import Unsupported
 from ._bug_reports import BugReports
 from ._checks import OwnChecks
+from ._contents import ContentMethods
 from ._exchange import ExchangeMethods
 from ._images import ImageMethods
 from ._logs import LogMethods
@@ -59,6 +60,8 @@ class Capability(enum.StrEnum):
     """The driver leaves one core free for the thread in `wait`, and runs work-groups on that thread."""
     EXACT_ALLOCATIONS = "exact_allocations"
     """The driver reports accesses outside an allocation, so the core neither rounds sizes up nor reuses."""
+    ALLOCATE_FROM = "allocate_from"
+    """`allocate_from` works. For a few bytes, it and dropping the memory cost less than a `write`."""
     GLOBAL_OFFSET = "global_offset"
     """`launch_at` works."""
     RECT_COPIES = "rect_copies"
@@ -163,7 +166,7 @@ class Kernel(ABC):
         """Enqueue the kernel and return its event."""
 
 
-class Session(ExchangeMethods, ImageMethods, LogMethods, OffsetMethods, ABC):
+class Session(ContentMethods, ExchangeMethods, ImageMethods, LogMethods, OffsetMethods, ABC):
     """An open device.
 
     Offsets and sizes are in bytes, in bounds, and sizes are never zero. A command returns its event
