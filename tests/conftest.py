@@ -6,6 +6,7 @@ driver or a tool is listed in red at the end. With `XBACKEND_TEST_EVERYTHING=1`,
 """
 
 import collections
+import gc
 import os
 import platform
 import shutil
@@ -114,6 +115,14 @@ def embedded_driver(lacking):
 def tool(lacking):
     """`tool("cc")` is the path of a program that the test can't do without."""
     return lambda name: shutil.which(name) or lacking(f"the program {name}")
+
+
+@pytest.fixture
+def no_collections():
+    """For a test that interrupts a call: Python drops a Ctrl-C that lands in other garbage's finalizers."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ class Trial:
 
 def is_the_compilers(frame):
     """The engine's own points are tried by its own tests. Python ignores errors in destructors."""
-    while frame.f_code.co_name not in ("__del__", "remove") and frame.f_back:
+    while frame.f_code.co_name not in ("__del__", "remove", "_remove") and frame.f_back:
         if (path := frame.f_code.co_filename).startswith(PACKAGE):
             return "_compile" in path or path.endswith(("program.py", "compiler.py", "lazy.py"))
         frame = frame.f_back
@@ -135,6 +135,7 @@ def may_close(closed):
         assert closed and is_closure(error)
 
 
+@pytest.mark.usefixtures("no_collections")
 @pytest.mark.parametrize("action", [interrupt, use_kernels, build_all, close_now])
 @pytest.mark.parametrize("call", [first_use, build, close])
 def test_ctrl_c_or_a_handler_at_each_point(ctx, answer, call, action):

@@ -90,9 +90,11 @@ def test_a_module_that_fails_to_build_has_a_log(ctx, source, monkeypatch):
     assert "-no-such-option" in caught.value.log
 
 
-def test_a_fill_of_more_elements_than_a_launch_takes(session, monkeypatch):
+def test_a_fill_of_more_elements_than_a_launch_takes(ctx, session, monkeypatch):
     monkeypatch.setattr("xbackend_sycl._session.MOST_ITEMS", 7)
-    (memory, array), queue = session.allocate_shared(128), session.create_queue(out_of_order=True)
+    # The context's queue, since releasing one of this kind just after its work can hang the driver.
+    queue = session.adopt(ctx.create_queue(out_of_order=True).native()).handle
+    memory, array = session.allocate_shared(128)
     array[:] = 0
     session.wait([session.fill(queue, memory, 4, 120, b"\1\2", ())])
     assert array.tolist() == [0] * 4 + [1, 2] * 60 + [0] * 4
@@ -120,6 +122,7 @@ def test_dropping_a_handle_runs_no_python(session):
     _opencl._cl.clReleaseEvent(native)
 
 
+@pytest.mark.usefixtures("no_collections")
 def test_a_kernel_stays_right_wherever_ctrl_c_lands(ctx, session):
     source = """kernel void k(global int *x, int4 v, int k, local int *scratch) {
         if (!get_global_id(0)) vstore4((int4)(v.w, k, get_global_size(0), get_local_size(0)), 0, x);

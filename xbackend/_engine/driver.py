@@ -14,7 +14,7 @@ from .._base.threads import Threads
 from .._base.tokens import Notice, notice
 from ..plugin import RUNNING, Capability, DeviceInfo, Handle, Session
 from .command import Command, Lane, Stream
-from .lending import Lenders
+from .lending import Lenders, release_later
 from .watcher import Watcher
 from .worklist import WORK
 
@@ -69,6 +69,7 @@ class Driver:
         while spare and lane is None:
             dropped: Lane = spare.popleft().subject
             if dropped.shared:
+                self._let_go(dropped)
                 self._lanes.pop(dropped, None)
             else:
                 lane, dropped.name = dropped, name
@@ -124,10 +125,15 @@ class Driver:
     def drop_lanes(self) -> None:
         """Native queues would keep the driver's context for as long as any of our objects lives."""
         for lane in self._lanes:
+            self._let_go(lane)
             lane.native = None
         for lane in self.busy:
             WORK.busy.pop(lane, None)
         self.busy.clear()
+
+    def _let_go(self, lane: Lane) -> None:
+        if self.lenders is not None and not lane.in_order and lane.native is not None:
+            release_later(lane.native)
 
     def watch(self, lane: Lane) -> None:
         WORK.busy[lane], self.busy[lane] = None, time.monotonic()

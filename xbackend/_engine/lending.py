@@ -1,19 +1,35 @@
-"""Parks threads in a driver that puts waiting threads to work."""
+"""Parks threads in a driver that puts waiting threads to work, and keeps clear of its deadlocks."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Final
 
 from .._base.errors import Error
 from .._base.threads import Threads
-from ..plugin import Session
+from ..plugin import Handle, Session
 from .command import Lane
 
 _inside: Final[dict[object, bool]] = {}
 """Who is waiting in such a driver, and whether for an in-order queue. All contexts share its threads."""
+_set_aside: Final[deque[tuple[float, Handle]]] = deque()
+_SETTLING = 2.0  # seconds
+
+
+def release_later(queue: Handle) -> None:
+    """Keep an out-of-order queue whose commands have ended until another comes here, some time later.
+
+    Intel's worker still holds a command, and with it the queue, just after reporting its end. If that is the
+    last reference, the worker waits for itself for ever, and the process has lost it.
+    """
+    now = time.monotonic()
+    _set_aside.append((now, queue))
+    while now - _set_aside[0][0] > _SETTLING:
+        _set_aside.popleft()
 
 
 def wait_inside(key: object, in_order: bool, wait: Callable[[], object]) -> bool:

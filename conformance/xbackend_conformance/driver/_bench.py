@@ -16,6 +16,8 @@ SLAB_BYTES = 1 << 20
 class Bench:
     def __init__(self, backend: Backend, device: DeviceInfo) -> None:
         self.backend, self.device = record.recorded(backend), device
+        self.last_queues: list[Handle] = []
+        """Of the check before. Releasing a queue just as its last command ends can cost a driver a thread."""
 
     @functools.cached_property
     def session(self) -> Session:

@@ -46,14 +46,14 @@ def blocked_by(rig: Rig, gate: Gate, call: Callable[[], T]) -> Task[T]:
     return task
 
 
-def while_busy(rig: Rig, attempt: Callable[[Queue], bool]) -> None:
+def while_busy(rig: Rig, attempt: Callable[[Queue], bool], quick_first: bool = True) -> None:
     """Try with an ever slower kernel in the queue, until `attempt` says that its work was still pending.
 
     This is for checks that release something, which OpenCL leaves undefined behind a user event.
     """
     kernel = rig.kernel("churn")
     kernel.set_memory(0, rig.buffer(rig.random(GROUP * 4)).handle)
-    for exponent in (10, 20, 22, 24, 26, 26):
+    for exponent in (10, 20, 22, 24, 26, 26)[0 if quick_first else 2 :]:
         kernel.set_value(1, word(1 << exponent))
         (queue := rig.queue()).launch(kernel, (GROUP,))
         if attempt(queue):

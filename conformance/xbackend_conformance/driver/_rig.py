@@ -233,6 +233,7 @@ class Rig:
 
     def close(self) -> None:
         self.finish()
+        self.bench.last_queues = [queue.handle for queue in self._queues]
         for things in (self._kept, self._gates, self._queues):
             things.clear()
         self._service.release()

@@ -213,6 +213,34 @@ def released_in_flight(rig: Rig) -> None:
 
 
 @check(
+    "driver.queue.others_outlive_release",
+    "Releasing a queue and its events while a command is in flight does not stop other queues.",
+    RELEASE_QUEUE,
+    forms=ORDERS,
+)
+def others_outlive_release(rig: Rig, out_of_order: bool) -> None:
+    data, other, on_host = rig.data(), rig.queue(), rig.has(Capability.WAIT_HELPS)
+    rig.wait(data.kernel(other))  # a driver may compile at the first launch
+
+    def attempt(busy: Queue) -> bool:
+        queue, ahead = rig.queue(out_of_order), busy.marker()
+        event = data.kernel(queue, [ahead])
+        later = data.kernel(other, [event])
+        rig.flush_all()
+        event.release()
+        queue.release()
+        pending = not ahead.ended()
+        # A thread that waited in the driver might do the work of one that the release has cost it.
+        expect(eventually(ahead.ended), "a marker of another queue to end", "it is still pending")
+        expect(eventually(later.ended, 1), "a kernel of another queue to end", "it is still pending")
+        return pending
+
+    for _ in range(rig.device.compute_units if on_host else 2):
+        while_busy(rig, attempt, quick_first=not on_host)
+    data.verify()
+
+
+@check(
     "driver.queue.overtaking",
     "Whether a command overtakes a held one in an out-of-order queue is the driver's choice.",
     OUT_OF_ORDER,

@@ -294,6 +294,23 @@ class ReleasingCancels(Batches):
         (self.skip if lost else super().submit)(command)
 
 
+@plant("queue.others_outlive_release")
+class ReleasingQueueStopsAll(Wrapper):
+    """Once a queue has been released with work in flight, no command is seen to end."""
+
+    stopped = False
+
+    def enqueue(self, command):
+        self.submit(command)
+        weakref.finalize(command.line(), self.released, command).atexit = False
+
+    def released(self, command):
+        self.stopped |= self.state(command) > COMPLETE
+
+    def status(self, event):
+        return SUBMITTED if self.stopped else super().status(event)
+
+
 @plant("wait_list.released_entry user_event.released_after_set")
 class ReleasedEventEndsTheWait(Wrapper):
     """Releasing an event lets the commands go that had it in their list."""
