@@ -7,7 +7,6 @@ import contextlib
 import ctypes
 import os
 import sys
-import threading
 from collections.abc import Callable
 
 from .._base.tokens import Notice, notice
@@ -52,7 +51,7 @@ def _close_all() -> None:
 
 def _after_fork() -> None:
     at_exit.clear()
-    WORK.lock = threading.RLock()  # its holder may be gone
+    WORK.renew_lock()  # its holder may be gone
     if not _open:
         return
     WORK.forked = True

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Final
 
-from .._base import fork
+from .._base import compiled, fork
 from . import ending, ordering, sending, shortcut, working
 from .command import ENDED, GHOST, HELD, LINKED, NEW, NO_COMMANDS, OPEN, SENDING, SENT, WORKING, Command
 from .driver import Driver
@@ -16,6 +16,7 @@ from .operation import NOWHERE, ON_DEVICE, ON_HOST, Operation
 from .worklist import WORK
 
 _LONG: Final = 200
+_IS_COMPILED: Final = compiled.is_used()
 
 
 class Look:
@@ -32,41 +33,56 @@ def run(driver: Driver, job: Any) -> None:
     work = WORK
     if work.forked:
         raise fork.error()
-    with work.lock:
-        jobs = work.jobs
-        if work.inside:
-            jobs.append(job)
-            return
+    if _IS_COMPILED:  # no signal can land between two of its statements, and `with` costs three times as much
+        work.acquire()
         try:
-            work.inside, work.newest = True, job
-            jobs.append(job)
-            count = 0
-            while jobs:
-                job = jobs[0]
-                if isinstance(job, Command):
-                    if job.state != NEW or not _take_shortcut(job):
-                        _advance(job)
-                    del jobs[0]
-                elif isinstance(job, Look):
-                    del jobs[0]
-                    _look(job)
-                else:
-                    work.litter.append(job)
-                    job()
-                    del jobs[0]
-                count += 1
-                work.long = count > _LONG
-        except BaseException:
-            driver.watcher.hurry()
-            raise
+            litter = _work_through(driver, job)
         finally:
-            work.inside = work.long = False
-            work.newest = None
-        litter = work.litter
-        if not litter:
-            return
-        work.litter = []
-    litter.clear()
+            work.release()
+    else:
+        with work.lock:
+            litter = _work_through(driver, job)
+    if litter is not None:
+        litter.clear()
+
+
+def _work_through(driver: Driver, job: Any) -> list[object] | None:
+    """Return the litter."""
+    work = WORK
+    jobs = work.jobs
+    if work.inside:
+        jobs.append(job)
+        return None
+    try:
+        work.inside, work.newest = True, job
+        jobs.append(job)
+        count = 0
+        while jobs:
+            job = jobs[work.first]
+            if isinstance(job, Command):
+                if job.state != NEW or not _take_shortcut(job):
+                    _advance(job)
+                work.drop_first()
+            elif isinstance(job, Look):
+                work.drop_first()
+                _look(job)
+            else:
+                work.litter.append(job)
+                job()
+                work.drop_first()
+            count += 1
+            work.long = count > _LONG
+    except BaseException:
+        driver.watcher.hurry()
+        raise
+    finally:
+        work.inside = work.long = False
+        work.newest = None
+    litter = work.litter
+    if not litter:
+        return None
+    work.litter = []
+    return litter
 
 
 def _look(look: Look) -> None:

@@ -7,17 +7,23 @@ next finishes it. A signal handler or a finalizer that arrives in the middle of 
 from __future__ import annotations
 
 import threading
-from collections import deque
+from collections.abc import Callable
 from typing import Any, Final
 
 from .command import Lane
+
+_SHORT: Final = 64
 
 
 class Worklist:
     def __init__(self) -> None:
         self.lock: Any = threading.RLock()
-        self.jobs: deque[Any] = deque()
-        """Commands to advance, looks at a driver, and functions."""
+        self.acquire: Callable[[], object] = self.lock.acquire
+        self.release: Callable[[], object] = self.lock.release
+        self.jobs: list[Any] = []
+        """Commands to advance, looks at a driver, and functions. It is empty if none is left."""
+        self.first = 0
+        """The place of the next job. Those before it are done, and are None."""
         self.litter: list[object] = []
         """Dropped once the lock is released, since that may run a user's finalizer."""
         self.busy: dict[Lane, None] = {}
@@ -31,6 +37,20 @@ class Worklist:
         self.newest: object = None
         """The job that it brought. Its caller holds what that refers to, so that is no litter."""
         self.forked = False
+
+    def renew_lock(self) -> None:
+        self.lock = lock = threading.RLock()
+        self.acquire, self.release = lock.acquire, lock.release
+
+    def drop_first(self) -> None:
+        """The list is a queue. A deque would cost compiled code a dynamic call for each use."""
+        jobs, first = self.jobs, self.first
+        if not first and len(jobs) <= _SHORT:
+            jobs.pop(0)
+        elif 2 * (first + 1) < len(jobs):
+            jobs[first], self.first = None, first + 1
+        else:
+            jobs[: first + 1], self.first = [], 0
 
     def is_reentered(self) -> bool:
         """Whether the caller has interrupted the engine, and so must not wait for it."""

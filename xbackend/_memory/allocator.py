@@ -22,6 +22,8 @@ from .region import Storage
 
 _NEAR: Final = 8
 """How many of the oldest blocks of a size are looked at."""
+_TRIFLE: Final = 4 << 10
+"""Up to this size, keeping a few more blocks costs less than asking the driver whether one is idle."""
 _BUSY_BYTES: Final = 16 << 20
 _BUSY_BLOCKS: Final = 64
 """Dropped blocks of one size, still in use by the device, that are let be before one is taken over."""
@@ -96,7 +98,8 @@ class Allocator:
             ranges: Ranges = old.subject[1]
             pending = ranges.pending()
             if pending and not busy:
-                if index > 0 or not self._engine.done(pending[0]) or ranges.pending():
+                asks = index <= 0 and (block.size > _TRIFLE or (index == 0 and len(spare) >= _BUSY_BLOCKS))
+                if not asks or not self._engine.done(pending[0]) or ranges.pending():
                     return None
                 pending = []
             for command in pending:

@@ -86,7 +86,7 @@ class Transfers:
         if region.nbytes < block.size:
             data = np.concatenate((data, _PADDING[: block.size - region.nbytes]))
         try:
-            block.handle = engine.call(engine.session.allocate_from, data)
+            block.handle = engine.session.allocate_from(data)
         except OutOfMemory:
             return False
         return True
