@@ -32,13 +32,15 @@ class Expectation(NamedTuple):
     origin: str
 
     def concerns(self, device: DeviceRecord, id: str) -> bool:
+        return matches_id(self.id, id) and self.fits(device)
+
+    def fits(self, device: DeviceRecord) -> bool:
         def texts(key: str) -> list[str]:
             return [device.name, device.selector] if key == "device" else [getattr(device, key)]
 
-        fits = all(
+        return all(
             any(matches(pattern, text) for text in texts(key)) for key, pattern in self.narrowing.items()
         )
-        return fits and matches_id(self.id, id)
 
 
 def apply(expectations: Sequence[Expectation], device: DeviceRecord, result: Result) -> None:
@@ -56,15 +58,16 @@ def stale(
 ) -> list[str]:
     """Describe the expectations that name no check, or whose checks all ran and were decided otherwise."""
     found = []
+    runs = [(run.device, {result.id: result.outcome for result in run.results}) for run in report.runs]
     for expectation in expectations:
         if not any(matches_id(expectation.id, id) for id in ids):
             found.append(f"{expectation.origin}: no check matches {expectation.id!r}")
             continue
         seen: set[str | None] = set()
-        for run in report.runs:
-            outcomes = {result.id: result.outcome for result in run.results}
-            concerned = [id for id in ids if expectation.concerns(run.device, id)]
-            seen.update(outcomes.get(id) for id in concerned if runs_on(id, run.device.backend))
+        for device, outcomes in runs:
+            if expectation.fits(device):
+                concerned = [id for id in ids if matches_id(expectation.id, id)]
+                seen.update(outcomes.get(id) for id in concerned if runs_on(id, device.backend))
         if seen and seen.isdisjoint([None, "inconclusive"]) and seen.isdisjoint(expectation.outcomes):
             expected, happened = " or ".join(expectation.outcomes), ", ".join(sorted(map(str, seen)))
             found.append(f"{expectation.origin}: {expectation.id} gave {happened}, not {expected}")

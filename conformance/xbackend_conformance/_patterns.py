@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import re
 from collections.abc import Iterable
 
@@ -13,7 +14,14 @@ from ._report import behaviour
 
 
 def matches(pattern: str, text: str) -> bool:
-    return fnmatch.fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", pattern))
+    if "*" not in pattern:
+        return text == pattern
+    return _compiled(pattern).match(text) is not None
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)))
 
 
 def matches_id(pattern: str, id: str) -> bool:
