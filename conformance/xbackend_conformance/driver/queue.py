@@ -216,6 +216,7 @@ def released_in_flight(rig: Rig) -> None:
     "driver.queue.others_outlive_release",
     "Releasing a queue and its events while a command is in flight does not stop other queues.",
     RELEASE_QUEUE,
+    needs=[Capability.THREADS],
     forms=ORDERS,
 )
 def others_outlive_release(rig: Rig, out_of_order: bool) -> None:
