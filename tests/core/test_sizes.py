@@ -80,6 +80,14 @@ def test_elementwise_goes_past_a_devices_limit(altered, limit):
         ctx.program("kernel void k() {}")["k"](global_size=(limit, 2))
 
 
+def test_elementwise_reaches_its_last_index_past_31_bits(ctx):
+    note, out = ctx.elementwise("long *out, long last", "if (i == last) *out = i;"), ctx.zeros(1, "i8")
+    note(out, (1 << 31) + 1023, global_size=(1 << 31) + 1024)
+    assert out.item() == (1 << 31) + 1023
+    with pytest.raises(xb.ArgumentError, match="over the limit"):
+        note(out, 0, global_size=1 << 62)
+
+
 def test_a_bad_offset(ctx):
     kernel = ctx.program("kernel void k() {}")["k"]
     for offset in -1, 0.5, (1, 1), (), 2**63 - 2, "1":

@@ -15,7 +15,8 @@ from . import arguments
 _NO_BOUNDS: Final[list[Any]] = []
 _long: Final[Callable[[int], bytes]] = struct.Struct("=q").pack
 _LARGEST_STEP: Final = 8192
-_LARGEST_PIECE: Final = 1 << 40
+_LARGEST_PIECE: Final = 1 << 31  # beyond it, Intel's CPU compiler skips work-items of some kernels
+_MOST_PIECES: Final = 1 << 20
 
 
 class Grid:
@@ -139,6 +140,10 @@ class ElementwiseSizing(Sizing):
         limit = min(self._limit, _LARGEST_PIECE)
         step = group or min(_LARGEST_STEP, 1 << (limit.bit_length() - 1))
         most = max(limit // step, 1) * step
+        if count > most * _MOST_PIECES:
+            raise ArgumentError(
+                f"kernel {self._name!r}: a global_size of {count} is over the limit of {most * _MOST_PIECES}"
+            )
         grid = self._piece(first, min(count, most), group)
         if count > most:
             starts = range(most, count, most)
