@@ -123,5 +123,5 @@ def test_the_shipped_file_names_real_checks_and_driver_versions():
     shipped = read_expectations(SHIPPED)
     assert stale(shipped, Report(0), all_checks()) == []
     # The faults of SYCL's runtime show on every driver.
-    drivers = [item.narrowing for item in shipped if item.narrowing["backend"] != "sycl"]
+    drivers = [item.narrowing for item in shipped if item.narrowing.get("backend") != "sycl"]
     assert all(driver["driver_version"].strip("*") and driver["platform"] for driver in drivers)

@@ -65,7 +65,8 @@ def failed_command():
     switch("fail_kernels", False)
     later = count(y, global_size=1)
     later.wait(30)
-    with pytest.raises(xb.EventFailed, match=str(OUT_OF_RESOURCES)):
+    code = -1 if os.environ.get("XBACKEND_SYCL_SOURCE") else OUT_OF_RESOURCES
+    with pytest.raises(xb.EventFailed, match=f"status {code}"):
         failed.wait(30)
     with pytest.raises(xb.EventFailed):
         x.get()

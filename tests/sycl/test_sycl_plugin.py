@@ -12,6 +12,7 @@ import pytest
 
 import xbackend as xb
 from xbackend.plugin import load_backend
+from xbackend.testing import build_source, resolve_device
 
 pytestmark = pytest.mark.backend("sycl")
 ROUTES = pytest.mark.parametrize("source", [None, "spirv"], ids=["opencl", "as_level_zero"])
@@ -28,8 +29,9 @@ def test_a_lazy_driver_makes_progress(layered, source):
     layered("lazy_driver", XBACKEND_SYCL_SOURCE=source)
 
 
-def test_a_command_that_fails_in_the_runtime_ends_as_failed(layered):
-    layered("failed_command")
+@ROUTES
+def test_a_command_that_fails_in_the_runtime_ends_as_failed(layered, source):
+    layered("failed_command", XBACKEND_SYCL_SOURCE=source)
 
 
 @ROUTES
@@ -127,7 +129,8 @@ def test_a_kernel_stays_right_wherever_ctrl_c_lands(ctx, session):
     source = """kernel void k(global int *x, int4 v, int k, local int *scratch) {
         if (!get_global_id(0)) vstore4((int4)(v.w, k, get_global_size(0), get_local_size(0)), 0, x);
     }"""
-    kernel, queue = session.kernel(session.build(source, ()), "k"), session.create_queue()
+    program = build_source(session, resolve_device(ctx.device)[1], source, ())
+    kernel, queue = session.kernel(program, "k"), session.create_queue()
     memory, array = session.allocate_shared(16)
     kernel.set_memory(0, memory)
 
