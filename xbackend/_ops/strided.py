@@ -128,7 +128,8 @@ def _layout(region: Region) -> tuple[Shape, Shape, int]:
 @functools.lru_cache(maxsize=256)
 def _collide(distance: int, a: tuple[Shape, Shape, int], b: tuple[Shape, Shape, int]) -> bool:
     def imagined(address: int, layout: tuple[Shape, Shape, int]) -> Any:
-        described = {"shape": layout[0], "strides": layout[1], "typestr": f"|V{layout[2]}"}
+        # As bytes, since numpy 2.1 crashes on a void type with no "descr".
+        described = {"shape": (*layout[0], layout[2]), "strides": (*layout[1], 1), "typestr": "|u1"}
         return np.asarray(SimpleNamespace(__array_interface__={**described, "data": (address, True)}))
 
     try:
