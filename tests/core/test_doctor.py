@@ -89,7 +89,10 @@ def test_what_is_installed_is_not_advised(doctor, embedded_driver, vendors):
     assert "fix: it needs libfoo.so.1" in done.stdout
     assert "unset ONEAPI_DEVICE_SELECTOR" in done.stdout
     assert problems(done)[-1] == "no device works"
-    assert not re.search(r"install\b", done.stdout), done.stdout
+    backends = done.stdout[
+        done.stdout.index("\nopencl\n") :
+    ]  # a core that is not compiled has its own advice
+    assert not re.search(r"install\b", backends), done.stdout
 
 
 def test_a_broken_driver_is_one_problem_with_its_cure(doctor, embedded_driver, vendors):
