@@ -89,9 +89,8 @@ def test_what_is_installed_is_not_advised(doctor, embedded_driver, vendors):
     assert "fix: it needs libfoo.so.1" in done.stdout
     assert "unset ONEAPI_DEVICE_SELECTOR" in done.stdout
     assert problems(done)[-1] == "no device works"
-    backends = done.stdout[
-        done.stdout.index("\nopencl\n") :
-    ]  # a core that is not compiled has its own advice
+    # A core that is not compiled has advice of its own, which comes first.
+    backends = done.stdout[done.stdout.index("\nopencl\n") :]
     assert not re.search(r"install\b", backends), done.stdout
 
 
