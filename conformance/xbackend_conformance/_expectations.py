@@ -60,14 +60,14 @@ def stale(
     found = []
     runs = [(run.device, {result.id: result.outcome for result in run.results}) for run in report.runs]
     for expectation in expectations:
-        if not any(matches_id(expectation.id, id) for id in ids):
+        named = [id for id in ids if matches_id(expectation.id, id)]
+        if not named:
             found.append(f"{expectation.origin}: no check matches {expectation.id!r}")
             continue
         seen: set[str | None] = set()
         for device, outcomes in runs:
             if expectation.fits(device):
-                concerned = [id for id in ids if matches_id(expectation.id, id)]
-                seen.update(outcomes.get(id) for id in concerned if runs_on(id, device.backend))
+                seen.update(outcomes.get(id) for id in named if runs_on(id, device.backend))
         if seen and seen.isdisjoint([None, "inconclusive"]) and seen.isdisjoint(expectation.outcomes):
             expected, happened = " or ".join(expectation.outcomes), ", ".join(sorted(map(str, seen)))
             found.append(f"{expectation.origin}: {expectation.id} gave {happened}, not {expected}")
