@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 
 import xbackend as xb
-from xbackend_conformance.library._common import SCRIPT, N, mixed, mixer, ramp
-from xbackend_conformance.library.process import EXITS
+from xbackend_conformance.checks.library._common import SCRIPT, N, mixed, mixer, ramp
+from xbackend_conformance.checks.library.process import EXITS
 
 SLOW = """kernel void slow(global uint *x, uint n) {
     uint v = x[0];

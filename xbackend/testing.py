@@ -1,7 +1,7 @@
 """What a suite that tests plugins needs beside the public classes. See docs/plugins.md."""
 
 from ._base.text import one_line, printable
-from ._compile._translation import build_source
+from ._build.translation import build_source
 from ._devices.listing import resolve as resolve_device
 from ._devices.selector import parse as parse_selector
 

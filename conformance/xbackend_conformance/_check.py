@@ -35,7 +35,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from xbackend.plugin import Capability
 
-from ._gathering import gather
+from .runner.gathering import gather
 
 LEVELS = ("driver", "library")
 
@@ -122,7 +122,7 @@ def all_checks(backends: Iterable[str] | None = None) -> dict[str, Check]:
 
     They come by level, by area, then as declared, with a behaviour's forms together. This loads no driver.
     """
-    checks = gather([f"{__package__}.{level}" for level in LEVELS], backends, _declared)
+    checks = gather([f"{__package__}.checks.{level}" for level in LEVELS], backends, _declared)
     places: dict[str, int] = {}
     for check in checks:
         places.setdefault(check.id.partition("[")[0], len(places))

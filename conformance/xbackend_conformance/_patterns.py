@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from xbackend import ArgumentError
 
 from ._check import Check
-from ._report import behaviour
+from .report.report import behaviour
 
 
 def matches(pattern: str, text: str) -> bool:

@@ -29,13 +29,13 @@ from ._verdicts import (
     same,
     unsupported,
 )
-from .driver._commands import command
-from .driver._data import ACCESSES, COMMANDS, Command, Data, advance
-from .driver._forms import ORDERS, expect_refusal
-from .driver._gates import Gate, UserGate
-from .driver._premises import blocked_by, require_pending, status_if_called, while_busy
-from .driver._queue import GROUP, After, Buffer, Event, Queue
-from .driver._rig import Calls, Rig
+from .checks.driver._commands import command
+from .checks.driver._data import ACCESSES, COMMANDS, Command, Data, advance
+from .checks.driver._forms import ORDERS, expect_refusal
+from .checks.driver._gates import Gate, UserGate
+from .checks.driver._premises import blocked_by, require_pending, status_if_called, while_busy
+from .checks.driver._queue import GROUP, After, Buffer, Event, Queue
+from .checks.driver._rig import Calls, Rig
 
 __all__ = [
     "ACCESSES",

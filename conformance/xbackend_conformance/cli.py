@@ -15,18 +15,18 @@ from pathlib import Path
 
 import xbackend
 
-from . import _expectations
 from ._check import LEVELS, Check, all_checks
-from ._compare import pair_runs
-from ._crew import DEFAULT_TIMEOUT, Settings
-from ._expectations import Expectation
-from ._outputs import FORMATS, Outputs, Reproducers
 from ._patterns import select
-from ._process import require_posix
-from ._report import RED, Report, Run, read_report
-from ._runner import Runner, device_record
-from ._targets import Target, find_targets
-from ._terminal import Terminal
+from .report import expectations as _expectations
+from .report.compare import pair_runs
+from .report.expectations import Expectation
+from .report.outputs import FORMATS, Outputs, Reproducers
+from .report.report import RED, Report, Run, read_report
+from .report.terminal import Terminal
+from .runner.crew import DEFAULT_TIMEOUT, Settings
+from .runner.process import require_posix
+from .runner.runner import Runner, device_record
+from .runner.targets import Target, find_targets
 
 __all__ = ["main"]
 

@@ -33,7 +33,7 @@ def test_each_backend_compiles_without_the_others_binding(selector, python):
         import sys
         sys.modules[{other!r}] = None
         import xbackend as xb
-        assert not {{"clang", "xbackend._compile"}} & set(sys.modules)
+        assert not {{"clang", "xbackend._build"}} & set(sys.modules)
         with xb.open() as ctx:
             program = ctx.program("int absent(void); kernel void k(global int *x) {{ *x = absent(); }}")
             try:

@@ -3,7 +3,7 @@
 import pytest
 
 import xbackend as xb
-from xbackend._compile import _logs
+from xbackend._build import logs
 
 SOURCE = """kernel void quiet(global int *out) { out[0] = 1; }
 kernel void noisy(global int *out) {
@@ -31,7 +31,7 @@ def test_errors_are_in_the_log_and_not_raised(one):
 
 
 def test_a_plugin_with_no_such_method_gives_warnings_as_errors(one, monkeypatch):
-    monkeypatch.setattr(_logs, "provides", lambda session, method: False)
+    monkeypatch.setattr(logs, "provides", lambda session, method: False)
     assert "<source>:3:" in one.program(SOURCE).build_log
     assert one.program(SOURCE.replace("1000", "1")).build_log == ""
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import xbackend as xb
-from xbackend._compile import _workers
+from xbackend._build import workers
 
 HELD = "kernel void k(global int *HOLD) { *HOLD = 1; }"
 
@@ -191,8 +191,8 @@ def busy(opencl, monkeypatch, watch, needs):
         driver = watch(ctx)
         ctx.program(HELD).build()
         assert driver.held.wait(60)
-        processes, start = [], _workers._start
-        monkeypatch.setattr(_workers, "_start", lambda: processes.append(start()) or processes[-1])
+        processes, start = [], workers._start
+        monkeypatch.setattr(workers, "_start", lambda: processes.append(start()) or processes[-1])
         yield ctx, driver, processes
         driver.gate.set()
 
@@ -212,14 +212,14 @@ def test_a_worker_builds_reports_errors_and_is_stopped(busy, answer):
 
 def test_a_build_survives_its_workers_death(busy, answer, monkeypatch):
     ctx, driver, _ = busy
-    exchange = _workers.exchange
+    exchange = workers.exchange
 
     def dying(process, request):
         if isinstance(request[0], str):
             process.kill()
         return exchange(process, request)
 
-    monkeypatch.setattr(_workers, "exchange", dying)
+    monkeypatch.setattr(workers, "exchange", dying)
     program = ctx.program(numbered(6))
     program.build().wait(60)
     assert answer(ctx, program["k0"])[0] == 6
@@ -228,9 +228,9 @@ def test_a_build_survives_its_workers_death(busy, answer, monkeypatch):
 
 def test_builds_go_on_if_workers_cannot_start(busy, monkeypatch):
     ctx, driver, _ = busy
-    stop, stopped = _workers.stop, threading.Event()
-    monkeypatch.setattr(_workers, "_MAIN", "absent.py")
-    monkeypatch.setattr(_workers, "stop", lambda process: (stop(process), stopped.set()))
+    stop, stopped = workers.stop, threading.Event()
+    monkeypatch.setattr(workers, "_MAIN", "absent.py")
+    monkeypatch.setattr(workers, "stop", lambda process: (stop(process), stopped.set()))
     event = ctx.program(numbered(6)).build()
     assert stopped.wait(60)
     driver.gate.set()
@@ -240,9 +240,9 @@ def test_builds_go_on_if_workers_cannot_start(busy, monkeypatch):
 
 def test_an_idle_worker_ends(busy, monkeypatch):
     ctx, _, _ = busy
-    stop, stopped = _workers.stop, threading.Event()
-    monkeypatch.setattr(_workers, "IDLE", 0.01)
-    monkeypatch.setattr(_workers, "stop", lambda process: (stop(process), stopped.set()))
+    stop, stopped = workers.stop, threading.Event()
+    monkeypatch.setattr(workers, "IDLE", 0.01)
+    monkeypatch.setattr(workers, "stop", lambda process: (stop(process), stopped.set()))
     ctx.program(numbered(6)).build().wait(60)
     assert stopped.wait(60)
 

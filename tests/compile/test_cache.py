@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import xbackend as xb
-from xbackend._compile import cache
-from xbackend._compile.cache import Cache, digest
+from xbackend._build import cache
+from xbackend._build.cache import Cache, digest
 
 SOURCE = """#ifdef __OPENCL_VERSION__
 kernel void a(global int *out) { out[0] = 1; }

@@ -10,7 +10,7 @@ import re
 import numpy as np
 import pytest
 
-from xbackend._compile import _probe, _standard
+from xbackend._lang.opencl_c import probe, standard
 
 SEEDS = range(int(os.environ.get("XBACKEND_TEST_SEEDS", "2")))
 VERSIONS = ([], ["-cl-std=CL2.0"], ["-cl-std=CL1.2", "-cl-fast-relaxed-math"], ["-cl-std=CL3.0"])
@@ -115,7 +115,7 @@ class Directives:
 
 def spellings(ctx, names, options=()):
     """What the driver expands each macro to."""
-    return _probe.ask(ctx._compiler._builder.session, names, ["-w", *options])
+    return probe.ask(ctx._compiler._builder.session, names, ["-w", *options])
 
 
 def run_untouched(ctx, text, options, out, *values):
@@ -201,7 +201,7 @@ def test_layouts(ctx, seed):
 
 def test_the_specifications_constants_have_the_drivers_values(ctx):
     """It leaves the values of `CLK_` names to the driver. A macro that the driver lacks can't disagree."""
-    lines = [line.split(maxsplit=2)[1:] for line in _standard.definitions(120).splitlines()]
+    lines = [line.split(maxsplit=2)[1:] for line in standard.definitions(120).splitlines()]
     ours = {name: value for name, value in lines if not re.search(r"\(|^NAN$|^CLK_", name)}
     if "cl_khr_fp16" not in ctx.device.extensions:
         ours = {name: value for name, value in ours.items() if not re.search("^HALF_|_H$", name)}

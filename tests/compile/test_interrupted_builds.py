@@ -16,8 +16,8 @@ import pytest
 
 import xbackend as xb
 from xbackend._api.compiler import Compiler
-from xbackend._compile._builder import _Batch
-from xbackend._compile._crew import Crew
+from xbackend._build.builder import _Batch
+from xbackend._build.crew import Crew
 
 SOURCE = """
 kernel void a(global int *out) { out[0] = 1; }
@@ -60,7 +60,9 @@ def is_the_compilers(frame):
     """The engine's own points are tried by its own tests. Python ignores errors in destructors."""
     while frame.f_code.co_name not in ("__del__", "remove", "_remove") and frame.f_back:
         if (path := frame.f_code.co_filename).startswith(PACKAGE):
-            return "_compile" in path or path.endswith(("program.py", "compiler.py", "lazy.py"))
+            return (
+                "_build" in path or "_lang" in path or path.endswith(("program.py", "compiler.py", "lazy.py"))
+            )
         frame = frame.f_back
     return False
 

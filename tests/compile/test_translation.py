@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
-from xbackend._compile import _builder, _translators
+from xbackend._build import builder, translators
 
 ONE = "kernel void k(global int *out) { out[0] = 1; }"
 
@@ -29,7 +29,7 @@ def spirv_only(monkeypatch, devices_under_test, lacking):
         monkeypatch.setattr(context._engine.session, "build", None)
         return context
 
-    monkeypatch.delenv(_translators.VARIABLE, raising=False)
+    monkeypatch.delenv(translators.VARIABLE, raising=False)
     return open_
 
 
@@ -37,7 +37,7 @@ def spirv_only(monkeypatch, devices_under_test, lacking):
 def translator(request, spirv_only, monkeypatch, tool):
     if request.param == "ocloc":
         tool("ocloc")
-    monkeypatch.setenv(_translators.VARIABLE, request.param)
+    monkeypatch.setenv(translators.VARIABLE, request.param)
     return request.param
 
 
@@ -96,9 +96,9 @@ def test_modules_are_cached(spirv_only, answer, cache_dir):
 
 
 def test_builds_ahead_are_translated_at_once(spirv_only, monkeypatch):
-    both, translate = threading.Barrier(2), _translators.OpenCLClang.translate
-    monkeypatch.setattr(_builder, "cores", lambda: 2)
-    monkeypatch.setattr(_translators.OpenCLClang, "translate", lambda *a: (both.wait(60), translate(*a))[1])
+    both, translate = threading.Barrier(2), translators.OpenCLClang.translate
+    monkeypatch.setattr(builder, "cores", lambda: 2)
+    monkeypatch.setattr(translators.OpenCLClang, "translate", lambda *a: (both.wait(60), translate(*a))[1])
     with spirv_only() as ctx:
         xb.wait_all([ctx.program(ONE, defines={"N": n}).build() for n in range(2)])
         servers = list(ctx._compiler._builder.session.translator._idle)
@@ -124,17 +124,17 @@ def test_a_bad_option_is_named(spirv_only, answer):
 
 def test_a_missing_or_broken_translator_is_named_with_its_remedy(spirv_only, answer, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(_translators.OpenCLClang, "locate", lambda: None)
+    monkeypatch.setattr(translators.OpenCLClang, "locate", lambda: None)
     with spirv_only() as ctx, pytest.raises(xb.Unsupported, match=r"only SPIR-V.*\[cpu\].*intel-ocloc"):
         ctx.elementwise("int *x", "x[i] = 1")
     (tmp_path / "ocloc").write_text("#!/bin/sh\necho no libocloc.so; exit 127")
     (tmp_path / "ocloc").chmod(0o700)
     with spirv_only() as ctx, pytest.raises(xb.Unsupported, match=r"no libocloc\.so.*intel-ocloc"):
         answer(ctx, ctx.program(ONE)["k"])
-    monkeypatch.setattr(_translators.OpenCLClang, "locate", lambda: str(tmp_path / "ocloc"))
+    monkeypatch.setattr(translators.OpenCLClang, "locate", lambda: str(tmp_path / "ocloc"))
     with spirv_only() as ctx, pytest.raises(xb.Unsupported, match=r"can't be loaded.*\[cpu\]"):
         answer(ctx, ctx.program(ONE)["k"])
-    monkeypatch.setenv(_translators.VARIABLE, "gcc")
+    monkeypatch.setenv(translators.VARIABLE, "gcc")
     with spirv_only() as ctx, pytest.raises(xb.ArgumentError, match="XBACKEND_TRANSLATOR=gcc"):
         ctx.program(ONE)
 

@@ -4,8 +4,8 @@ import pytest
 
 import xbackend as xb
 from xbackend_conformance._check import all_checks
-from xbackend_conformance._expectations import SHIPPED, apply, read_expectations, stale
-from xbackend_conformance._report import DeviceRecord, Report, Result, Run
+from xbackend_conformance.report.expectations import SHIPPED, apply, read_expectations, stale
+from xbackend_conformance.report.report import DeviceRecord, Report, Result, Run
 
 GOOD = """format = 1
 

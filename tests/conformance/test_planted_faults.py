@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from planted.faults import CHECKS, FAULTS, GATED
 
-from xbackend_conformance.driver._graphs import generate, shrink
-from xbackend_conformance.driver.graph import STEPS
+from xbackend_conformance.checks.driver._graphs import generate, shrink
+from xbackend_conformance.checks.driver.graph import STEPS
 
 ONLY_INFO = re.compile(
     r"measure\.|order_and_thread|when_source_is|overtaking|without_flush|work_after_termination"

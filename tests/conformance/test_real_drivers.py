@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from xbackend_conformance._check import all_checks
-from xbackend_conformance._expectations import SHIPPED, read_expectations
 from xbackend_conformance._patterns import matches
-from xbackend_conformance._report import read_report
+from xbackend_conformance.report.expectations import SHIPPED, read_expectations
+from xbackend_conformance.report.report import read_report
 
 TABLE = (
     "driver.callback.registered_after_complete",

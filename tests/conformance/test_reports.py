@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from xbackend_conformance._html import to_html
-from xbackend_conformance._junit import to_junit
-from xbackend_conformance._markdown import to_markdown
-from xbackend_conformance._matrix import headings
-from xbackend_conformance._report import OUTCOMES, DeviceRecord, Report, Result, Run, to_json
-from xbackend_conformance._terminal import Terminal
+from xbackend_conformance.report.html import to_html
+from xbackend_conformance.report.junit import to_junit
+from xbackend_conformance.report.markdown import to_markdown
+from xbackend_conformance.report.matrix import headings
+from xbackend_conformance.report.report import OUTCOMES, DeviceRecord, Report, Result, Run, to_json
+from xbackend_conformance.report.terminal import Terminal
 
 HOSTILE = "<script>x</script>\"' onload=1 &amp; [bold]]]> \x1b[2J $name | \udcff"
 ID = "driver.a.b"

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from icd import FAULTS, build_faulty_driver, build_program, run_program
 
 from xbackend_conformance import record
-from xbackend_conformance._report import read_report
 from xbackend_conformance.record._contents import capture
 from xbackend_conformance.record.steps import MAIN, Call, Entry, Expect, Noise, Opaque, Repeat
+from xbackend_conformance.report.report import read_report
 from xbackend_opencl._constants import VALUES
 from xbackend_opencl.reproducer import CReproducer
 

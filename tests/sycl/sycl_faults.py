@@ -243,8 +243,8 @@ class WaitThrows(Sound):
 
 def hunt():
     """All in one process, so a fault is put in and taken out by changing the session's class."""
-    from xbackend_conformance._execute import Executor
     from xbackend_conformance._verdicts import Verdict, set_patience
+    from xbackend_conformance.runner.execute import Executor
 
     device = xb.devices(os.environ["XBACKEND"])[0]
     backend, info = resolve_device(device)

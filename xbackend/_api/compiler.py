@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 from .._base.build_stats import BuildStats
 from .._base.errors import ArgumentError, Error, Unsupported
 from .._base.signature import KernelCode
-from .._compile import _elementwise, _reduction, _translation
-from .._compile._builder import Builder
-from .._compile._generated import generated
-from .._compile._modules import SourceModule, SpirvModule
-from .._compile._reader import Reader
-from .._compile._recipe import Recipe
+from .._build import translation
+from .._build.builder import Builder
+from .._build.generated import generated
+from .._build.modules import SourceModule, SpirvModule
+from .._build.reader import Reader
 from .._devices.listing import devices
+from .._lang.opencl_c import elementwise as _elementwise
+from .._lang.opencl_c import reduction as _reduction
+from .._lang.opencl_c.recipe import Recipe
 from ..plugin import Capability, backend_names
 from .kernel import Kernel, elementwise_kernel, plain_kernel
 from .program import Program
@@ -94,7 +96,7 @@ class Compiler:
         device = self._context.device
         if language in device.capabilities:
             return
-        if language is Capability.OPENCL_C and _translation.is_needed(device):
+        if language is Capability.OPENCL_C and translation.is_needed(device):
             if self._builder.refusal:
                 raise Unsupported(self._builder.refusal)
             return

@@ -13,7 +13,7 @@ from .kernel import Kernel, plain_kernel
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from .._compile._modules import Module
+    from .._build.modules import Module
     from .context import Context
 
 

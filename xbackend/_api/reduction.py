@@ -15,7 +15,7 @@ from .buffer import Buffer
 from .event import Event, commands_of
 
 if TYPE_CHECKING:
-    from .._compile._reduction import Plan
+    from .._lang.opencl_c.reduction import Plan
     from .context import Context
     from .kernel import Kernel
     from .queue import Queue

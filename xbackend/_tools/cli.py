@@ -38,7 +38,7 @@ def _run(arguments: list[str]) -> int:
         return cli.main(arguments)
     options = _parser().parse_args(arguments)
     if options.command == "cache":
-        from .._compile import cache
+        from .._build import cache
 
         return cache.command(options.action)
     from . import devices, doctor

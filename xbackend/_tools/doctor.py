@@ -15,7 +15,7 @@ import xbackend as xb
 from .._base import compiled
 from .._base.errors import BackendUnavailable, BuildError, Error, EventFailed
 from .._base.text import printable
-from .._compile import _translation
+from .._build import translation as _translation
 from .._devices import listing
 from .._devices.isolation import in_child
 from ..plugin import Capability, Finding, backend_names, load_backend

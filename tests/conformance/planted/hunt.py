@@ -13,9 +13,9 @@ import sys
 import xbackend as xb
 from xbackend.plugin import ForwardingSession
 from xbackend.testing import resolve_device
-from xbackend_conformance._execute import Executor
 from xbackend_conformance._verdicts import Verdict, set_patience
-from xbackend_conformance.driver._rig import Rig
+from xbackend_conformance.checks.driver._rig import Rig
+from xbackend_conformance.runner.execute import Executor
 
 from . import call_faults
 from .faults import FAULTS, GATED

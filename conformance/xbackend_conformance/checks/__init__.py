@@ -1,0 +1,1 @@
+"""The checks that apply to every backend, by level."""

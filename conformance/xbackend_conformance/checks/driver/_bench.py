@@ -1,0 +1,36 @@
+"""What successive driver checks share, being slow to make: a session, the kernels and pinned memory."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+from xbackend.plugin import Backend, Bytes, DeviceInfo, Handle, Session
+from xbackend.testing import build_source
+
+from ... import record
+
+SLAB_BYTES = 1 << 20
+
+
+class Bench:
+    def __init__(self, backend: Backend, device: DeviceInfo) -> None:
+        self.backend, self.device = record.recorded(backend), device
+        self.last_queues: list[Handle] = []
+        """Of the check before. Releasing a queue just as its last command ends can cost a driver a thread."""
+
+    @functools.cached_property
+    def session(self) -> Session:
+        return self.backend.open(self.device)
+
+    @functools.cached_property
+    def program(self) -> Handle:
+        return self.build(Path(__file__).with_name("kernels.cl").read_text(encoding="utf-8"))
+
+    def build(self, source: str, *options: str) -> Handle:
+        """A device that takes only SPIR-V gets a translation."""
+        return build_source(self.session, self.device, source, options)
+
+    @functools.cached_property
+    def slab(self) -> tuple[Handle, Bytes]:
+        return self.session.allocate_pinned(SLAB_BYTES)

@@ -1,0 +1,112 @@
+"""Gates hold work back until a check opens them, so that no check depends on how long a command takes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xbackend.plugin import COMPLETE, Capability, Handle
+
+from ..._verdicts import eventually, expect, inconclusive
+from ...record import Task, as_claim
+from ._queue import Event, spell
+
+if TYPE_CHECKING:
+    from ._rig import Rig
+
+FAILURE = -5
+"""The status of a failed user event. It is one of OpenCL's own error codes, as event statuses should be."""
+
+
+class Gate(Event, ABC):
+    """An event that ends when the host says so."""
+
+    closed = True
+    _rig: Rig
+
+    @abstractmethod
+    def open(self) -> None: ...
+
+    def settle(self, *held: Event) -> None:
+        """Give the driver the chance to run whatever it wrongly would."""
+        self._rig.settle()
+        self._require_closed()
+
+    def expect_holds(self, *events: Event) -> None:
+        self.settle(*events)
+        for event in events:
+            status = event.status
+            expect(status > COMPLETE, f"the {event.name} to be held back", f"its status is {spell(status)}")
+
+    def expect_blocks(self, call: Callable[[], object], what: str) -> None:
+        """The call, made in another thread, must not return before the gate opens. This opens it."""
+        task = self._rig.start(call)
+        self.settle()
+        if (done := task.done()).holds:
+            task.raise_error()
+        expect(~done, f"{what} to block while work is held back", "it returned")
+        self.open()
+        task.result()
+
+    def _require_closed(self) -> None:
+        if as_claim(self.ended()).holds:
+            inconclusive(f"the {self.name} ended before it was opened, so nothing was held back")
+
+
+class UserGate(Gate):
+    def __init__(self, rig: Rig, handle: Handle) -> None:
+        super().__init__(rig, handle, "user event")
+        self._rig = rig
+
+    def set(self, status: int) -> None:
+        self._session.set_user_event(self.handle, status)
+        self.closed = False
+
+    def open(self) -> None:
+        self.set(COMPLETE)
+
+    def fail(self) -> None:
+        self.set(FAILURE)
+
+
+class DeviceGate(Gate):
+    """One work-item that polls memory shared with the host. It may occupy the device: use one at a time."""
+
+    def __init__(self, rig: Rig) -> None:
+        memory, array = rig.keep(rig.session.allocate_shared(64))
+        self._flags = array.view(np.uint32)
+        self._flags[:] = 0
+        self._helpers: list[Task[None]] = []
+        kernel, queue = rig.kernel("hold"), rig.queue()
+        kernel.set_memory(0, memory)
+        super().__init__(rig, queue.launch(kernel, (1,), (1,)).handle, "gate kernel", queue)
+        self._rig = rig
+        queue.flush()
+        # Were it still pending, a thread in a native wait might be the one to run it, and never return.
+        if not eventually(lambda: self._flags[0]):
+            self.open()
+            inconclusive("the gate kernel did not start, or the host can't see what a running kernel writes")
+
+    def open(self) -> None:
+        self._flags[1] = 1
+        self.closed = False
+        # Two threads in native waits can deadlock a driver, and that is not what a gate's user checks.
+        for helper in self._helpers:
+            helper.result()
+
+    def settle(self, *held: Event) -> None:
+        rig = self._rig
+        if not held or not rig.has(Capability.WAIT_HELPS, Capability.THREADS):
+            super().settle()
+            return
+
+        def lend_thread(witness: Event) -> None:
+            """The gate may have the driver's only thread."""
+            handles = [event.handle for event in (witness, *held)]
+            self._helpers.append(rig.start(lambda: rig.session.wait(handles)))
+
+        rig.settle(lend_thread)
+        self._require_closed()

@@ -1,0 +1,61 @@
+"""Makes sure of what a check assumes, so that it can't pass without its set-up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from xbackend.plugin import Capability
+
+from ..._verdicts import eventually, inconclusive, unsupported
+from ...record import Task
+from ._gates import Gate
+from ._queue import GROUP, Event, Queue, word
+from ._rig import Calls, Rig
+
+T = TypeVar("T")
+
+
+def require_pending(*events: Event) -> None:
+    """Whether a gate holds is another check's question."""
+    for event in events:
+        if event.ended():
+            inconclusive(f"the {event.name} had ended, though it should have been held back")
+
+
+def require_driver_events(rig: Rig, why: str) -> None:
+    """The check's rule is OpenCL's, and a runtime whose user events are host tasks has another."""
+    if rig.has(Capability.HOST_TASKS):
+        unsupported(why)
+
+
+def status_if_called(calls: Calls) -> int:
+    """Whether a callback is called at all is another check's question."""
+    if not eventually(lambda: calls.count > 0):
+        inconclusive("the callback was never called")
+    return calls.first()
+
+
+def blocked_by(rig: Rig, gate: Gate, call: Callable[[], T]) -> Task[T]:
+    """Make the call in another thread, and return when it blocks. Whether it does is another's question."""
+    task = rig.start(call)
+    gate.settle()
+    if task.done():
+        task.result()
+        inconclusive(f"the call returned, though the {gate.name} should have blocked it")
+    return task
+
+
+def while_busy(rig: Rig, attempt: Callable[[Queue], bool], quick_first: bool = True) -> None:
+    """Try with an ever slower kernel in the queue, until `attempt` says that its work was still pending.
+
+    This is for checks that release something, which OpenCL leaves undefined behind a user event.
+    """
+    kernel = rig.kernel("churn")
+    kernel.set_memory(0, rig.buffer(rig.random(GROUP * 4)).handle)
+    for exponent in (10, 20, 22, 24, 26, 26)[0 if quick_first else 2 :]:
+        kernel.set_value(1, word(1 << exponent))
+        (queue := rig.queue()).launch(kernel, (GROUP,))
+        if attempt(queue):
+            return
+    inconclusive("the commands had always ended before the release")

@@ -1,0 +1,260 @@
+"""What a driver check works with. It calls the plugin's session, and mends nothing that the driver does.
+
+A rig keeps every object until its check has passed and its gates are open: OpenCL leaves it undefined to
+release anything but an event while a command waits for an unset user event.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xbackend.plugin import COMPLETE, Bytes, Capability, Handle, Kernel
+
+from ... import record
+from ..._verdicts import eventually, expect, unsupported
+from ...record import Task
+from ._bench import SLAB_BYTES, Bench
+from ._data import Data, Kind
+from ._gates import DeviceGate, Gate, UserGate
+from ._queue import Buffer, Event, Queue, spell
+from ._threads import let_threads_block
+
+T = TypeVar("T")
+
+_WITNESS_POLLS = 200
+_POLL_SECONDS = 0.0005
+_GRACE_SECONDS = 0.003
+_SWITCH_INTERVAL = sys.getswitchinterval()
+
+
+class Calls(record.Listener):
+    """A callback, and the calls that the driver has made to it."""
+
+    def __init__(self, name: str, then: Callable[[], object]) -> None:
+        super().__init__(then)
+        self._name = name
+
+    def first(self) -> int:
+        """Wait for a call, and return the status that it was given."""
+        expect(eventually(lambda: self.count > 0), f"a call of the {self._name}", "it was never called")
+        if self.errors:
+            raise self.errors[0]
+        return self.statuses[0]
+
+
+class Rig:
+    def __init__(self, bench: Bench, seed: int, id: str) -> None:
+        self.bench, self.session, self.device = bench, bench.session, bench.device
+        if id.startswith("driver.measure."):  # recording takes longer than some of what they measure
+            self.session = record.unwrapped(self.session)
+        self.rng = np.random.default_rng([seed, zlib.crc32(id.encode())])
+        self._kept: list[object] = []
+        self._queues: list[Queue] = []
+        self._gates: list[Gate] = []
+        self._tasks: list[Task[Any]] = []
+        self._writable_maps: set[int] = set()
+        self._slab_used = 0
+        self._noise_used = zlib.crc32(f"{seed} {id}".encode())
+        gc.disable()  # it could release what an earlier check left
+
+    def has(self, *capabilities: Capability) -> bool:
+        return self.device.capabilities.issuperset(capabilities)
+
+    def require(self, capability: Capability) -> None:
+        if not self.has(capability):
+            unsupported(f"the device does not declare {capability}")
+
+    def keep(self, thing: T) -> T:
+        self._kept.append(thing)
+        return thing
+
+    # Memory
+
+    def random(self, nbytes: int) -> Bytes:
+        """Bytes that look random, and that a reproducer can make again."""
+        start, self._noise_used = self._noise_used, self._noise_used + nbytes + 1
+        return record.noise(start, nbytes)
+
+    def store(self, array: np.ndarray[Any, Any], values: ArrayLike) -> None:
+        """Write to host memory that the driver already knows."""
+        array[...] = values
+        record.written(array)
+        self._writable_maps.discard(id(array))  # what it holds at the unmap may be a faulty driver's doing
+
+    def mapped(self, array: T, writable: bool) -> T:
+        if writable:
+            self._writable_maps.add(id(array))
+        return self.keep(array)
+
+    def unmapping(self, array: Bytes) -> None:
+        if id(array) in self._writable_maps:
+            record.written(array)
+
+    def pinned(self, nbytes: int) -> Bytes:
+        start, end = self._slab_used, self._slab_used + nbytes
+        if end > SLAB_BYTES:
+            return record.carve(self.keep(self.session.allocate_pinned(nbytes))[1])
+        self._slab_used = end + -end % 64
+        return record.carve(self.bench.slab[1][start:end])
+
+    def empty(self, nbytes: int) -> Buffer:
+        if nbytes > self.device.max_alloc:
+            unsupported(f"the device can't allocate {nbytes} bytes")
+        return self.keep(Buffer(self.session.allocate(nbytes), nbytes))
+
+    def buffer(self, contents: Bytes) -> Buffer:
+        buffer = self.empty(contents.size)
+        self._complete(self._service.write(buffer, 0, contents))
+        return buffer
+
+    def contents(self, buffer: Buffer) -> Bytes:
+        """Read a buffer through a queue that no check holds back."""
+        target = np.zeros(buffer.nbytes, np.uint8)
+        self._complete(self._service.read(buffer, 0, target))
+        return target
+
+    def data(self, *kinds: Kind) -> Data:
+        return Data(self, *kinds)
+
+    # Queues, kernels and gates
+
+    def queue(self, out_of_order: bool = False, *, profiling: bool = False) -> Queue:
+        if out_of_order:
+            self.require(Capability.OUT_OF_ORDER)
+        return self.cover(self.session.create_queue(out_of_order=out_of_order, profiling=profiling))
+
+    def cover(self, handle: Handle) -> Queue:
+        """Make a plugin's queue one of the rig's."""
+        self._queues.append(queue := Queue(self, handle))
+        return queue
+
+    def kernel(self, name: str) -> Kernel:
+        """A new object for a kernel of kernels.cl."""
+        return self.keep(self.session.kernel(self.bench.program, name))
+
+    def user_event(self, handle: Handle = None) -> UserGate:
+        """A new one, unless a plugin's is given."""
+        self.require(Capability.USER_EVENTS)
+        self._gates.append(gate := UserGate(self, self.session.user_event() if handle is None else handle))
+        return gate
+
+    def gate(self) -> Gate:
+        """A user event, or a kernel where that holds commands closer to the device. Make it after buffers."""
+        polls = self.has(Capability.SHARED_MEMORY, Capability.UNIFIED_MEMORY) and not self.has(Capability.MAP)
+        if self.has(Capability.USER_EVENTS) and not (polls and self.has(Capability.HOST_TASKS)):
+            return self.user_event()
+        if not polls:
+            unsupported("work can't be held back: the device has no user events, and no memory to poll")
+        self._gates.append(gate := DeviceGate(self))
+        return gate
+
+    # Progress
+
+    def flush(self, *queues: Queue | None) -> None:
+        """A driver with no threads runs commands inside the flush, so it isn't flushed behind a gate."""
+        if self.has(Capability.THREADS) or not any(gate.closed for gate in self._gates):
+            for queue in queues:
+                if queue is not None and queue.handle is not None:
+                    queue.flush()
+
+    def flush_all(self) -> None:
+        self.flush(*self._queues)
+
+    def wait(self, *events: Event) -> None:
+        self.flush_all()
+        self.session.wait([event.handle for event in events])
+
+    def expect_complete(self, *events: Event) -> None:
+        for event in events:
+            status = event.status
+            expect(status == COMPLETE, f"the {event.name} to be complete", f"its status is {spell(status)}")
+
+    def settle(self, drive: Callable[[Event], object] = lambda witness: None) -> None:
+        """Flush, then let an unrelated command run. By then a wrongly started one has had its turn too."""
+        self.flush_all()
+        witness = self._service.fill(self._scratch, 0, 4, b"\0")
+        self._service.flush()
+        drive(witness)
+        record.poll(witness.ended, _short_sleeps(), _WITNESS_POLLS * _POLL_SECONDS)
+        record.pause(_GRACE_SECONDS)
+        let_threads_block()
+
+    def callback(self, name: str, then: Callable[[], object] = lambda: None) -> Calls:
+        """A callback to give to the driver. It runs `then`, and notes the call."""
+        # A callback that lost the GIL on its last line could keep a driver's lock from the GIL's holder.
+        sys.setswitchinterval(1.0)
+        return Calls(name, then)
+
+    def watch(self, event: Event, stage: int = COMPLETE, then: Callable[[], object] = lambda: None) -> Calls:
+        """Register a callback on an event."""
+        calls = self.callback(f"{event.name}'s callback for status {spell(stage)}", then)
+        self.session.set_callback(event.handle, stage, calls)
+        return calls
+
+    def start(self, call: Callable[[], T]) -> Task[T]:
+        """Make a call in a new thread."""
+        self._tasks.append(task := Task(call))
+        return task
+
+    def together(self, count: int, call: Callable[[int], T]) -> list[T]:
+        """Make a call with each number below `count`, in threads that start at the same moment."""
+        line = record.Line(count)
+
+        def run(number: int) -> T:
+            line.wait()
+            return call(number)
+
+        return [task.result() for task in [self.start(functools.partial(run, n)) for n in range(count)]]
+
+    def events(self) -> list[Event]:
+        """Those that have not been released, oldest first."""
+        return [thing for thing in self._kept if isinstance(thing, Event) and thing.handle is not None]
+
+    def finish(self) -> None:
+        """Let all work end."""
+        for gate in self._gates:
+            if gate.closed:
+                gate.open()
+        self.flush_all()
+        for task in self._tasks:
+            task.result()
+        for queue in [*self._queues, self._service]:
+            if queue.handle is not None:
+                queue.finish()
+
+    def close(self) -> None:
+        self.finish()
+        self.bench.last_queues = [queue.handle for queue in self._queues]
+        for things in (self._kept, self._gates, self._queues):
+            things.clear()
+        self._service.release()
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        gc.collect(0)
+        gc.enable()
+
+    @functools.cached_property
+    def _service(self) -> Queue:
+        return Queue(self, self.session.create_queue())
+
+    @functools.cached_property
+    def _scratch(self) -> Buffer:
+        return self.empty(4)
+
+    def _complete(self, event: Event) -> None:
+        self._service.flush()
+        self.session.wait([event.handle])
+
+
+def _short_sleeps() -> Iterator[int]:
+    for number in range(_WITNESS_POLLS):
+        time.sleep(_POLL_SECONDS)
+        yield number

@@ -1,0 +1,1 @@
+"""Reports and expectations: their files, and how they are shown."""

@@ -1,0 +1,42 @@
+"""A source of ours with one kernel, which errors and traces call by the user's name for it.
+
+That name can't be the kernel's in C: it may be a built-in function's, such as `dot`, or have spaces.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from .._base.signature import KernelCode
+from .builder import Builder
+from .modules import Code, SourceModule
+from .reader import Reader
+from .._lang.opencl_c.recipe import Recipe
+
+
+def generated(
+    builder: Builder, reader: Reader, recipe: Recipe, c_name: str, name: str
+) -> tuple[KernelCode, str]:
+    """The kernel, and its text with any includes in place."""
+    module = _Titled(builder, reader, recipe, name)
+    return cast(KernelCode, _Renamed(module.code(c_name), name)), module._outline.text
+
+
+class _Titled(SourceModule):
+    def __init__(self, builder: Builder, reader: Reader, recipe: Recipe, title: str) -> None:
+        super().__init__(builder, reader, recipe)
+        self._name = title
+
+    def title(self, names: Sequence[str]) -> str:
+        return self._name
+
+
+class _Renamed:
+    def __init__(self, code: Code, name: str) -> None:
+        self._code, self.name = code, name
+        self.params, self.unsupported = code.params, code.unsupported
+        self.required_local_size, self.static_local_bytes = code.required_local_size, code.static_local_bytes
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._code, attribute)

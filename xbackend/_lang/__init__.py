@@ -1,0 +1,1 @@
+"""Reads and rewrites kernels: text or a module goes in, and signatures and rewritten text come out."""

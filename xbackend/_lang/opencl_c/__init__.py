@@ -1,0 +1,1 @@
+"""Reads, rewrites and generates OpenCL C."""

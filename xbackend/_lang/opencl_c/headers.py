@@ -1,0 +1,90 @@
+"""Finds and reads the headers that a source may include."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from ..._base.errors import BuildError
+from ..._build.cache import digest
+from . import files as _files
+from . import lexer
+
+_LITERAL_INCLUDE = re.compile(r'\b(?:include|include_next|import)\s*(?:"([^"\n]+)"|<([^>\n]+)>)')
+
+
+class Headers:
+    """The headers that were read, and the places where a new file would change the program."""
+
+    def __init__(self, include_dirs: Sequence[str]) -> None:
+        self.include_dirs = include_dirs
+        self.texts: dict[str, str] = {}
+        """By real path."""
+        self.files: dict[str, str | None] = {}
+        """As in `Outline`."""
+
+    def foresee(self, text: str, path: str) -> None:
+        """Load what a text seems to include, so that libclang needs few rounds and reads little undecoded."""
+        self._load(self._named(text, path))
+
+    def add(self, path: str, includer: str) -> None:
+        """Load a header that libclang entered."""
+        rivals = [
+            rival
+            for folder in (os.path.dirname(includer), *self.include_dirs)
+            if path.startswith(os.path.join(folder, ""))
+            for rival in self._find(path[len(folder) :].lstrip(os.sep), includer)
+        ]
+        self._load([*rivals, path])
+
+    def _load(self, pending: list[str]) -> None:
+        while pending:
+            if self.files.get(path := pending.pop()) is not None:
+                continue
+            text = _read(path)
+            self.files[path] = digest(text)
+            if (real := os.path.realpath(path)) not in self.texts:
+                self.texts[real] = text
+                pending += self._named(text, path)
+
+    def _named(self, text: str, path: str) -> list[str]:
+        return [
+            header
+            for quoted, angled in _LITERAL_INCLUDE.findall(text)
+            for header in self._find(quoted or angled, path if quoted else "")
+        ]
+
+    def _find(self, name: str, includer: str) -> list[str]:
+        """Every file of that name: `#include_next` goes past the first."""
+        beside = [os.path.dirname(includer)] if includer or os.path.isabs(name) else []
+        paths = [os.path.join(folder, name) for folder in (*beside, *self.include_dirs)]
+        found = list(filter(_exists, paths))
+        self.files.update((path, None) for path in paths if path not in found)
+        return found
+
+
+def bundled_dirs() -> tuple[str, ...]:
+    """The folder of `pyopencl-complex.h` and its neighbours, which pyopencl adds to every build."""
+    with contextlib.suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec("pyopencl"):
+            return tuple(os.path.join(folder, "cl") for folder in spec.submodule_search_locations or ())
+    return ()
+
+
+def unchanged(files: Mapping[str, str | None]) -> bool:
+    return all((digest(_read(path)) if _exists(path) else None) == known for path, known in files.items())
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isdir(path)
+
+
+def _read(path: str) -> str:
+    """An unreadable header is an error only if it turns out to be included."""
+    try:
+        return _files.read_text(path)
+    except BuildError as error:
+        return f"#error {lexer.quote(str(error))}\n"

@@ -1,0 +1,177 @@
+"""Has libclang decide a source's includes and conditions, with the driver's macros.
+
+The driver gets the result, and so has no branch left to choose: what it compiles is what the signatures were
+read from, and what the cache key covers. It never sees a file's encoding or an awkward path either.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ..._base.errors import BuildError
+from . import conditions as _conditions
+from . import lexer, probe, standard
+from .clang import Dialect, Inclusion, Message, Unit
+from .flatten import Flattening, OutOfStep, framed, has_decisions
+from .frontend import complaints
+from .headers import Headers
+from .recipe import Recipe
+
+Ask: TypeAlias = Callable[[set[str], Callable[[], Iterable[str]]], Mapping[str, str | None]]
+"""Gives the driver's macros of those names. The function lists more that are worth learning on the way."""
+
+_UNKNOWN_NAME = re.compile(
+    r"(?:use of undeclared identifier |unknown type name |function-like macro )?'(\w+)'"
+    r"(?: is not defined(?:, evaluates to 0)?)?"
+)
+_NOT_FOUND = re.compile("' file not found|cannot open file")
+_LIKE_A_MACRO = re.compile(
+    r"\b(?!__(?:kernel|global|local|constant|private|attribute__)\b)(?:_|cl_|[A-Z][A-Z\d_])\w*"
+)
+_DEPTH_LIMIT = 190  # clang gives up at 200
+
+
+class Source(NamedTuple):
+    text: str
+    dialect: Dialect
+    files: dict[str, str | None]
+    """As in `Outline`."""
+    lasting: bool
+    """Nothing but `files` can change it. libclang doesn't tell where `__has_include` has looked."""
+
+
+def preprocess(recipe: Recipe, ask: Ask) -> Source:
+    """The quotes of `-DS="abc"` are dropped, as under pyopencl, unless the source is sound only with them."""
+    if recipe.strings and _sound(recipe, ask) is None and (source := _sound(recipe.with_strings(), ask)):
+        return source
+    return _preprocess(recipe, ask)
+
+
+def _sound(recipe: Recipe, ask: Ask) -> Source | None:
+    try:
+        source = _preprocess(recipe, ask)
+    except BuildError:
+        return None
+    return None if complaints(source.text, source.dialect) else source
+
+
+def _preprocess(recipe: Recipe, ask: Ask) -> Source:
+    """Each round may come upon a new header, or a name to ask the driver about. The last finds neither."""
+    defines = "".join(f"#define {name} {value}\n" for name, value in recipe.defines)
+    text = f'#line 1 "<defines>"\n{defines}#line 1 {lexer.quote(recipe.name)}\n{recipe.text}\n\n'
+    version, masked = standard.version(recipe.options), lexer.mask(text)
+    if _is_settled(masked, version):
+        dialect = _with_optional_types(text, lexer.words(masked), Dialect(recipe.options, ""))
+        return Source(text, dialect, {}, lasting=True)
+    main = framed(text)
+    # A folder that can't exist keeps the working directory out of the search.
+    name = os.path.join(os.path.dirname(recipe.path) or os.devnull, "<source>")
+    headers = Headers(recipe.include_dirs)
+    headers.foresee(recipe.text, recipe.path)
+    answers: dict[str, str | None] = {}
+    while True:
+        dialect = Dialect(recipe.options, probe.directives(answers, version))
+        texts = {path: framed(text) for path, text in headers.texts.items()}
+        unit = Unit(
+            main,
+            dialect,
+            name=name,
+            headers=texts,
+            include_dirs=recipe.include_dirs,
+            bodies=False,
+            traced=True,
+        )
+        inclusions, messages = unit.inclusions(), unit.messages()
+        cycle = _load(inclusions, headers, recipe)
+        if len(headers.texts) > len(texts):
+            continue
+        flattening = Flattening(unit, texts, inclusions)
+        try:
+            text = flattening.run()
+        except OutOfStep:
+            text = ""
+        words = lexer.words(lexer.mask(text))
+        questions = _questions(flattening, messages, words, version) - answers.keys()
+        if not questions:
+            break
+        answers.update(
+            ask(questions, lambda: _conditions.mentioned("\n".join([main, *headers.texts.values()])))
+        )
+    if cycle:
+        raise BuildError(f"include cycle: {cycle}; add an include guard")
+    _check([each for each in messages if each.is_error], flattening, recipe, is_whole=bool(text))
+    lasting = not any("__has_include" in word for word in words | flattening.conditions.words)
+    return Source(text, _with_optional_types(text, words, dialect), headers.files, lasting)
+
+
+def _is_settled(masked: str, version: int) -> bool:
+    """Whether there is plainly nothing to decide or to ask, which saves half of a small source's reading."""
+    if has_decisions(masked) or not masked.endswith("\n"):  # a comment that never ends
+        return False
+    macros = lexer.Macros(masked)
+    unknown = set(_LIKE_A_MACRO.findall(masked)) - macros.bodies.keys()
+    unknown = {name for name in unknown if f"#define {name} " not in standard.definitions(version)}
+    return not (unknown or macros.pasting or standard.left_open(lexer.words(masked), version))
+
+
+def _load(inclusions: Sequence[Inclusion], headers: Headers, recipe: Recipe) -> str:
+    """Load the headers that were entered. Return their cycle, if there is one."""
+    stack, seen = [recipe.path], set()
+    for inclusion in inclusions:
+        del stack[inclusion.depth :]
+        if (step := (inclusion.path, stack[-1])) not in seen:
+            seen.add(step)
+            headers.add(*step)
+        stack.append(inclusion.path)
+        if len(stack) > _DEPTH_LIMIT:
+            return _cycle(stack[1:])
+    return ""
+
+
+def _cycle(paths: list[str]) -> str:
+    paths = [os.path.realpath(path) for path in paths]
+    earlier = paths[-2::-1]
+    length = earlier.index(paths[-1]) + 1 if paths[-1] in earlier else len(earlier)
+    first = min(paths.index(path) for path in paths[-length:])
+    return " -> ".join(paths[first : first + length + 1])
+
+
+def _questions(
+    flattening: Flattening, messages: Sequence[Message], words: set[str], version: int
+) -> set[str]:
+    """The names in conditions, and those that declarations lack."""
+    unknown = {found[1] for each in messages if (found := _UNKNOWN_NAME.fullmatch(each.text))}
+    names = flattening.conditions.open_names | (unknown - standard.optional_types(version).keys())
+    return set(filter(probe.can_ask, names | standard.left_open(words, version)))
+
+
+def _check(errors: Sequence[Message], flattening: Flattening, recipe: Recipe, is_whole: bool) -> None:
+    """Raise the errors that the driver will have no chance to find."""
+    for error in errors:
+        if _NOT_FOUND.search(error.text):
+            searched = ", ".join(dict.fromkeys(recipe.include_dirs)) or "no folder"
+            advice = (
+                "that header comes with the package pyopencl; any backend finds it once that is installed"
+                if error.text.startswith("'pyopencl-")
+                else "pass more in include_dirs"
+            )
+            raise BuildError(f"{error}\nsearched {searched}; {advice}", str(error))
+    hidden = [
+        each for each in errors if "unterminated /*" in each.text or flattening.hides(each.path, each.offset)
+    ]
+    if hidden or not is_whole:
+        log = "\n".join(map(str, (hidden or errors)[:20])) or "its directives could not be followed"
+        raise BuildError(f"could not preprocess {recipe.name}:\n{log}", log)
+
+
+def _with_optional_types(text: str, words: set[str], dialect: Dialect) -> Dialect:
+    """Declare those that the source uses and does not declare. The driver may still refuse them."""
+    optional = standard.optional_types(standard.version(dialect.options))
+    if not (used := words & optional.keys()):
+        return dialect
+    declared = {cursor.spelling for *_, cursor in Unit(text, dialect, bodies=False).declarations()}
+    types = "".join(optional[name] for name in sorted(used - declared))
+    return dialect._replace(driver_macros=f"{dialect.driver_macros}{types}\n")

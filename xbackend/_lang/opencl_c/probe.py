@@ -1,0 +1,95 @@
+"""Asks the driver about its macros.
+
+No list of ours could keep up with what drivers define, so a small kernel reports them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ...plugin import Session
+from . import standard
+
+# Operators that each compiler answers for itself. `__has_builtin(f)` is asked as `xb__has_builtin__f`.
+_FEATURE_TESTS = (
+    *("__has_builtin", "__has_attribute", "__has_feature", "__has_extension", "__is_identifier"),
+    *("__is_target_arch", "__is_target_os", "__is_target_vendor"),
+)
+_FEATURE_QUESTION = re.compile(rf"xb({'|'.join(_FEATURE_TESTS)})__(\w+)")
+_OPERATOR = re.compile(
+    r"defined|__has_\w+|__is_\w+|__building_module|_Pragma"
+    r"|__(LINE|FILE|FILE_NAME|BASE_FILE|INCLUDE_LEVEL|COUNTER|VA_ARGS|VA_OPT|DATE|TIME|TIMESTAMP)__"
+)
+_POPULAR = """
+    cl_khr_fp64 cl_khr_fp16 cl_amd_fp64 cl_khr_int64_base_atomics cl_khr_subgroups __opencl_c_fp64
+    __cplusplus __CUDACC__ __NV_CL_C_VERSION __clang__ __GNUC__
+"""
+_ROOM = 256  # for one answer
+_KERNEL = """
+#define XB_TEXT_(x) #x
+#define XB_TEXT(x) XB_TEXT_(x)
+constant char xb_answers[] = ""
+%s;
+kernel void xb_probe(global char *xb_out) {
+    for (uint xb_i = 0; xb_i < %d; xb_i++) xb_out[xb_i] = xb_i < sizeof xb_answers ? xb_answers[xb_i] : 0;
+}
+"""
+
+
+def common() -> frozenset[str]:
+    """Asked along with any others, so that one probe serves most sources."""
+    return standard.macro_names().union(_POPULAR.split())
+
+
+def can_ask(name: str) -> bool:
+    is_operator = _OPERATOR.fullmatch(name) and name not in _FEATURE_TESTS
+    return name.isascii() and name.isidentifier() and not is_operator
+
+
+def directives(answers: Mapping[str, str | None], version: int) -> str:
+    """What gives libclang the driver's macros."""
+    lines = []
+    for name, value in sorted(answers.items()):
+        if value is not None and _specification_stands(name, value, version):
+            continue
+        lines.append(f"#undef {name}\n")
+        if value is not None and name in _FEATURE_TESTS:
+            lines.append(f"#define {name}(name) xb{name}__##name\n")
+        elif value is not None:
+            lines.append(f"#define {name} {value}\n")
+    return "".join(lines)
+
+
+def _specification_stands(name: str, value: str, version: int) -> bool:
+    if value == name:  # it takes arguments, so the answer doesn't show its definition
+        return f"#define {name}(" in standard.definitions(version)
+    # The specification promises that `#if` can use these. NVIDIA's LONG_MIN is one that it can't.
+    return name in standard.INTEGER_LIMITS and bool(re.search(r"\b[^\W\d]", value))
+
+
+def ask(session: Session, names: Sequence[str], options: Sequence[str]) -> dict[str, str | None]:
+    """Each macro's expansion; None if it is undefined."""
+    lines = "".join(map(_question, names))
+    result = np.zeros(_ROOM * len(names), np.uint8)
+    kernel = session.kernel(session.build(_KERNEL % (lines, result.size), options), "xb_probe")
+    queue, memory = session.create_queue(), session.allocate(result.size)
+    kernel.set_memory(0, memory)
+    ran = kernel.launch(queue, (1,), (1,), ())
+    events = [ran, session.read(queue, memory, 0, result, [ran])]
+    session.flush(queue)
+    session.wait(events)
+    session.free(memory)
+    answers = dict(re.findall(r"(\w+)\((.*)\)\n", result.tobytes().decode(errors="replace")))
+    return {name: answers.get(name) for name in names}
+
+
+def _question(name: str) -> str:
+    """Lines that leave the string `name(value)`, or nothing."""
+    if test := _FEATURE_QUESTION.fullmatch(name):
+        return f'#if {test[1]}({test[2]})\n"{name}(1)\\n"\n#else\n"{name}(0)\\n"\n#endif\n'
+    # The parentheses keep a value's commas inside one argument.
+    value = '"(1)"' if name in _FEATURE_TESTS else f"XB_TEXT(({name}))"
+    return f'#ifdef {name}\n"{name}" {value} "\\n"\n#endif\n'
