@@ -101,13 +101,15 @@ VALUES = {
     "BUFFER_CREATE_TYPE_REGION": 0x1220,
     **_numbered("PROFILING_COMMAND_", 0x1280, "QUEUED SUBMIT START END COMPLETE"),
 }
+DECLARED: dict[str, int] = {}
+"""The constants that check modules have added. A reproducer defines them, since an old header lacks them."""
 
 
 class _Constants:
     def __getattr__(self, name: str) -> Constant:
-        if name not in VALUES:
-            raise AttributeError(f"CL_{name} is not in {__name__}")
-        return Constant(VALUES[name], f"CL_{name}")
+        if (value := VALUES.get(name, DECLARED.get(name))) is None:
+            raise AttributeError(f"CL_{name} is not in {__name__}, and no check has declared it")
+        return Constant(value, f"CL_{name}")
 
 
 CL = _Constants()

@@ -1,4 +1,4 @@
-"""Turns the arguments of a call through the door into C's."""
+"""Turns the arguments of a check's call into the values that ctypes passes to C."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from xbackend_conformance import record
 from xbackend_conformance.record.steps import Name
 
-from ._prototypes import LISTS, ImageDesc, Local, RawList
+from ._prototypes import LISTS, ImageDesc, Local, RawList, Struct
 
 _NUMBERS: dict[str, Any] = {
     "bool": c_uint32,
@@ -74,12 +74,12 @@ def marshal(kinds: Sequence[str], arguments: Sequence[Any]) -> list[object]:
     return [part for kind, value in zip(kinds, arguments, strict=True) for part in _parts(kind, value)]
 
 
-def _parts(kind: str, value: Any) -> list[object]:
+def _parts(kind: str, value: Any) -> list[Any]:
     if kind in _NUMBERS:
         return [_NUMBERS[kind](value)]
     if kind in LISTS:
         length, items = value if isinstance(value, RawList) else (len(value or ()), value or None)
-        return [c_uint32(length), _array(c_void_p, items, address)]
+        return [c_uint32(length), _array(c_uint32 if kind == "uints" else c_void_p, items, address)]
     if kind == "on_native":
         block = _array(c_void_p, [0])
         return [_callback(kind, value), block, c_size_t(ctypes.sizeof(c_void_p)), c_uint32(0), None, None]
@@ -88,6 +88,8 @@ def _parts(kind: str, value: Any) -> list[object]:
     match kind, value:
         case (("sizes" | "region"), _):
             return [_array(c_size_t, value)]
+        case "struct", Struct():
+            return [_structure([part for field in value for part in _parts(*field)])]
         case "format", _:
             return [_array(c_uint32, value)]
         case "desc", ImageDesc():
@@ -111,6 +113,16 @@ def _parts(kind: str, value: Any) -> list[object]:
         case "argument", _:
             return [c_size_t(ctypes.sizeof(c_void_p)), _array(c_void_p, [value], address)]
     return [c_void_p(address(value))]
+
+
+def _structure(parts: list[Any]) -> object:
+    """Return a pointer to a structure of these values. Arrays and bytes among them become pointers."""
+    values = [
+        part if isinstance(part, ctypes._SimpleCData) else ctypes.cast(part, c_void_p) for part in parts
+    ]
+    fields = [(f"field_{index}", type(value)) for index, value in enumerate(values)]
+    structure = type("Structure", (ctypes.Structure,), {"_fields_": fields, "parts": parts})(*values)
+    return ctypes.pointer(structure)
 
 
 def _array(kind: Any, items: Sequence[Any] | None, convert: Callable[[Any], object] = int) -> object:

@@ -1,26 +1,32 @@
-"""The functions of OpenCL's C API, as the door calls them and a reproducer writes them.
+"""The functions of OpenCL's C API, as a check calls them and a reproducer writes them.
 
 Each parameter has a kind. These are one C argument:
     context, device, event, kernel, mem, platform, program, queue, sampler     an object
     bool, int, uint, size, flags     a number         sizes      a tuple of size_t, or None
     in, out      host memory that the driver only reads, or may write          text       a string, or None
     format, desc, region             a structure      properties a tuple, to which the final 0 is added
-    color        16 bytes
+    color        16 bytes            handle     an object of an extension's, or None
+    struct       a `Struct`, or None
 These are several:
-    events, devices, mems, programs  a list: its length and its address; see `RawList`
+    events, devices, mems, programs, queues, uints    a list: its length and its address; see `RawList`
     pointers, inputs     likewise, of shared virtual memory; the second is const
     sources      a list of text: its length, its address and NULL
     names        a list of text: its address alone
     pattern      bytes: their address and size        argument   bytes, an object or `Local`: size and address
     on_event, on_program, on_mem, on_context, on_free, on_error    a callback, or None, and its user data
     on_native    a callback as a native kernel, with one pointer as its arguments and no memory objects
+A check gives no value for these:
+    null         NULL
+    new_uint, new_ulong, new_handle    a pointer to a result. The call returns the result, or a tuple of them
 
 After the arrow comes what the function gives besides its error code: an object that it returns, "enqueued"
-for an event, "mapped" and "mapped_image" for memory and an event, "svm" for memory, "devices" or "info".
+for an event, "mapped" and "mapped_image" for memory and an event, "svm" for memory, "usm" for memory from a
+function that also sets an error code, "devices", "info", or "nothing" if it returns void.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -57,17 +63,38 @@ class Region(NamedTuple):
     size: int
 
 
+class Struct(list[tuple[str, object]]):
+    """The address of a C structure, whose fields are given as pairs of a kind and a value.
+
+    A field of the kind "struct" is a pointer to another. An array is written as one structure with the
+    fields of all its items.
+    """
+
+
 class Prototype(NamedTuple):
-    parameters: list[str]
+    c_parameters: list[str]
     gives: str
 
+    @classmethod
+    def parse(cls, text: str) -> Prototype:
+        parameters, _, gives = text.partition(" -> ")
+        return cls(parameters.split(), gives)
 
-OBJECTS = ("context", "device", "event", "kernel", "mem", "platform", "program", "queue", "sampler")
+    @property
+    def parameters(self) -> list[str]:
+        """The kinds of the arguments that a check gives."""
+        return [kind for kind in self.c_parameters if kind != "null" and kind not in RESULTS]
+
+
+OBJECTS = ("context", "device", "event", "kernel", "mem", "platform", "program", "queue", "sampler", "handle")
+RESULTS = ("new_uint", "new_ulong", "new_handle")
 LISTS = {
     "events": "event",
     "devices": "device",
     "mems": "mem",
     "programs": "program",
+    "queues": "queue",
+    "uints": "uint",
     "pointers": "out",
     "inputs": "in",
 }
@@ -94,6 +121,10 @@ _TABLE = {
     "clSetMemObjectDestructorCallback": "mem on_mem",
     "clSVMAlloc": "context flags size uint -> svm",
     "clSVMFree": "context out -> nothing",
+    "clHostMemAllocINTEL": "context properties size uint -> usm",
+    "clDeviceMemAllocINTEL": "context device properties size uint -> usm",
+    "clSharedMemAllocINTEL": "context device properties size uint -> usm",
+    "clMemBlockingFreeINTEL": "context out",
     # Programs
     "clCreateProgramWithSource": "context sources -> program",
     "clBuildProgram": "program devices text on_program",
@@ -105,6 +136,8 @@ _TABLE = {
     "clGetKernelInfo": "kernel uint -> info",
     "clSetKernelArg": "kernel uint argument",
     "clSetKernelArgSVMPointer": "kernel uint out",
+    "clCloneKernel": "kernel -> kernel",
+    "clSetKernelArgMemPointerINTEL": "kernel uint out",
     # Events
     "clCreateUserEvent": "context -> event",
     "clSetUserEventStatus": "event int",
@@ -139,6 +172,9 @@ _TABLE = {
     "clEnqueueSVMUnmap": "queue out events -> enqueued",
     "clEnqueueSVMFree": "queue pointers on_free events -> enqueued",
     "clEnqueueSVMMigrateMem": "queue inputs sizes flags events -> enqueued",
+    "clEnqueueMemcpyINTEL": "queue bool out in size events -> enqueued",
+    "clEnqueueMemFillINTEL": "queue out pattern size events -> enqueued",
+    "clEnqueueMigrateMemINTEL": "queue in size flags events -> enqueued",
     "clEnqueueMarkerWithWaitList": "queue events -> enqueued",
     "clEnqueueBarrierWithWaitList": "queue events -> enqueued",
     "clEnqueueMarker": "queue -> enqueued",
@@ -157,13 +193,20 @@ COUNTED = {
 }
 _TABLE |= {f"cl{verb}{noun}": kind for verb in ("Retain", "Release") for kind, noun in COUNTED.items()}
 
-PROTOTYPES = {
-    name: Prototype(text.partition(" -> ")[0].split(), text.partition(" -> ")[2])
-    for name, text in _TABLE.items()
-}
+PROTOTYPES = {name: Prototype.parse(text) for name, text in _TABLE.items()}
+
+
+def c_name(name: str) -> str:
+    """Return the driver's name for a function, without the suffix that tells its prototypes apart."""
+    return name.partition("_")[0]
+
+
+def is_extension(name: str) -> bool:
+    """An extension's functions end in its vendor's capitals, and the loader does not export them."""
+    return c_name(name)[-3:].isupper()
 
 
 def object_told_by(query: str) -> str | None:
     """The kind of object that a clGet...Info constant asks for, if it asks for one."""
-    kinds = {"MEMOBJECT": "mem"} | {kind.upper(): kind for kind in OBJECTS}
-    return kinds.get(query.rpartition("_")[2])
+    kinds = {"MEMOBJECT": "mem", "PTR": "out"} | {kind.upper(): kind for kind in OBJECTS}
+    return kinds.get(re.sub(r"_(KHR|EXT|INTEL)$", "", query).rpartition("_")[2])

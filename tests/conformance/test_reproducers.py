@@ -19,7 +19,7 @@ from xbackend_opencl._constants import VALUES
 from xbackend_opencl.reproducer import CReproducer
 
 INTEL = Path(sys.prefix, "lib", "libintelocl.so")
-# A callback, a thread, a shrunk graph, a call through the door, a hang and a crash; and what each prints.
+# A callback, a thread, a shrunk graph, a direct C call, a hang and a crash; and what each prints.
 SAMPLE = {
     "calls_back_twice": "got: callback_1.count is 2",
     "finish_only_flushes": "got: thread_1.done is 1",

@@ -13,13 +13,20 @@ from xbackend.testing import one_line
 from xbackend_conformance.record import Case
 from xbackend_conformance.record.steps import MAIN
 
-from .._prototypes import PROTOTYPES
+from .._constants import DECLARED
+from .._prototypes import PROTOTYPES, c_name, is_extension
 from ._plan import Plan
 from ._statements import Statements
-from ._terms import Terms, c_type
+from ._terms import Terms, c_type, c_types
 from ._text import WIDTH, comment, statement, string
 
 _MAX_MESSAGE_LINES = 60
+_ENDINGS: dict[str, tuple[str, list[str]]] = {
+    "": ("cl_int", []),
+    "enqueued": ("cl_int", ["cl_event *"]),
+    "info": ("cl_int", ["size_t", "void *", "size_t *"]),
+}
+"""For what a function gives, its return type and its last parameters."""
 _GETTER = """static long long {getter}({parameters}) {{
     cl_long answer = 0;
     CHECK({function}({names}, sizeof answer, &answer, NULL));
@@ -32,6 +39,7 @@ def source_file(case: Case) -> str:
     terms = Terms(plan)
     functions = "\n\n".join(_functions(plan, terms, Statements(plan, terms)))
     program = "\n\n".join([*_getters(functions), *_declarations(terms), functions])
+    program = "\n\n".join(filter(None, ["\n".join(_extensions(program)), program]))
     includes, *helpers, main = Path(__file__).with_name("helpers.c").read_text(encoding="utf-8").split("\n\n")
     needed = _needed(helpers, program + main)
     return "\n\n".join([_introduction(case), includes, _settings(case), *needed, program, main])
@@ -87,6 +95,22 @@ def _getters(user: str) -> Iterator[str]:
             yield _GETTER.format(
                 getter=getter, parameters=parameters, function=function, names=", ".join(names)
             )
+
+
+def _extensions(user: str) -> Iterator[str]:
+    """Define the constants and extension functions that are used, so that any version of the header does."""
+    used = _identifiers(user)
+    for name, value in DECLARED.items():
+        if f"CL_{name}" in used:
+            yield f"#ifndef CL_{name}\n#define CL_{name} {value if value < 16 else hex(value)}\n#endif"
+    for name, (kinds, gives) in PROTOTYPES.items():
+        if name in used and is_extension(name):
+            types = [c_type for kind in kinds for c_type in c_types(kind)]
+            returns, more = _ENDINGS.get(gives, ("void *", ["cl_int *"]))
+            pointer = f"{returns} (*)({', '.join(types + more)})"
+            yield f"#define {name} (({pointer})extension({string(c_name(name))}))"
+        elif name in used and name != c_name(name):
+            yield f"#define {name} {c_name(name)}"
 
 
 def _declarations(terms: Terms) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Replaces each call of the plugin's session in a record by the OpenCL calls that pyopencl makes for it.
 
-The result has only calls in the door's form, which `_prototypes` describes.
+The result has only calls of the C API, in the form that `_prototypes` describes.
 """
 
 from __future__ import annotations
@@ -58,12 +58,12 @@ _NOUNS = {
 def noun(call: Call, result: Ref | Host) -> str:
     gives = PROTOTYPES[call.name].gives if call.name in PROTOTYPES else "object"
     if isinstance(result, Host):
-        return "svm" if gives == "svm" else "mapped"
+        return gives if gives in ("svm", "usm") else "mapped"
     if call.name in _NOUNS or not call.name.startswith("clEnqueue"):
-        return _NOUNS.get(call.name, gives.removesuffix("s"))
-    command = re.sub(r"^clEnqueue|WithWaitList|Mem(?=Fill)|Buffer(?=Rect|$)", "", call.name).replace(
-        "SVM", "Svm"
-    )
+        return _NOUNS.get(call.name, gives.removesuffix("s") or "handle")
+    command = re.sub(
+        r"^clEnqueue|WithWaitList|(KHR|INTEL).*|Mem(?=Fill)|Buffer(?=Rect|$)", "", call.name
+    ).replace("SVM", "Svm")
     return re.sub(r"(?<=.)([A-Z])", r"_\1", command).lower()
 
 

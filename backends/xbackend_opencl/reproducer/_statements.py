@@ -25,10 +25,11 @@ from xbackend_conformance.record.steps import (
     Start,
     Step,
     Store,
+    Term,
     Value,
 )
 
-from .._prototypes import COUNTED, OBJECTS, PROTOTYPES
+from .._prototypes import COUNTED, OBJECTS, PROTOTYPES, RESULTS
 from ._plan import Plan, is_query
 from ._terms import Terms, c_type
 from ._text import string
@@ -73,7 +74,7 @@ class Statements:
                 yield f"// The check filled {terms.plain(host)} with bytes that are too many to repeat here."
             case Store(host, contents):
                 yield from (f"store({place}, {data});" for place, data in terms.pieces(host, contents))
-            case Release(ref) if ref.number in self._kinds:
+            case Release(ref) if self._kinds.get(ref.number) in COUNTED:
                 yield f"CHECK(clRelease{COUNTED[self._kinds[ref.number]]}({terms.plain(ref)}));"
             case Expect():
                 yield from self._expect(step)
@@ -120,9 +121,10 @@ class Statements:
     def _call(self, call: Call) -> Iterator[str]:
         if call.name not in PROTOTYPES:
             raise Unwritable(f"the plugin does not know which OpenCL calls its method `{call.name}` makes")
-        terms, (kinds, gives) = self._terms, PROTOTYPES[call.name]
+        terms, kinds, gives = self._terms, PROTOTYPES[call.name].c_parameters, PROTOTYPES[call.name].gives
         arguments = terms.arguments(call)
         result = list(leaves(self._plan.returns.get(call.number, Return(0)).result))
+        self._add_results(call, arguments, result)
         if call.name == "clSetKernelArg" and self._must_succeed(call):
             place = ", ".join(arguments[:2])
             if self._kernel_arguments.get(place) == arguments[2]:
@@ -136,7 +138,7 @@ class Statements:
                 (self._made(ref, "event") for ref in result if isinstance(ref, Ref)), "(cl_event){0}"
             )
             arguments.append(f"&{event}")
-        if gives in ("mapped", "mapped_image", "svm"):
+        if gives in ("mapped", "mapped_image", "svm", "usm"):
             target = terms.declare(result[0].block, "unsigned char *") if isinstance(result[0], Host) else ""
         if gives == "mapped_image":
             row, plane = (
@@ -157,11 +159,26 @@ class Statements:
             yield f"{f'{target} = ' if target else ''}{call.name}({', '.join(arguments)});"
             if gives == "svm" and not target:
                 raise Unwritable("an allocation of shared virtual memory failed")
-        elif gives in (*OBJECTS, "mapped", "mapped_image"):
+        elif gives in (*OBJECTS, "mapped", "mapped_image", "usm"):
             creation = f"{call.name}({', '.join(arguments)}, &error)"
             yield from self._judged(call, f"{target} = {creation}" if target else creation, creates=True)
         else:
             yield from self._judged(call, f"{call.name}({', '.join(arguments)})")
+
+    def _add_results(self, call: Call, arguments: list[str], result: list[Term]) -> None:
+        """Insert the arguments that a check does not give: NULL, and the addresses that receive results."""
+        count = 0
+        for position, kind in enumerate(PROTOTYPES[call.name].c_parameters):
+            if kind == "null":
+                arguments.insert(position, "NULL")
+            elif kind in RESULTS:
+                made, kind = result[count] if count < len(result) else None, kind.removeprefix("new_")
+                if isinstance(made, Ref):
+                    variable = self._made(made, kind)
+                else:
+                    variable = self._terms.keep(Value(call.number, f"result_{count}"), "result", c_type(kind))
+                arguments.insert(position, f"&{variable}")
+                count += 1
 
     def _made(self, ref: Ref, kind: str) -> str:
         self._kinds[ref.number] = kind

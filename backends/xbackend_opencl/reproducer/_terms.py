@@ -24,7 +24,7 @@ from xbackend_conformance.record.steps import (
     Value,
 )
 
-from .._prototypes import LISTS, PROTOTYPES
+from .._prototypes import LISTS, OBJECTS, PROTOTYPES, RESULTS
 from ._lowering import STATUS, noun
 from ._plan import Plan
 from ._text import long_string, string
@@ -35,7 +35,11 @@ TYPES = {
     "platform": "cl_platform_id",
     "out": "void *",
     "in": "const void *",
+    "handle": "void *",
+    "size": "size_t",
+    "flags": "cl_bitfield",
 }
+_SEVERAL = {"pattern": ["const void *", "size_t"], "argument": ["size_t", "const void *"]}
 _SCALARS = {1: "cl_uchar", 2: "cl_ushort", 4: "cl_uint", 8: "cl_ulong"}
 _DESCRIPTION = ("type", "width", "height", "depth", "array_size", "row_pitch", "slice_pitch")
 _BINDING = {"||": 1, "&&": 2, "&": 3, "==": 4, "!=": 4, "+": 5, "-": 5, "*": 6, "!": 7}
@@ -43,6 +47,17 @@ _BINDING = {"||": 1, "&&": 2, "&": 3, "==": 4, "!=": 4, "+": 5, "-": 5, "*": 6, 
 
 def c_type(kind: str) -> str:
     return TYPES.get(kind, f"cl_{kind}")
+
+
+def c_types(kind: str) -> list[str]:
+    """Return the types of the C arguments that one parameter of this kind stands for."""
+    if kind in LISTS:
+        return ["cl_uint", "const void *"]
+    if kind.startswith("on_"):
+        return ["void *", "void *"]
+    if kind in (*OBJECTS, "bool", "int", "uint", "size", "flags", "out"):
+        return [c_type(kind)]
+    return _SEVERAL.get(kind, ["void *" if kind in RESULTS else "const void *"])
 
 
 class Terms:
@@ -81,7 +96,7 @@ class Terms:
 
     def _argument(self, kind: str, term: Term) -> str:
         if kind in LISTS:
-            is_raw = term and isinstance(term[0], int)
+            is_raw = term and isinstance(term[0], int) and not isinstance(term[-1], int | Value)
             length, items = term if is_raw else (len(term or ()), term or None)
             return f"{length}, {self._array(c_type(LISTS[kind]), items)}"
         match kind, term:
@@ -95,10 +110,14 @@ class Terms:
                 )
             case "bool", int():
                 return "CL_TRUE" if term else "CL_FALSE"
+            case "struct", _:
+                types = [c_type for field, _ in term for c_type in c_types(field)]
+                members = " ".join(f"{c_type} m{index};" for index, c_type in enumerate(types))
+                return f"&(struct {{ {members} }}){{{', '.join(self._argument(*field) for field in term)}}}"
             case "sizes", _:
                 return self._array("size_t", term)
             case "properties", _:
-                return self._array("intptr_t", [*term, 0], cast="(intptr_t)")
+                return "(void *)" + self._array("intptr_t", [*term, 0], cast="(intptr_t)")
             case "names", _:
                 return self._array("const char *", term or None)
             case "sources", _:

@@ -90,6 +90,12 @@ static cl_int status_of(cl_event event) {
     return status;
 }
 
+static void *extension(const char *name) {
+    void *function = clGetExtensionFunctionAddressForPlatform(platform, name);
+    if (!function) printf("the platform has no %s\n", name), leave(2);
+    return function;
+}
+
 static unsigned char *allocate(size_t size) {
     return aligned_alloc(4096, (size / 4096 + 1) * 4096);
 }

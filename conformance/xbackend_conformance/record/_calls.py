@@ -60,6 +60,14 @@ class Calling:
         self._result = _objects.result(result, self._origin)
         return result
 
+    def gave(self, results: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The call gave these numbers and objects through pointers. Later calls and claims may use them."""
+        self.made(results)
+        return tuple(
+            Seen(item, Value(self.number, f"result_{index}")) if isinstance(item, int) else item
+            for index, item in enumerate(results)
+        )
+
     def saw(self, number: int) -> Seen:
         self._result = _objects.term(int(number))
         return Seen(number, Value(self.number))
