@@ -132,11 +132,11 @@ def test_close_cancels_queued_builds_and_waits_for_the_running_one(opencl, monke
     assert driver.held.wait(60)
     program = ctx.program(numbered(1))
     queued = program.build()
-    crew = ctx._compiler._builder.crew
-    opener = threading.Thread(target=lambda: (crew.wait(lambda: crew.closed, 60), driver.gate.set()))
+    threads = ctx._compiler._builder.threads
+    opener = threading.Thread(target=lambda: (threads.wait(lambda: threads.closed, 60), driver.gate.set()))
     opener.start()
     ctx.close()
-    assert (ctx.build_stats.builds, crew._members) == (1, [])
+    assert (ctx.build_stats.builds, threads._members) == (1, [])
     opener.join()
     with pytest.raises(xb.EventFailed) as caught:
         queued.wait()
@@ -150,13 +150,13 @@ def test_close_cancels_queued_builds_and_waits_for_the_running_one(opencl, monke
 def test_a_build_outlives_the_references_to_its_context(opencl, watch):
     ctx = xb.open(opencl)
     driver, alive = watch(ctx), weakref.ref(ctx)
-    event, crew = ctx.program(HELD).build(), ctx._compiler._builder.crew
+    event, threads = ctx.program(HELD).build(), ctx._compiler._builder.threads
     del ctx
     gc.collect()
     driver.gate.set()
     event.wait(60)
-    crew.wait(lambda: not crew._members, 60)
-    event = crew = None
+    threads.wait(lambda: not threads._members, 60)
+    event = threads = None
     gc.collect()
     assert alive() is None
 

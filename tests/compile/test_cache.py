@@ -8,8 +8,9 @@ import sys
 import pytest
 
 import xbackend as xb
+from xbackend._base.digest import digest
 from xbackend._build import cache
-from xbackend._build.cache import Cache, digest
+from xbackend._build.cache import Cache
 
 SOURCE = """#ifdef __OPENCL_VERSION__
 kernel void a(global int *out) { out[0] = 1; }

@@ -10,7 +10,8 @@ import re
 import numpy as np
 import pytest
 
-from xbackend._lang.opencl_c import probe, standard
+from xbackend._build.reader import ask_driver
+from xbackend._lang.opencl_c import standard
 
 SEEDS = range(int(os.environ.get("XBACKEND_TEST_SEEDS", "2")))
 VERSIONS = ([], ["-cl-std=CL2.0"], ["-cl-std=CL1.2", "-cl-fast-relaxed-math"], ["-cl-std=CL3.0"])
@@ -115,7 +116,7 @@ class Directives:
 
 def spellings(ctx, names, options=()):
     """What the driver expands each macro to."""
-    return probe.ask(ctx._compiler._builder.session, names, ["-w", *options])
+    return ask_driver(ctx._compiler._builder.session, names, ["-w", *options])
 
 
 def run_untouched(ctx, text, options, out, *values):

@@ -17,7 +17,7 @@ import pytest
 import xbackend as xb
 from xbackend._api.compiler import Compiler
 from xbackend._build.builder import _Batch
-from xbackend._build.crew import Crew
+from xbackend._build.threads import BuildThreads
 
 SOURCE = """
 kernel void a(global int *out) { out[0] = 1; }
@@ -26,7 +26,7 @@ kernel void b(global int *out) { out[0] = 2; }
 OTHER = "kernel void c(global int *out) { out[0] = 3; }"
 PACKAGE = os.path.dirname(xb.__file__)
 # On a helper there is no Ctrl-C, and the rest of what it runs shares nothing with other threads.
-SHARED = ("_crew.py", "_builder.py", "_reader.py", "_workers.py", "lazy.py")
+SHARED = ("_threads.py", "_builder.py", "_reader.py", "_workers.py", "lazy.py")
 
 
 class Trial:
@@ -96,7 +96,7 @@ def build_all(trial):
 
 def wait_for_the_build(trial):
     """The very one that this thread may be in the middle of."""
-    trial.compiler._builder.crew.wait(lambda: trial.building, 60)
+    trial.compiler._builder.threads.wait(lambda: trial.building, 60)
     trial.building.wait(60)
 
 
@@ -170,13 +170,13 @@ def test_a_finalizer_at_each_point_of_a_helper(ctx, answer, monkeypatch, call, a
     if (call, action) == (first_use, use_kernels):  # parsing is slow, so the others find the source on disk
         monkeypatch.setenv("XBACKEND_CACHE_SIZE", "0")
     monkeypatch.setattr(_Batch, "_load_cached", lambda batch, name: False)
-    begin = Crew._begin
+    begin = BuildThreads._begin
 
-    def watched(crew, box):
+    def watched(threads, box):
         sys.setprofile(trial.hook(lambda frame: frame.f_code.co_filename.endswith(SHARED)))
-        begin(crew, box)
+        begin(threads, box)
 
-    monkeypatch.setattr(Crew, "_begin", watched)
+    monkeypatch.setattr(BuildThreads, "_begin", watched)
     for point in itertools.count():
         trial = Trial(ctx, point, action)
         with may_close(action is close_now):

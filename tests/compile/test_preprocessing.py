@@ -140,7 +140,7 @@ def test_a_header_that_appears_changes_a_computed_has_include(opencl, tmp_path):
 def test_another_libclang_is_refused_before_it_is_used(python):
     done = python("""
         import xbackend as xb
-        from xbackend._compile import _libclang
+        from xbackend._lang.opencl_c import libclang as _libclang
         _libclang.MAJOR_VERSION = 17
         try:
             _libclang.index()

@@ -16,7 +16,7 @@ from .._build.reader import Reader
 from .._devices.listing import devices
 from .._lang.opencl_c import elementwise as _elementwise
 from .._lang.opencl_c import reduction as _reduction
-from .._lang.opencl_c.recipe import Recipe
+from .._lang.opencl_c.source import Source
 from ..plugin import Capability, backend_names
 from .kernel import Kernel, elementwise_kernel, plain_kernel
 from .program import Program
@@ -44,8 +44,8 @@ class Compiler:
         self, source: object, defines: object = None, include_dirs: object = (), options: object = ()
     ) -> Program:
         self._require(Capability.OPENCL_C)
-        recipe = self._recipe(source, defines, include_dirs, options)
-        return Program(self._context, SourceModule(self._builder, self._reader, recipe))
+        checked = self._source(source, defines, include_dirs, options)
+        return Program(self._context, SourceModule(self._builder, self._reader, checked))
 
     def program_from_spirv(self, data: object) -> Program:
         self._require(Capability.SPIRV)
@@ -74,22 +74,22 @@ class Compiler:
     def _make_elementwise(self, params: str, body: str, preamble: str, name: str) -> Kernel:
         self._context._engine.check_may_wait()
         source = _elementwise.source(params, body, preamble)
-        code, text = generated(self._builder, self._reader, self._recipe(source), _elementwise.NAME, name)
+        code, text = generated(self._builder, self._reader, self._source(source), _elementwise.NAME, name)
         return elementwise_kernel(
             self._context, code, _elementwise.sees_grid(text), _elementwise.sees_axes(text)
         )
 
     def _make_reduction(self, request: _reduction.Request, name: str) -> Reduction:
         def code(source: str) -> KernelCode:
-            return generated(self._builder, self._reader, self._recipe(source), _reduction.NAME, name)[0]
+            return generated(self._builder, self._reader, self._source(source), _reduction.NAME, name)[0]
 
         self._context._engine.check_may_wait()
         plan = request.plan(self._context.device, lambda source: code(source).params)
         return Reduction(self._context, plain_kernel(self._context, code(plan.source)), plan)
 
-    def _recipe(self, *arguments: object) -> Recipe:
+    def _source(self, *arguments: object) -> Source:
         software = self._context._transfers.images.prefers_software
-        return Recipe.from_arguments(*arguments)._replace(software_images=software)
+        return Source.from_arguments(*arguments)._replace(software_images=software)
 
     def _require(self, language: Capability) -> None:
         self._context._engine.check()

@@ -15,16 +15,17 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias, TypeVar
 
 from .._base.build_stats import BuildStats
+from .._base.digest import digest
 from .._base.errors import BuildError, Error, Unsupported
 from .._devices.listing import Device
+from .._lang.opencl_c import warnings as _warnings
 from ..plugin import Capability, Handle, Session
 from . import translation
-from .._lang.opencl_c import warnings as _warnings
-from .crew import Backlog, Crew, Once, closed, on_helper
+from .cache import Cache
+from .threads import Backlog, BuildThreads, Once, closed, on_helper
 from .translation import TranslatingSession
 from .worker import Payload, build
 from .workers import Worker, Workers, cores
-from .cache import Cache, digest
 
 T = TypeVar("T")
 
@@ -76,7 +77,7 @@ class Builder:
         """`span` shows a block in the trace. A build that is queued or running keeps `owner` alive."""
         self.session, self.span, self.selector = session, span, device.selector
         self._owner = owner
-        self.crew = Crew(self._catch_up)
+        self.threads = BuildThreads(self._catch_up)
         self.cache = Cache()
         self.has_binaries = Capability.BINARIES in device.capabilities
         self._counts = BuildStats()._asdict()
@@ -100,11 +101,11 @@ class Builder:
         self._recent: deque[Build] = deque(maxlen=256)  # these outlive their programs
         self._unfinished: dict[Finish, Callable[..., None]] = {}
         """The plan of each call of `ahead`."""
-        self._plans = Backlog(self.crew, 1)
+        self._plans = Backlog(self.threads, 1)
         # Unless they translate, more threads would only queue for the driver's lock, holding builds that
         # workers could take.
-        self._ahead = Backlog(self.crew, min(cores(), _TRANSLATORS) if self._translating else 1)
-        self._workers = Workers(device, self.crew, self._ahead)
+        self._ahead = Backlog(self.threads, min(cores(), _TRANSLATORS) if self._translating else 1)
+        self._workers = Workers(device, self.threads, self._ahead)
 
     @property
     def stats(self) -> BuildStats:
@@ -125,7 +126,7 @@ class Builder:
 
     def aside(self, function: Callable[[], T]) -> T:
         """Call a function on a helper, away from Ctrl-C, which libclang's callbacks would swallow."""
-        return Once(self.crew, function).result()
+        return Once(self.threads, function).result()
 
     def now(self, source: Buildable, name: str) -> Handle:
         """A kernel's program, built ahead of those that nobody is waiting for."""
@@ -147,21 +148,21 @@ class Builder:
             self._unfinished.pop(finish, None)
 
         plan = self._unfinished[finish] = functools.partial(self._plan, source, names, end)
-        if self.crew.closed:
+        if self.threads.closed:
             end(closed())
         elif on_helper():  # a finalizer has taken over what may be the very thread that would do the work
             plan(at_once=True)
         else:
-            self._plans.add(Once(self.crew, plan))
+            self._plans.add(Once(self.threads, plan))
 
     def close(self) -> None:
         """Cancel what is queued. A build inside this process can't be stopped, and is waited for."""
         if os.getpid() != self._pid:
             return
-        self.crew.close()
+        self.threads.close()
         for finish in self._unfinished.copy():
             finish(closed())
-        self.crew.join()
+        self.threads.join()
         if self._translating:
             self._translating.translator.close()
         for held in (self._unfinished, self._plans, self._ahead, self._recent):
@@ -212,7 +213,7 @@ class Builder:
         new = [(key, name) for key, name in wanted.items() if key not in source.builds]
         batches = math.ceil(len(new) / _BATCH)
         for batch in (dict(new[i::batches]) for i in range(batches)):
-            made: Build = Once(self.crew, functools.partial(_Batch.run, self, source, batch))
+            made: Build = Once(self.threads, functools.partial(_Batch.run, self, source, batch))
             self._recent.append(made)
             for key in batch:
                 self._shared[key] = source.builds.setdefault(key, made)
@@ -300,7 +301,7 @@ class _Batch:
                     _refuse_warnings(payload, options)
                     self._binaries.append((names, binary))
                     return None
-                if builder.crew.closed:
+                if builder.threads.closed:
                     raise closed()
                 program = build(builder.session, payload, options)
                 _refuse_warnings(payload, options)

@@ -13,21 +13,13 @@ import time
 
 import platformdirs
 
+from .._base.digest import digest
 from .._base.errors import ArgumentError
 
 _DEFAULT_LIMIT = 1 << 30
 _OWNED = re.compile(r"[0-9a-f]{64}\.(entry|[0-9a-f]{16}\.partial)")
 _ABANDONED_AFTER = 3600  # seconds
 _CHECKSUM = hashlib.sha256().digest_size
-
-
-def digest(*parts: str | bytes) -> str:
-    total = hashlib.sha256()
-    for part in parts:
-        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
-        total.update(len(data).to_bytes(8))
-        total.update(data)
-    return total.hexdigest()
 
 
 class Cache:

@@ -9,23 +9,23 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from .._base.signature import KernelCode
+from .._lang.opencl_c.source import Source
 from .builder import Builder
 from .modules import Code, SourceModule
 from .reader import Reader
-from .._lang.opencl_c.recipe import Recipe
 
 
 def generated(
-    builder: Builder, reader: Reader, recipe: Recipe, c_name: str, name: str
+    builder: Builder, reader: Reader, source: Source, c_name: str, name: str
 ) -> tuple[KernelCode, str]:
     """The kernel, and its text with any includes in place."""
-    module = _Titled(builder, reader, recipe, name)
-    return cast(KernelCode, _Renamed(module.code(c_name), name)), module._outline.text
+    module = _Titled(builder, reader, source, name)
+    return cast(KernelCode, _Renamed(module.code(c_name), name)), module._parsed.text
 
 
 class _Titled(SourceModule):
-    def __init__(self, builder: Builder, reader: Reader, recipe: Recipe, title: str) -> None:
-        super().__init__(builder, reader, recipe)
+    def __init__(self, builder: Builder, reader: Reader, source: Source, title: str) -> None:
+        super().__init__(builder, reader, source)
         self._name = title
 
     def title(self, names: Sequence[str]) -> str:

@@ -10,10 +10,10 @@ import os
 from collections.abc import Sequence
 
 from .._base.errors import BuildError
+from .._lang.opencl_c.warnings import warnings
 from ..plugin import Session, provides
 from .builder import Buildable, Builder
 from .translation import TranslatingSession
-from .._lang.opencl_c.warnings import warnings
 from .worker import Payload, build
 
 

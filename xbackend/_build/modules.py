@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from .._base.digest import digest
 from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
 from .._base.lazy import cached, preload
+from .._lang.opencl_c import barrier_fault, files
+from .._lang.opencl_c import software_images as _software_images
+from .._lang.opencl_c.parsed import ParsedSource, Signature, Variant
+from .._lang.opencl_c.source import Defines, Source, spell
+from .._lang.opencl_c.split import Splitter
 from ..plugin import Handle
-from .._lang.opencl_c import barrier_fault, files, recipe as _recipe, software_images as _software_images
 from . import logs, report
 from .builder import Build, Builder, Finish
-from .crew import Once
-from .._lang.opencl_c.outline import Outline, Signature, Variant
 from .reader import Reader
-from .._lang.opencl_c.recipe import Defines, Recipe
-from .._lang.opencl_c.split import Splitter
+from .threads import Once
 from .worker import Payload
-from .cache import digest
+
+if TYPE_CHECKING:
+    from .._lang.opencl_c.clang import Unit
 
 
 class Module(ABC):
@@ -104,7 +110,7 @@ class Module(ABC):
         return logs.build_log(self._builder, self, names)
 
     def spell(self, defines: Mapping[str, object]) -> Defines:
-        return _recipe.spell(defines)
+        return spell(defines)
 
     def specialize(self, defines: Defines) -> Module:
         raise Unsupported("a SPIR-V program has no macros, so it can't be specialized")
@@ -169,27 +175,27 @@ class _Whole(Module):
 class SourceModule(Module):
     """Nothing is read until it is needed: a family's own source need not make sense without its defines."""
 
-    def __init__(self, builder: Builder, reader: Reader, recipe: Recipe) -> None:
-        super().__init__(builder, recipe.name)
-        self._reader, self._recipe, self.options = reader, recipe, recipe.options
-        self._reading = Once(builder.crew, functools.partial(reader.outline, recipe))
+    def __init__(self, builder: Builder, reader: Reader, source: Source) -> None:
+        super().__init__(builder, source.name)
+        self._reader, self._source, self.options = reader, source, source.options
+        self._reading = Once(builder.threads, functools.partial(reader.read, source))
 
     @property
-    def _outline(self) -> Outline:
+    def _parsed(self) -> ParsedSource:
         return self._reading.result()
 
     @cached
     def _splitter(self) -> Splitter:
-        return Splitter(self._outline)
+        return Splitter(self._parsed)
 
     @cached
     def _digest(self) -> str:
-        library = _software_images.library(half=True) if self._recipe.software_images else ""
-        return digest(self._outline.text, library, *self.options)
+        library = _software_images.library(half=True) if self._source.software_images else ""
+        return digest(self._parsed.text, library, *self.options)
 
     @cached
     def _software_twin(self) -> Module:
-        return SourceModule(self._builder, self._reader, self._recipe._replace(software_images=True))
+        return SourceModule(self._builder, self._reader, self._source._replace(software_images=True))
 
     @cached
     def _complaints(self) -> str:
@@ -197,22 +203,41 @@ class SourceModule(Module):
         from .._lang.opencl_c.clang import Dialect
         from .._lang.opencl_c.frontend import complaints
 
-        dialect = Dialect(self.options, self._outline.driver_macros)
-        return self._builder.aside(functools.partial(complaints, self._outline.text, dialect))
+        dialect = Dialect(self.options, self._parsed.driver_macros)
+        return self._builder.aside(functools.partial(complaints, self._parsed.text, dialect))
+
+    def analyse(self, label: str, function: Callable[[Unit], object]) -> Any:
+        """Return what a function finds in the source's syntax tree, after a round trip through JSON.
+
+        The result is kept in the disk cache under `label`, so libclang is not even loaded the next time.
+        """
+        builder, parsed = self._builder, self._parsed
+        key = builder.key("analysis", label, self._digest, parsed.driver_macros)
+
+        def run() -> bytes:
+            preload("xbackend._lang.opencl_c.tree")
+            from .._lang.opencl_c.clang import Dialect
+            from .._lang.opencl_c.tree import parse
+
+            unit = parse(parsed.text, Dialect(self.options, parsed.driver_macros))
+            builder.cache.put(key, entry := json.dumps(function(unit)).encode())
+            return entry
+
+        return json.loads(builder.cache.get(key) or builder.aside(run))
 
     def kernels(self) -> Mapping[str, Signature]:
-        return self._outline.kernels
+        return self._parsed.kernels
 
     def payload(self, names: Sequence[str] | None) -> Payload:
-        if names is None or self._outline.stateful:
-            return self._for_driver(self._outline.text)
+        if names is None or self._parsed.stateful:
+            return self._for_driver(self._parsed.text)
         # Not every driver builds a program with no kernel.
         return self._for_driver(self._splitter.text(names)) + (
             "" if names else "kernel void xb_empty(void) {}\n"
         )
 
     def keys(self, name: str) -> tuple[str, str]:
-        if self._outline.stateful:
+        if self._parsed.stateful:
             return digest(self._instance), self._digest
         key = digest(self._digest, name)
         return key, key
@@ -234,21 +259,21 @@ class SourceModule(Module):
         if not kernel.readable:
             self.load(name)
             headline = f"the driver compiles {self.title([name])}, but its parameters can't be read"
-            raise report.build_error(headline, self._complaints, self._outline.text)
+            raise report.build_error(headline, self._complaints, self._parsed.text)
         return kernel
 
     def check_spelling(self, name: str) -> None:
-        if name not in self._recipe.text:  # a slip, unless a macro or a header makes it
+        if name not in self._source.text:  # a slip, unless a macro or a header makes it
             with contextlib.suppress(BuildError):
                 self.signature(name)
 
     def specialize(self, defines: Defines) -> Module:
-        return SourceModule(self._builder, self._reader, self._recipe.with_defines(defines))
+        return SourceModule(self._builder, self._reader, self._source.with_defines(defines))
 
     def with_software_images(self) -> Module:
-        if self._recipe.software_images:
+        if self._source.software_images:
             return self
-        if self._outline.stateful:
+        if self._parsed.stateful:
             raise Unsupported(
                 f"{self._name} has variables, so it can't be built again for an image that the driver can't "
                 "hold; set XBACKEND_IMAGES=software"
@@ -256,28 +281,28 @@ class SourceModule(Module):
         return self._software_twin
 
     def _for_driver(self, text: str) -> str:
-        if self._recipe.software_images:
-            text = _software_images.rewrite(text, self._outline, self.options)
-        return barrier_fault.avoided(text, self._outline)
+        if self._source.software_images:
+            text = _software_images.rewrite(text, self._parsed, self.options)
+        return barrier_fault.avoided(text, self._parsed)
 
     def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
-        if self._outline.stateful:  # a second program would have variables of its own
+        if self._parsed.stateful:  # a second program would have variables of its own
             return None
         preload("xbackend._lang.opencl_c.variants")
         from .._lang.opencl_c.clang import Dialect
         from .._lang.opencl_c.variants import SEE_THE_ORIGIN, rewrite
 
-        dialect = Dialect(self.options, self._outline.driver_macros)
+        dialect = Dialect(self.options, self._parsed.driver_macros)
         helpers = self._splitter.callers(SEE_THE_ORIGIN, kernel.name) if variant.origin else ()
         text = rewrite(self._splitter.text([kernel.name]), dialect, kernel, variant, helpers)
         return text and self._for_driver(text)
 
     def _check_whole(self, sought: str = "") -> None:
         """Raise the driver's error if a kernel may be missing because the source is wrong."""
-        text = self._recipe.text
+        text = self._source.text
         if re.fullmatch(r"[^\n;{}()#]+\.(cl|c|h|ocl|spv)", text.strip()):
             raise BuildError(f"a str is source text; to compile the file, pass Path({text!r})")
-        if not self._complaints or (self.kernels() and sought not in self._outline.text):
+        if not self._complaints or (self.kernels() and sought not in self._parsed.text):
             return
         try:
             _Whole(self._builder, self._name, self.payload(None), self.options).load("")

@@ -1,19 +1,23 @@
-"""Gets a recipe's outline, from the disk cache if its headers are unchanged."""
+"""Gets a source's parsed, from the disk cache if its headers are unchanged."""
 
 from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from .._base.errors import BuildError
 from .._base.lazy import preload
-from .._lang.opencl_c import headers as _headers, probe as _probe
-from .builder import Builder
-from .crew import Once
-from .._lang.opencl_c.outline import Outline
-from .._lang.opencl_c.recipe import Recipe
+from .._lang.opencl_c import headers as _headers
+from .._lang.opencl_c import probe as _probe
+from .._lang.opencl_c.parsed import ParsedSource
 from .._lang.opencl_c.software_images import PREDEFINED
+from .._lang.opencl_c.source import Source
+from ..plugin import Session
+from .builder import Builder
+from .threads import Once
 
 _FORMAT = "4"  # of cached outlines
 
@@ -24,38 +28,37 @@ class Reader:
         self._probes: dict[object, Once[None]] = {}
         self._macros: dict[tuple[str, ...], dict[str, str | None]] = {}
 
-    def outline(self, recipe: Recipe) -> Outline:
+    def read(self, source: Source) -> ParsedSource:
         builder = self._builder
-        if "include" in recipe.text:
-            recipe = recipe._replace(include_dirs=recipe.include_dirs + _headers.bundled_dirs())
-        key = builder.key("outline", _FORMAT, recipe.text, repr(recipe[1:]))
+        source = source._replace(include_dirs=source.include_dirs + _headers.bundled_dirs())
+        key = builder.key("parsed", _FORMAT, source.text, repr(source[1:]))
         if (entry := builder.cache.get(key)) is not None:
-            outline = Outline.loads(entry)
-            if _headers.unchanged(outline.files):
+            parsed = ParsedSource.loads(entry)
+            if _headers.unchanged(parsed.files):
                 builder.count(signature_hits=1)
-                return outline
+                return parsed
         preload("xbackend._lang.opencl_c.preprocess", "xbackend._lang.opencl_c.frontend")
-        from .._lang.opencl_c.frontend import outline as read
+        from .._lang.opencl_c.frontend import read
         from .._lang.opencl_c.preprocess import preprocess
 
-        source = preprocess(recipe, functools.partial(self._ask, recipe))
-        outline = read(source.text, source.dialect, source.files)
+        found = preprocess(source, functools.partial(self._ask, source))
+        parsed = read(found.text, found.dialect, found.files)
         builder.count(parses=1)
-        if source.lasting:
-            builder.cache.put(key, outline.dumps())
-        return outline
+        if found.lasting:
+            builder.cache.put(key, parsed.dumps())
+        return parsed
 
     def _ask(
-        self, recipe: Recipe, names: set[str], likely: Callable[[], Iterable[str]]
+        self, source: Source, names: set[str], likely: Callable[[], Iterable[str]]
     ) -> dict[str, str | None]:
         """The driver's macros of these names. A probe costs a build, so it asks about `likely` too."""
-        options, ours = recipe.options, PREDEFINED if recipe.software_images else {}
+        options, ours = source.options, PREDEFINED if source.software_images else {}
         known = self._macros.setdefault(options, {})
         if not names <= known.keys():
             known.update(json.loads(self._builder.cache.get(self._builder.key("macros", *options)) or "{}"))
         if not names <= known.keys():
             wanted = _probe.common().union(names, filter(_probe.can_ask, likely()))
-            probe = Once(self._builder.crew, functools.partial(self._learn, known, wanted, options))
+            probe = Once(self._builder.threads, functools.partial(self._learn, known, wanted, options))
             self._probes.setdefault((options, wanted), probe).result()
         return {name: ours.get(name, known[name]) for name in names}
 
@@ -65,9 +68,24 @@ class Reader:
             return
         try:
             with builder.span("probe the driver's macros"):
-                known.update(_probe.ask(builder.session, unknown, options))
+                known.update(ask_driver(builder.session, unknown, options))
         except BuildError as error:
             message = f"nothing compiles with the options {' '.join(options)}: {error}\n{error.log}"
             raise BuildError(message.strip(), error.log) from None
         builder.count(probes=1)
         builder.cache.put(builder.key("macros", *options), json.dumps(known.copy()).encode())
+
+
+def ask_driver(session: Session, names: Sequence[str], options: Sequence[str]) -> dict[str, str | None]:
+    """Run a kernel that reports how the driver defines these macros. An undefined one gives None."""
+    text, size = _probe.kernel(names)
+    result = np.zeros(size, np.uint8)
+    kernel = session.kernel(session.build(text, options), "xb_probe")
+    queue, memory = session.create_queue(), session.allocate(size)
+    kernel.set_memory(0, memory)
+    ran = kernel.launch(queue, (1,), (1,), ())
+    events = [ran, session.read(queue, memory, 0, result, [ran])]
+    session.flush(queue)
+    session.wait(events)
+    session.free(memory)
+    return _probe.answers(names, result.tobytes())

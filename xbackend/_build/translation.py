@@ -6,12 +6,13 @@ import contextlib
 import re
 from collections.abc import Callable, Sequence
 
+from .._base.digest import digest
 from .._base.errors import BuildError, Unsupported
 from .._devices.listing import Device
 from ..plugin import Capability, DeviceInfo, Finding, ForwardingSession, Handle, Session
 from . import translators as _translators
+from .cache import Cache
 from .translators import Translated, Translator
-from .cache import Cache, digest
 
 _FRONT_END = re.compile(r"-w|-Werror|-[DI].+|-cl-(std=.*|single-precision-constant|kernel-arg-info)")
 _BOTH_ENDS = re.compile(

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 from .._base.errors import ArgumentError, BuildError, Error
 from .._devices.listing import Device, listed, resolve
-from .crew import Backlog, Crew
+from .threads import Backlog, BuildThreads
 from .worker import Payload, send
 
 Process: TypeAlias = "subprocess.Popen[bytes]"
@@ -36,8 +36,8 @@ def cores() -> int:
 class Workers:
     """Only helpers come here, and they share nothing but lists, whose changes are atomic."""
 
-    def __init__(self, device: Device, crew: Crew, backlog: Backlog) -> None:
-        self._device, self._crew, self._backlog = device, crew, backlog
+    def __init__(self, device: Device, threads: BuildThreads, backlog: Backlog) -> None:
+        self._device, self._threads, self._backlog = device, threads, backlog
         self._places = list(range(_limit(device)))
         """A number for each process that may yet be started."""
         self._free: list[int] = []
@@ -50,13 +50,13 @@ class Workers:
             while self._places and not self._broken and self._backlog.has(len(self._free) + 1):
                 place = self._places.pop()
                 self._free.append(place)
-                self._crew.start(functools.partial(self._serve, place))
+                self._threads.start(functools.partial(self._serve, place))
 
     def _serve(self, place: int) -> None:
-        crew, process = self._crew, None
+        threads, process = self._threads, None
         try:
-            crew.wait(lambda: crew.closed, _GRACE)
-            if not crew.closed and not self._broken and self._backlog.has(self._free.index(place) + 1):
+            threads.wait(lambda: threads.closed, _GRACE)
+            if not threads.closed and not self._broken and self._backlog.has(self._free.index(place) + 1):
                 process = _start()
                 self._lend(process, self._introduce)
                 self._work(process, place)
@@ -73,7 +73,7 @@ class Workers:
 
     def _work(self, process: Process, place: int) -> None:
         while not self._broken and process.poll() is None:
-            self._crew.wait(lambda: self._crew.closed or self._backlog.has(1), IDLE)
+            self._threads.wait(lambda: self._threads.closed or self._backlog.has(1), IDLE)
             if (build := self._backlog.take()) is None:
                 return
             self._free.remove(place)
@@ -82,8 +82,8 @@ class Workers:
             del build  # it must not keep a dropped program alive
 
     def _lend(self, process: Process, use: Callable[[Worker], None]) -> None:
-        """Have another thread use the process, so that this one is free to kill it when the crew closes."""
-        crew, worker = self._crew, Worker(process, self._crew)
+        """Have another thread use the process, so that this one is free to kill it at `close`."""
+        threads, worker = self._threads, Worker(process, self._threads)
 
         def borrow() -> None:
             try:
@@ -91,16 +91,16 @@ class Workers:
             finally:
                 worker.release()
 
-        if not crew.start(borrow):
+        if not threads.start(borrow):
             borrow()
-        crew.wait(lambda: worker.released or crew.closed)
+        threads.wait(lambda: worker.released or threads.closed)
 
 
 class Worker:
     """A process, on loan to one build."""
 
-    def __init__(self, process: Process, crew: Crew) -> None:
-        self._process, self._crew, self.released = process, crew, False
+    def __init__(self, process: Process, threads: BuildThreads) -> None:
+        self._process, self._threads, self.released = process, threads, False
 
     def open(self, device: Device) -> bool:
         try:
@@ -121,7 +121,7 @@ class Worker:
 
     def release(self) -> None:
         self.released = True
-        self._crew.notify()
+        self._threads.notify()
 
 
 def _start() -> Process:

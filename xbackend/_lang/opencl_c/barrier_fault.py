@@ -7,17 +7,17 @@ operation gains next to nothing.
 
 from __future__ import annotations
 
-from .outline import Outline
+from .parsed import ParsedSource
 
 # Only that compiler has the extension.
 _NO_CONTRACTION = "#ifdef cl_intel_vec_len_hint\n#pragma OPENCL FP_CONTRACT OFF\n#endif\n"
 
 
-def avoided(text: str, outline: Outline) -> str:
-    """`text` is cut or made from the outline's."""
+def avoided(text: str, parsed: ParsedSource) -> str:
+    """`text` is cut or made from the parsed's."""
     if "barrier" in text and any(
         kernel.name in text and any(param.image_ndim for param in kernel.params)
-        for kernel in outline.kernels.values()
+        for kernel in parsed.kernels.values()
     ):
         return _NO_CONTRACTION + text
     return text

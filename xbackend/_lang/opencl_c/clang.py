@@ -96,6 +96,7 @@ class Unit:
         arguments += [f"-I{folder}" for folder in include_dirs]
         arguments += ["-Xclang", "-fdeclare-opencl-builtins"] * builtins
         macros = standard.definitions(version) * standard_macros
+        macros += standard.built_in_functions() * builtins
         prelude = f"{standard.types(version)}{_FORGET}{macros}{dialect.driver_macros}\n"
         self.text, self.name = text, name
         self.offsets = Offsets(text, len(prelude.encode()))

@@ -13,7 +13,7 @@ from . import lexer
 from .clang import Cursor, Dialect, Unit, printed
 from .image_params import with_image_calls
 from .lexer import DIRECTIVE, Edit, Macros
-from .outline import Outline, Piece, Signature
+from .parsed import ParsedSource, Piece, Signature
 from .signatures import Signatures, is_mutable
 
 _STATIC_VARIABLE = re.compile(r"\bstatic\b(?![^;={(\n]*const)[^;={(\n]*[;=]")
@@ -31,16 +31,16 @@ class Group(NamedTuple):
     cursors: list[Cursor]
 
 
-def outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outline:
+def read(text: str, dialect: Dialect, files: dict[str, str | None]) -> ParsedSource:
     """Where one macro call makes several kernels it is expanded, so that each can be built alone."""
-    found = _outline(text, dialect, files)
+    found = _read(text, dialect, files)
     crowded = [
         piece
         for piece in found.pieces
         if sum(name in found.kernels for name in piece.functions) > piece.removable
     ]
     if crowded and not found.stateful:
-        expanded = _outline(expand(text, dialect, crowded), dialect, files)
+        expanded = _read(expand(text, dialect, crowded), dialect, files)
         if expanded.kernels == found.kernels:
             return expanded
     return found
@@ -103,7 +103,7 @@ def complaints(text: str, dialect: Dialect) -> str:
     return "\n".join([error for error in errors if not _BUILT_IN_NAME.search(error)][:20])
 
 
-def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outline:
+def _read(text: str, dialect: Dialect, files: dict[str, str | None]) -> ParsedSource:
     masked = lexer.mask(text)
     kernels: dict[str, Signature] = {}
     signatures = Signatures(has_locals=bool(_LOCAL.search(masked)))
@@ -124,7 +124,7 @@ def _outline(text: str, dialect: Dialect, files: dict[str, str | None]) -> Outli
         if names:
             pieces.append(Piece(start, end, tuple(names), removable))
     kernels = with_image_calls(_with_callees_locals(kernels, text, masked, dialect), text, dialect)
-    return Outline(text, dialect.driver_macros, files, kernels, tuple(pieces), stateful)
+    return ParsedSource(text, dialect.driver_macros, files, kernels, tuple(pieces), stateful)
 
 
 def _with_callees_locals(

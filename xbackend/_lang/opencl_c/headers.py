@@ -7,12 +7,14 @@ import importlib.util
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from ..._base.digest import digest
 from ..._base.errors import BuildError
-from ..._build.cache import digest
 from . import files as _files
 from . import lexer
 
+_OWN_HEADERS = str(Path(__file__).parents[2] / "include")
 _LITERAL_INCLUDE = re.compile(r'\b(?:include|include_next|import)\s*(?:"([^"\n]+)"|<([^>\n]+)>)')
 
 
@@ -24,7 +26,7 @@ class Headers:
         self.texts: dict[str, str] = {}
         """By real path."""
         self.files: dict[str, str | None] = {}
-        """As in `Outline`."""
+        """As in `ParsedSource`."""
 
     def foresee(self, text: str, path: str) -> None:
         """Load what a text seems to include, so that libclang needs few rounds and reads little undecoded."""
@@ -67,11 +69,12 @@ class Headers:
 
 
 def bundled_dirs() -> tuple[str, ...]:
-    """The folder of `pyopencl-complex.h` and its neighbours, which pyopencl adds to every build."""
+    """Return the folders that are searched after the user's: xbackend's headers, then pyopencl's."""
+    folders = [_OWN_HEADERS]
     with contextlib.suppress(ImportError, ValueError):
         if spec := importlib.util.find_spec("pyopencl"):
-            return tuple(os.path.join(folder, "cl") for folder in spec.submodule_search_locations or ())
-    return ()
+            folders += [os.path.join(folder, "cl") for folder in spec.submodule_search_locations or ()]
+    return tuple(folders)
 
 
 def unchanged(files: Mapping[str, str | None]) -> bool:

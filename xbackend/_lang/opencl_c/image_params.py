@@ -14,7 +14,7 @@ from clang.cindex import CursorKind
 from ..._base.signature import Param
 from . import lexer
 from .clang import Dialect, Type, Unit, printed
-from .outline import Signature
+from .parsed import Signature
 
 _IMAGE = re.compile(r"(?:__(read_only|write_only|read_write) )?image([123])d_t$")
 _ACCESS: dict[str, Literal["r", "w", "rw"]] = {"read_only": "r", "write_only": "w", "read_write": "rw"}
@@ -24,12 +24,6 @@ _TOKEN = re.compile(r"(\w*)\(|[),]|\w+")
 _FAULTY_CALL = re.compile(r"<recovery-expr>\((\w+), ")
 _MISFIT = re.compile(r"no matching function for call to '(?:read|write)_image")
 _UNKNOWN = "?"
-# The built-in functions that clang leaves to a header.
-_UNDECLARED = "int printf(constant char *, ...);\n" + "".join(
-    f"#define as_{name}{lanes}(x) __builtin_astype((x), {name}{lanes})\n"
-    for name in re.findall(r"\w+", "char uchar short ushort int uint long ulong half float double")
-    for lanes in ("", 2, 3, 4, 8, 16)
-)
 
 
 class _Function(NamedTuple):
@@ -54,7 +48,7 @@ def with_image_calls(kernels: dict[str, Signature], text: str, dialect: Dialect)
     if not any(param.image_ndim for kernel in kernels.values() for param in kernel.params):
         return kernels
     functions: dict[str, list[_Function]] = {}  # several if overloaded
-    unit = Unit(text, dialect._replace(driver_macros=_UNDECLARED + dialect.driver_macros), builtins=True)
+    unit = Unit(text, dialect, builtins=True)
     errors = [
         unit.offsets(each.offset)
         for each in unit.messages()

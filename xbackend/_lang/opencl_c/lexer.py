@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _SPLICE = r"\\[ \t\f\v]*\n"
@@ -18,6 +19,13 @@ COMMENT_OR_LITERAL = re.compile(
 )
 """Line continuations too. A quote that is never closed takes the rest of its line, as in clang."""
 
+_TOKEN = re.compile(
+    COMMENT_OR_LITERAL.pattern
+    + r"""| \.?\d(?:[eEpP][+-]|[\w.])*+ | [\w$]++ | \.\.\. | <<=? | >>=? | -> | \+\+ | -- | && | \|\|
+          | \#\# | %:%: | %: | <: | :> | <% | %> | [-+*/%&|^<>=!]= | \S""",
+    re.DOTALL | re.VERBOSE,
+)
+_DIGRAPHS = {"<:": "[", ":>": "]", "<%": "{", "%>": "}", "%:": "#", "%:%:": "##"}
 _TRIGRAPHS = dict(zip("=(/)'<!>-", "#[\\]^{|}~", strict=True))
 _CUT_TOKEN = re.compile(rf"\b\w++(?:(?:{_SPLICE})++\w++)+|%(?:{_SPLICE})++:|#(?:{_SPLICE})++#")
 _WORD = re.compile(r"\w+")
@@ -30,6 +38,12 @@ class Edit(NamedTuple):
     start: int
     end: int
     text: str
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+    end: int
 
 
 class Macros:
@@ -76,6 +90,13 @@ def plain(text: str) -> str:
 def mask(text: str) -> str:
     """Spaces in place of comments, literals and line continuations, so that a directive is one line."""
     return COMMENT_OR_LITERAL.sub(lambda found: " " * len(found[0]), text)
+
+
+def tokens(text: str, start: int = 0, end: int = sys.maxsize) -> Iterator[Token]:
+    """Yield the preprocessing tokens of a text, without its comments. No macro is expanded."""
+    for found in _TOKEN.finditer(text, start, end):
+        if not (spelling := found[0]).startswith(("/*", "//", "/\\", "\\")):
+            yield Token(_DIGRAPHS.get(spelling, spelling), *found.span())
 
 
 def words(masked: str) -> set[str]:

@@ -66,6 +66,14 @@ def _declare(loaded: Any) -> None:
         ("disposeSourceRangeList", None, ctypes.POINTER(Ranges)),
         ("isInvalidDeclaration", ctypes.c_uint, cindex.Cursor),
         ("Type_getValueType", cindex.Type, cindex.Type),
+        ("getCursorBinaryOperatorKind", ctypes.c_int, cindex.Cursor),
+        ("getBinaryOperatorKindSpelling", cindex._CXString, ctypes.c_int),
+        ("getCursorUnaryOperatorKind", ctypes.c_int, cindex.Cursor),
+        ("getUnaryOperatorKindSpelling", cindex._CXString, ctypes.c_int),
+        ("Cursor_Evaluate", pointer, cindex.Cursor),
+        ("EvalResult_getKind", ctypes.c_int, pointer),
+        ("EvalResult_getAsLongLong", ctypes.c_longlong, pointer),
+        ("EvalResult_dispose", None, pointer),
         ("toggleCrashRecovery", None, ctypes.c_uint),
     ):
         function = getattr(loaded, f"clang_{name}")

@@ -18,7 +18,7 @@ from .clang import Dialect, Inclusion, Message, Unit
 from .flatten import Flattening, OutOfStep, framed, has_decisions
 from .frontend import complaints
 from .headers import Headers
-from .recipe import Recipe
+from .source import Source
 
 Ask: TypeAlias = Callable[[set[str], Callable[[], Iterable[str]]], Mapping[str, str | None]]
 """Gives the driver's macros of those names. The function lists more that are worth learning on the way."""
@@ -34,58 +34,58 @@ _LIKE_A_MACRO = re.compile(
 _DEPTH_LIMIT = 190  # clang gives up at 200
 
 
-class Source(NamedTuple):
+class Preprocessed(NamedTuple):
     text: str
     dialect: Dialect
     files: dict[str, str | None]
-    """As in `Outline`."""
+    """As in `ParsedSource`."""
     lasting: bool
     """Nothing but `files` can change it. libclang doesn't tell where `__has_include` has looked."""
 
 
-def preprocess(recipe: Recipe, ask: Ask) -> Source:
+def preprocess(source: Source, ask: Ask) -> Preprocessed:
     """The quotes of `-DS="abc"` are dropped, as under pyopencl, unless the source is sound only with them."""
-    if recipe.strings and _sound(recipe, ask) is None and (source := _sound(recipe.with_strings(), ask)):
-        return source
-    return _preprocess(recipe, ask)
+    if source.strings and _sound(source, ask) is None and (found := _sound(source.with_strings(), ask)):
+        return found
+    return _preprocess(source, ask)
 
 
-def _sound(recipe: Recipe, ask: Ask) -> Source | None:
+def _sound(source: Source, ask: Ask) -> Preprocessed | None:
     try:
-        source = _preprocess(recipe, ask)
+        found = _preprocess(source, ask)
     except BuildError:
         return None
-    return None if complaints(source.text, source.dialect) else source
+    return None if complaints(found.text, found.dialect) else found
 
 
-def _preprocess(recipe: Recipe, ask: Ask) -> Source:
+def _preprocess(source: Source, ask: Ask) -> Preprocessed:
     """Each round may come upon a new header, or a name to ask the driver about. The last finds neither."""
-    defines = "".join(f"#define {name} {value}\n" for name, value in recipe.defines)
-    text = f'#line 1 "<defines>"\n{defines}#line 1 {lexer.quote(recipe.name)}\n{recipe.text}\n\n'
-    version, masked = standard.version(recipe.options), lexer.mask(text)
+    defines = "".join(f"#define {name} {value}\n" for name, value in source.defines)
+    text = f'#line 1 "<defines>"\n{defines}#line 1 {lexer.quote(source.name)}\n{source.text}\n\n'
+    version, masked = standard.version(source.options), lexer.mask(text)
     if _is_settled(masked, version):
-        dialect = _with_optional_types(text, lexer.words(masked), Dialect(recipe.options, ""))
-        return Source(text, dialect, {}, lasting=True)
+        dialect = _with_optional_types(text, lexer.words(masked), Dialect(source.options, ""))
+        return Preprocessed(text, dialect, {}, lasting=True)
     main = framed(text)
     # A folder that can't exist keeps the working directory out of the search.
-    name = os.path.join(os.path.dirname(recipe.path) or os.devnull, "<source>")
-    headers = Headers(recipe.include_dirs)
-    headers.foresee(recipe.text, recipe.path)
+    name = os.path.join(os.path.dirname(source.path) or os.devnull, "<source>")
+    headers = Headers(source.include_dirs)
+    headers.foresee(source.text, source.path)
     answers: dict[str, str | None] = {}
     while True:
-        dialect = Dialect(recipe.options, probe.directives(answers, version))
+        dialect = Dialect(source.options, probe.directives(answers, version))
         texts = {path: framed(text) for path, text in headers.texts.items()}
         unit = Unit(
             main,
             dialect,
             name=name,
             headers=texts,
-            include_dirs=recipe.include_dirs,
+            include_dirs=source.include_dirs,
             bodies=False,
             traced=True,
         )
         inclusions, messages = unit.inclusions(), unit.messages()
-        cycle = _load(inclusions, headers, recipe)
+        cycle = _load(inclusions, headers, source)
         if len(headers.texts) > len(texts):
             continue
         flattening = Flattening(unit, texts, inclusions)
@@ -102,9 +102,9 @@ def _preprocess(recipe: Recipe, ask: Ask) -> Source:
         )
     if cycle:
         raise BuildError(f"include cycle: {cycle}; add an include guard")
-    _check([each for each in messages if each.is_error], flattening, recipe, is_whole=bool(text))
+    _check([each for each in messages if each.is_error], flattening, source, is_whole=bool(text))
     lasting = not any("__has_include" in word for word in words | flattening.conditions.words)
-    return Source(text, _with_optional_types(text, words, dialect), headers.files, lasting)
+    return Preprocessed(text, _with_optional_types(text, words, dialect), headers.files, lasting)
 
 
 def _is_settled(masked: str, version: int) -> bool:
@@ -117,9 +117,9 @@ def _is_settled(masked: str, version: int) -> bool:
     return not (unknown or macros.pasting or standard.left_open(lexer.words(masked), version))
 
 
-def _load(inclusions: Sequence[Inclusion], headers: Headers, recipe: Recipe) -> str:
+def _load(inclusions: Sequence[Inclusion], headers: Headers, source: Source) -> str:
     """Load the headers that were entered. Return their cycle, if there is one."""
-    stack, seen = [recipe.path], set()
+    stack, seen = [source.path], set()
     for inclusion in inclusions:
         del stack[inclusion.depth :]
         if (step := (inclusion.path, stack[-1])) not in seen:
@@ -148,11 +148,11 @@ def _questions(
     return set(filter(probe.can_ask, names | standard.left_open(words, version)))
 
 
-def _check(errors: Sequence[Message], flattening: Flattening, recipe: Recipe, is_whole: bool) -> None:
+def _check(errors: Sequence[Message], flattening: Flattening, source: Source, is_whole: bool) -> None:
     """Raise the errors that the driver will have no chance to find."""
     for error in errors:
         if _NOT_FOUND.search(error.text):
-            searched = ", ".join(dict.fromkeys(recipe.include_dirs)) or "no folder"
+            searched = ", ".join(dict.fromkeys(source.include_dirs)) or "no folder"
             advice = (
                 "that header comes with the package pyopencl; any backend finds it once that is installed"
                 if error.text.startswith("'pyopencl-")
@@ -164,7 +164,7 @@ def _check(errors: Sequence[Message], flattening: Flattening, recipe: Recipe, is
     ]
     if hidden or not is_whole:
         log = "\n".join(map(str, (hidden or errors)[:20])) or "its directives could not be followed"
-        raise BuildError(f"could not preprocess {recipe.name}:\n{log}", log)
+        raise BuildError(f"could not preprocess {source.name}:\n{log}", log)
 
 
 def _with_optional_types(text: str, words: set[str], dialect: Dialect) -> Dialect:

@@ -8,9 +8,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from ...plugin import Session
 from . import standard
 
 # Operators that each compiler answers for itself. `__has_builtin(f)` is asked as `xb__has_builtin__f`.
@@ -70,20 +67,16 @@ def _specification_stands(name: str, value: str, version: int) -> bool:
     return name in standard.INTEGER_LIMITS and bool(re.search(r"\b[^\W\d]", value))
 
 
-def ask(session: Session, names: Sequence[str], options: Sequence[str]) -> dict[str, str | None]:
-    """Each macro's expansion; None if it is undefined."""
-    lines = "".join(map(_question, names))
-    result = np.zeros(_ROOM * len(names), np.uint8)
-    kernel = session.kernel(session.build(_KERNEL % (lines, result.size), options), "xb_probe")
-    queue, memory = session.create_queue(), session.allocate(result.size)
-    kernel.set_memory(0, memory)
-    ran = kernel.launch(queue, (1,), (1,), ())
-    events = [ran, session.read(queue, memory, 0, result, [ran])]
-    session.flush(queue)
-    session.wait(events)
-    session.free(memory)
-    answers = dict(re.findall(r"(\w+)\((.*)\)\n", result.tobytes().decode(errors="replace")))
-    return {name: answers.get(name) for name in names}
+def kernel(names: Sequence[str]) -> tuple[str, int]:
+    """Return the source of the kernel `xb_probe`, which reports these macros, and its output's size."""
+    size = _ROOM * len(names)
+    return _KERNEL % ("".join(map(_question, names)), size), size
+
+
+def answers(names: Sequence[str], output: bytes) -> dict[str, str | None]:
+    """Return each macro's expansion from what the kernel wrote, or None for a macro that is undefined."""
+    found = dict(re.findall(r"(\w+)\((.*)\)\n", output.decode(errors="replace")))
+    return {name: found.get(name) for name in names}
 
 
 def _question(name: str) -> str:

@@ -21,7 +21,7 @@ from ..._base.signature import Param
 from ..._devices.listing import Device
 from .elementwise import _with_spaces
 from .lexer import mask
-from .recipe import spell
+from .source import spell
 
 NAME = "xb_reduction"
 

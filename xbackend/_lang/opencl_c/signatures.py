@@ -10,7 +10,7 @@ from ..._base.layout import TooLarge
 from ..._base.signature import Param
 from . import lexer
 from .clang import Cursor, is_invalid, printed
-from .outline import Signature, unsupported
+from .parsed import Signature, unsupported
 from .types import Broken, Types, address_space
 
 _KERNEL = re.compile(r"\b(?:__)?kernel\b")

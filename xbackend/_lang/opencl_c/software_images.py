@@ -15,7 +15,7 @@ from ..._base.lazy import preload
 from ..._memory import image_layout
 from . import lexer
 from .lexer import Edit
-from .outline import Outline
+from .parsed import ParsedSource
 
 _FEATURES = ("__IMAGE_SUPPORT__", "cl_khr_3d_image_writes", "__opencl_c_images", "__opencl_c_3d_image_writes")
 PREDEFINED = dict.fromkeys(_FEATURES, "1") | {name: str(n) for name, n in image_layout.CONSTANTS.items()}
@@ -36,14 +36,14 @@ _TYPE = re.compile(rf"\b(?:{'|'.join(_TYPES)})_t\b")
 _HALF = re.compile(r"\b(?:read|write)_imageh\b|\bcl_khr_fp16\b")
 
 
-def rewrite(text: str, outline: Outline, options: tuple[str, ...]) -> str:
-    """`text` is cut or made from the outline's. One with no images is returned as it is."""
+def rewrite(text: str, parsed: ParsedSource, options: tuple[str, ...]) -> str:
+    """`text` is cut or made from the parsed's. One with no images is returned as it is."""
     masked = lexer.mask(text)
-    params = (param for kernel in outline.kernels.values() for param in kernel.params)
+    params = (param for kernel in parsed.kernels.values() for param in kernel.params)
     if not _TYPE.search(masked) and not any(param.image_ndim for param in params):
         return text
     if "sampler_t" in masked:
-        text = _with_constant_samplers(text, outline, options)
+        text = _with_constant_samplers(text, parsed, options)
     # Inlined and not optimized, it needs so much private memory that work-groups must shrink.
     return library(half=bool(_HALF.search(masked)), inline="-cl-opt-disable" not in options) + text
 
@@ -61,7 +61,7 @@ def _define(macros: Mapping[str, object]) -> str:
     return "".join(f"#undef {name}\n#define {name} {value}\n" for name, value in macros.items())
 
 
-def _with_constant_samplers(text: str, outline: Outline, options: tuple[str, ...]) -> str:
+def _with_constant_samplers(text: str, parsed: ParsedSource, options: tuple[str, ...]) -> str:
     """A sampler at file scope need only be `const`; an integer must be `constant`."""
     preload(f"{__package__}.frontend")
     from clang.cindex import CursorKind
@@ -73,7 +73,7 @@ def _with_constant_samplers(text: str, outline: Outline, options: tuple[str, ...
         words = cursor.type.get_canonical().spelling.split() if cursor.kind == CursorKind.VAR_DECL else ()
         return "sampler_t" in words and "__constant" not in words
 
-    dialect = Dialect(options, outline.driver_macros)
+    dialect = Dialect(options, parsed.driver_macros)
     unit = Unit(text, dialect, bodies=False)
     groups = frontend.groups(unit, lexer.mask(text))
     if crowded := [each for each in groups if len(each.cursors) > 1 and any(map(lacks_space, each.cursors))]:

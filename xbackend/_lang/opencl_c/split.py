@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from . import lexer
 from .lexer import Edit, Macros
-from .outline import Outline, Piece
+from .parsed import ParsedSource, Piece
 
 _CALLED = re.compile(r"\b(\w++)\s*+\(")
 
@@ -15,12 +15,12 @@ _CALLED = re.compile(r"\b(\w++)\s*+\(")
 class Splitter:
     """It errs towards keeping a function: calls are found by name, through anything a macro may do."""
 
-    def __init__(self, outline: Outline) -> None:
-        self._text, self._pieces = outline.text, outline.pieces
-        self._masked = lexer.mask(outline.text)
-        self._macros = Macros(f"{lexer.mask(outline.driver_macros)}\n{self._masked}")
+    def __init__(self, parsed: ParsedSource) -> None:
+        self._text, self._pieces = parsed.text, parsed.pieces
+        self._masked = lexer.mask(parsed.text)
+        self._macros = Macros(f"{lexer.mask(parsed.driver_macros)}\n{self._masked}")
         self._homes: dict[str, list[Piece]] = {}
-        for piece in outline.pieces:
+        for piece in parsed.pieces:
             for name in piece.functions:
                 self._homes.setdefault(name, []).append(piece)
 

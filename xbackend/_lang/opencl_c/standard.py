@@ -62,6 +62,23 @@ _ENQUEUE_TYPES = {
     "ndrange_t": "typedef struct xb_ndrange ndrange_t;",
 }
 
+_WITH_FUNCTIONS = [
+    *(
+        f"cl_khr_{name}"
+        for name in """fp16 fp64 3d_image_writes depth_images int64_base_atomics int64_extended_atomics
+        global_int32_base_atomics global_int32_extended_atomics local_int32_base_atomics
+        local_int32_extended_atomics subgroups subgroup_extended_types subgroup_non_uniform_vote
+        subgroup_ballot subgroup_non_uniform_arithmetic subgroup_shuffle subgroup_shuffle_relative
+        subgroup_clustered_reduce subgroup_rotate extended_bit_ops""".split()  # noqa: SIM905
+    ),
+    *(
+        f"__opencl_c_{name}"
+        for name in """named_address_space_builtins work_group_collective_functions images read_write_images
+        subgroups atomic_order_seq_cst atomic_scope_device""".split()  # noqa: SIM905
+    ),
+    "__opencl_subgroup_builtins",
+]
+
 _MATHS = {
     "E": math.e,
     "LOG2E": math.log2(math.e),
@@ -134,6 +151,21 @@ def left_open(words: set[str], version: int) -> set[str]:
 @functools.cache
 def definitions(version: int) -> str:
     return "".join(f"#define {name} {value}\n" for name, value in _macros(version))
+
+
+@functools.cache
+def built_in_functions() -> str:
+    """Return what clang needs to know every built-in function, whichever of them the driver has.
+
+    It declares most of them itself, but only those whose extension or feature is defined as a macro.
+    """
+    macros = "".join(f"#define {name} 1\n" for name in _WITH_FUNCTIONS)
+    casts = "".join(
+        f"#define as_{name}{lanes}(x) __builtin_astype((x), {name}{lanes})\n"
+        for name in _NUMBERS
+        for lanes in ("", 2, 3, 4, 8, 16)
+    )
+    return f"{macros}{casts}int printf(constant char *, ...);\n"
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from . import frontend, lexer
 from .clang import Cursor, Dialect, Unit, printed
 from .frontend import Group
 from .lexer import DIRECTIVE, Edit
-from .outline import Signature, Variant
+from .parsed import Signature, Variant
 from .signatures import body
 from .types import ARRAYS
 

@@ -10,7 +10,7 @@ from typing import Literal
 from ..._base.errors import BuildError, Unsupported
 from ..._base.layout import DEPTH_LIMIT, SIZE_LIMIT, Member, Struct, TooLarge
 from ..._base.signature import Param
-from ..opencl_c.outline import Signature, unsupported
+from ..opencl_c.parsed import Signature, unsupported
 from .binary import MAGIC, Binary, Op, Storage, decode, reachable
 from .layouts import Layout, Layouts
 

@@ -40,7 +40,7 @@ def on_helper() -> bool:
     return _thread.get_ident() in duties.by_thread
 
 
-class Crew:
+class BuildThreads:
     """One context's helpers. A thread exists only while it has work."""
 
     def __init__(self, duty: Callable[[], None]) -> None:
@@ -61,7 +61,7 @@ class Crew:
         return True
 
     def run(self, function: Callable[[], object]) -> None:
-        """Call a function as a helper, unless the crew has closed."""
+        """Call a function as a helper, unless the threads has closed."""
         if on_helper():
             self._serve([function])
         else:
@@ -153,8 +153,8 @@ class Once(Generic[T]):
     An exception goes to those who are waiting, and the next to ask tries again.
     """
 
-    def __init__(self, crew: Crew, function: Callable[..., T]) -> None:
-        self._crew = crew
+    def __init__(self, threads: BuildThreads, function: Callable[..., T]) -> None:
+        self._threads = threads
         self._function: Callable[..., T] | None = function
         self._attempt: _Attempt[T] = _Attempt()
 
@@ -163,13 +163,13 @@ class Once(Generic[T]):
         return bool(self._attempt.claims)
 
     def result(self) -> T:
-        crew, attempt = self._crew, self._attempt
+        threads, attempt = self._threads, self._attempt
         if not attempt.outcomes:
             run = functools.partial(self._run, attempt)
-            if not on_helper() and (attempt.claims or crew.start(run)):
-                crew.wait(lambda: attempt.outcomes or crew.closed)
+            if not on_helper() and (attempt.claims or threads.start(run)):
+                threads.wait(lambda: attempt.outcomes or threads.closed)
             else:
-                crew.run(run)
+                threads.run(run)
                 self._await_or_repeat(attempt)
             if not attempt.outcomes:
                 raise closed()
@@ -202,35 +202,35 @@ class Once(Generic[T]):
             attempt.outcomes.append(error)
         if not isinstance(attempt.outcomes[0], BaseException):
             self._attempt, self._function = attempt, None
-        self._crew.notify()
+        self._threads.notify()
         attempt.call_back()
 
     def _await_or_repeat(self, attempt: _Attempt[T]) -> None:
-        crew, me = self._crew, _thread.get_ident()
+        threads, me = self._threads, _thread.get_ident()
         outer, _awaited[me] = _awaited.get(me), attempt
         try:
-            crew.wait(lambda: attempt.outcomes or crew.closed or attempt.is_held_up_by(me))
+            threads.wait(lambda: attempt.outcomes or threads.closed or attempt.is_held_up_by(me))
         finally:
             _awaited[me] = outer
             if outer is None:
                 _awaited.pop(me, None)
         if not attempt.outcomes:
-            crew.run(functools.partial(self._compute, attempt))
+            threads.run(functools.partial(self._compute, attempt))
 
 
 class Backlog:
     """Work that nobody is waiting for, done in order by a few helpers. `Once.result` overtakes it."""
 
-    def __init__(self, crew: Crew, threads: int) -> None:
-        self._crew = crew
+    def __init__(self, threads: BuildThreads, count: int) -> None:
+        self._threads = threads
         self._queue: deque[Once[Any]] = deque()
-        self._places = [None] * threads
+        self._places = [None] * count
 
     def add(self, work: Once[Any]) -> None:
         self._queue.append(work)
-        if self._places and not self._crew.start(self._serve):
-            self._crew.run(self._serve)
-        self._crew.notify()
+        if self._places and not self._threads.start(self._serve):
+            self._threads.run(self._serve)
+        self._threads.notify()
 
     def has(self, count: int) -> bool:
         """Whether so many have yet to start."""
@@ -239,7 +239,7 @@ class Backlog:
 
     def take(self) -> Once[Any] | None:
         with contextlib.suppress(IndexError):
-            while not self._crew.closed:
+            while not self._threads.closed:
                 if not (work := self._queue.popleft()).started:
                     return work
         return None
@@ -248,7 +248,7 @@ class Backlog:
         self._queue.clear()
 
     def _serve(self) -> None:
-        while self._queue and not self._crew.closed:  # more may have come while this thread had the place
+        while self._queue and not self._threads.closed:  # more may have come while this thread had the place
             try:
                 self._places.pop()
             except IndexError:

@@ -19,7 +19,7 @@ from .lexer import COMMENT_OR_LITERAL, IDENTIFIER
 Defines: TypeAlias = tuple[tuple[str, str], ...]
 
 
-class Recipe(NamedTuple):
+class Source(NamedTuple):
     text: str
     path: str
     """Empty for a source that was given as text."""
@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
     @classmethod
     def from_arguments(
         cls, source: object, defines: object = None, include_dirs: object = (), options: object = ()
-    ) -> Recipe:
+    ) -> Source:
         if isinstance(source, str):
             path, text = "", files.normalize(source, "the source")
         elif isinstance(source, os.PathLike):
@@ -77,10 +77,10 @@ class Recipe(NamedTuple):
     def name(self) -> str:
         return self.path or "<source>"
 
-    def with_defines(self, defines: Defines) -> Recipe:
+    def with_defines(self, defines: Defines) -> Source:
         return self._replace(defines=_merged(self.defines, defines))
 
-    def with_strings(self) -> Recipe:
+    def with_strings(self) -> Source:
         """The other reading of its options, in which quotes make C strings."""
         return self.with_defines(
             tuple((name, quoted) for name, bare, quoted in self.strings if (name, bare) in self.defines)

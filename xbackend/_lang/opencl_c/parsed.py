@@ -53,7 +53,7 @@ class Piece(NamedTuple):
     """It declares nothing else."""
 
 
-class Outline(NamedTuple):
+class ParsedSource(NamedTuple):
     text: str
     """The source with its defines and includes in place, its conditions decided, and `#line` directives."""
     driver_macros: str
@@ -69,7 +69,7 @@ class Outline(NamedTuple):
         return json.dumps(self, default=lambda dtype: dtype.str).encode()
 
     @classmethod
-    def loads(cls, data: bytes) -> Outline:
+    def loads(cls, data: bytes) -> ParsedSource:
         text, driver_macros, files, records, pieces, stateful = json.loads(data)
         kernels = {}
         for name, params, size, *rest in records.values():
