@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from .._base.build_stats import BuildStats
 from .._base.errors import ArgumentError, Error, Unsupported
 from .._base.signature import KernelCode
+from .._base.subscripts import IndexUse, Subscript
 from .._build import translation
 from .._build.builder import Builder
 from .._build.generated import generated
@@ -17,8 +18,11 @@ from .._devices.listing import devices
 from .._lang.opencl_c import elementwise as _elementwise
 from .._lang.opencl_c import reduction as _reduction
 from .._lang.opencl_c.source import Source
+from .._ops.arguments import element_size, is_pointer
+from .._ops.launcher import Forms
+from .._ops.sizing import ElementwiseSizing
 from ..plugin import Capability, backend_names
-from .kernel import Kernel, elementwise_kernel, plain_kernel
+from .kernel import Kernel, plain_kernel
 from .program import Program
 from .reduction import Reduction
 
@@ -75,9 +79,13 @@ class Compiler:
         self._context._engine.check_may_wait()
         source = _elementwise.source(params, body, preamble)
         code, text = generated(self._builder, self._reader, self._source(source), _elementwise.NAME, name)
-        return elementwise_kernel(
-            self._context, code, _elementwise.sees_grid(text), _elementwise.sees_axes(text)
-        )
+        engine, own = self._context._engine, code.params[:-2]  # the last two are the bounds of the index
+        written = [(at, element_size(p)) for at, p in enumerate(own) if is_pointer(p) and p.access != "r"]
+        subscripts = tuple(Subscript(at, size, 0, size, True, "index") for at, size in written[:1])
+        use = IndexUse(subscripts, _elementwise.sees_grid(text), _elementwise.sees_axes(text))
+        forms = Forms(engine, code)
+        sizing = ElementwiseSizing(name, engine.info, forms.max_local_size, own, use)
+        return Kernel(self._context, forms, sizing, name, own)
 
     def _make_reduction(self, request: _reduction.Request, name: str) -> Reduction:
         def code(source: str) -> KernelCode:

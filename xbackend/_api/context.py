@@ -176,7 +176,12 @@ class Context(Live):
         return Buffer(self._transfers.allocate(dimensions, element, bool(host_visible), True))
 
     def zeros(
-        self, shape: Integers, dtype: DTypeLike, *, host_visible: bool = False, wait_for: Iterable[Event] = ()
+        self,
+        shape: Integers,
+        dtype: DTypeLike,
+        *,
+        host_visible: bool = False,
+        wait_for: Iterable[Event] | None = (),
     ) -> Buffer:
         """A buffer of zeros. Made inside a recording, it is zero again at that point of each replay."""
         commands, dispatcher = commands_of(wait_for), self._dispatcher
@@ -189,7 +194,7 @@ class Context(Live):
         return buffer
 
     def to_device(
-        self, array: ArrayLike, *, host_visible: bool = False, wait_for: Iterable[Event] = ()
+        self, array: ArrayLike, *, host_visible: bool = False, wait_for: Iterable[Event] | None = ()
     ) -> Buffer:
         """A buffer with a copy of an array, in any layout. The array may change once this returns."""
         source, commands = snapshots.as_array(self._dispatcher, array), commands_of(wait_for)
@@ -220,7 +225,7 @@ class Context(Live):
         channels: SupportsIndex = 1,
         normalized: bool = False,
         *,
-        wait_for: Iterable[Event] = (),
+        wait_for: Iterable[Event] | None = (),
     ) -> Image:
         """An image with a copy of an array or a buffer. With 2 or 4 channels, they are its last axis."""
         return to_image(self, array, channels, normalized, wait_for)

@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.errors import ArgumentError
-from .._base.layout import room
 from .._base.live import Live
 from .._base.signature import KernelCode, Param
 from .._base.values import Integers
 from .._engine import NO_COMMANDS
-from .._ops.arguments import is_pointer
+from .._ops.arguments import is_pointer, usage
 from .._ops.image_launcher import ImageLauncher, promised, takes_images
 from .._ops.launcher import Forms, Launcher
-from .._ops.sizing import ElementwiseSizing, Sizing
+from .._ops.sizing import Sizing
 from .event import Event, commands_of, start_task
 
 if TYPE_CHECKING:
@@ -36,6 +35,9 @@ class Kernel(Live):
         self._launch = launcher(context._transfers, context._dispatcher, forms, params, name, sizing).launch
         self._stream = context.queue._stream
         self._variants: dict[object, Kernel] = {}
+        self.__doc__ = usage(
+            name, params, "global_size, local_size, global_offset, queue, wait_for", "an Event"
+        )
         context._resources.kernels.add(self)
 
     @property
@@ -51,6 +53,12 @@ class Kernel(Live):
         """The most work-items in a group of this kernel. Asking compiles it."""
         self._engine.check()
         return self._forms.max_local_size()
+
+    @property
+    def preferred_local_multiple(self) -> int:
+        """Groups of a multiple of this size suit the device best. Asking compiles the kernel."""
+        self._engine.check()
+        return self._forms.preferred_local_multiple()
 
     @property
     def build_log(self) -> str:
@@ -86,7 +94,7 @@ class Kernel(Live):
         global_size: Integers | None = None,
         local_size: Integers | None = None,
         queue: Queue | None = None,
-        wait_for: Iterable[Event] = _NO_EVENTS,
+        wait_for: Iterable[Event] | None = _NO_EVENTS,
         global_offset: Integers | None = None,
     ) -> Event:
         """Enqueue a launch. Only an elementwise kernel has a default `global_size`."""
@@ -107,12 +115,3 @@ def plain_kernel(context: Context, code: KernelCode) -> Kernel:
     forms = Forms(context._engine, code)
     sizing = Sizing(code.name, context._engine.info, code.required_local_size, forms.max_local_size)
     return Kernel(context, forms, sizing, code.name, code.params)
-
-
-def elementwise_kernel(context: Context, code: KernelCode, sees_grid: bool, sees_axes: bool) -> Kernel:
-    """The last two parameters of `code` are the bounds of its index."""
-    forms = Forms(context._engine, code)
-    sizing = ElementwiseSizing(code.name, context._engine.info, None, forms.max_local_size)
-    sizing.sees_grid, sizing.sees_axes = sees_grid, sees_axes
-    sizing.widths = tuple({room(p.lanes) * p.extent for p in code.params if is_pointer(p)} - {1}) or None
-    return Kernel(context, forms, sizing, code.name, code.params[:-2])

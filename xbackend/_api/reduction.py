@@ -67,7 +67,7 @@ class Reduction(Live):
         stream = self._stream if queue is None else self._context._stream_of(queue)
         commands = NO_COMMANDS if wait_for is _NO_EVENTS else commands_of(wait_for)
         if out is None:
-            out = Buffer(self._reducer.new_result(), True)
+            out = Buffer(self._reducer.new_result())
         else:
             self._reducer.check_result(out)
         self._reducer.run(args, out, global_size, stream, commands)

@@ -44,6 +44,31 @@ def is_pointer(param: Param) -> bool:
     return param.space in ("global", "constant")
 
 
+def usage(name: str, params: Sequence[Param], keywords: str, result: str) -> str:
+    """What `help` shows for a kernel, a reduction or a scan: the call, and what each parameter takes."""
+    lines = [f"{name}({''.join(f'{param.name}, ' for param in params)}*, {keywords})", ""]
+    lines += [f"{param.name} ({param.ctype}): {_takes(param)}" for param in params]
+    return "\n".join([*lines, "", f"A call enqueues the work, and returns {result}."])
+
+
+def _takes(param: Param) -> str:
+    use = {"r": "read", "w": "written", "rw": "read and written"}[param.access]
+    if param.image_ndim:
+        return f"an Image, which is {use}"
+    if param.is_sampler:
+        return "a Sampler"
+    if param.space == "local":
+        return "Local(nbytes)"
+    element = (
+        "any type" if param.dtype is None else "records" if param.dtype.kind == "V" else param.dtype.name
+    )
+    if is_pointer(param):
+        return f"a Buffer of {element}, which is {use}"
+    if element == "records":
+        return "a record"
+    return f"{param.lanes} numbers of {element}" if param.lanes > 1 else f"a number of {element}"
+
+
 def element_size(param: Param) -> int:
     """The bytes of what a pointer points to, or of a value; 1 for `void`."""
     return 1 if param.dtype is None else _size(param) * param.extent

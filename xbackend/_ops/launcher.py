@@ -63,7 +63,6 @@ class _Slot:
         self.writes = param.access != "r"
         self.alignment = param.alignment
         self.any_shape = param.lanes == 1
-        self.element_size = arguments.element_size(param) if param.dtype is not None else 0
         if self.takes == _VALUE and param.lanes == 1:
             self.packer = packer(param.dtype)
 
@@ -107,6 +106,11 @@ class Forms:
         made = self.get(0)
         assert made is not None
         return made.kernel.max_local_size
+
+    def preferred_local_multiple(self) -> int:
+        made = self.get(0)
+        assert made is not None
+        return made.kernel.preferred_local_multiple
 
     def forget(self) -> None:
         if self._twin is not None:
@@ -169,17 +173,14 @@ class Launcher:
         reads: list[Span] = []
         writes: list[Span] = []
         blanks: list[Blank] | None = None
-        local_bytes, elements, has_views = self._static_local, -1, False
+        local_bytes, has_views = self._static_local, False
         for index, slot in enumerate(slots):
             arg = args[index]
             if slot.takes == _BUFFER:
                 if arg is None:
                     values.append(None)
-                    elements = -2 if slot.writes and elements == -1 else elements
                     continue
                 region = self._region(slot, arg)
-                if slot.writes and elements == -1:
-                    elements = region.nbytes // (slot.element_size or region.itemsize)
                 if not region.nbytes:
                     values.append(None)
                     continue
@@ -210,7 +211,7 @@ class Launcher:
                 f"{self._label} declares {local_bytes} bytes of local memory, which is over the device's "
                 f"{self._local_memory}"
             )
-        grid = self._sizing.grid(global_size, local_size, global_offset, elements)
+        grid = self._sizing.grid(args, global_size, local_size, global_offset)
         if grid.is_empty:
             # It overwrites nothing, so it must not clear a failure.
             operation: Operation = EmptyLaunch(self._label, self._engine.session.marker, blanks)

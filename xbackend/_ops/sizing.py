@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from .._base.errors import ArgumentError
+from .._base.layout import room
+from .._base.signature import Param
+from .._base.subscripts import IndexUse
 from .._base.values import as_integers
 from ..plugin import DeviceInfo, Size
 from . import arguments
+from .index_range import IndexRange
 
+_UNSEEN: Final = object()
+_ONLY_INT: Final = frozenset({int})
 _NO_BOUNDS: Final[list[Any]] = []
 _long: Final[Callable[[int], bytes]] = struct.Struct("=q").pack
 _LARGEST_STEP: Final = 8192
-_LARGEST_PIECE: Final = 1 << 31  # beyond it, Intel's CPU compiler skips work-items of some kernels
+_LARGEST_PIECE: Final = 1 << 31  # some compilers count work-items in 32 bits
 _MOST_PIECES: Final = 1 << 20
 
 
@@ -35,31 +41,36 @@ class Grid:
 class Sizing:
     """For a kernel that gets the sizes as they are given."""
 
-    widths: tuple[int, ...] | None = None
-    """Of an elementwise kernel's pointers to vectors and to arrays: the scalars in one element."""
-
     def __init__(self, name: str, info: DeviceInfo, required: Size | None, most: Callable[[], int]) -> None:
         """`most` gives the kernel's largest group."""
         self._name, self._required, self._most = name, required, most
         self._shape, self._limit = info.max_local_shape, info.max_global_size
-        self._last: tuple[object, object, int, Grid] | None = None
+        self._last: tuple[object, object, object, Grid] = (_UNSEEN, _UNSEEN, None, Grid((), None))
+        """The global size, the local size and the buffers' lengths of the last launch, and its grid."""
 
-    def grid(self, global_size: object, local_size: object, offset: object, elements: int) -> Grid:
-        """`elements` counts the first buffer that the kernel writes. It is negative if there is none."""
+    def grid(self, args: Sequence[Any], global_size: object, local_size: object, offset: object) -> Grid:
+        """The grid of a launch whose arguments have been checked."""
         last = self._last
-        if global_size is not None and self.widths is None:
-            elements = 0
-        same = last is not None and _same(global_size, last[0]) and _same(local_size, last[1])
-        if last is not None and same and elements == last[2] and offset is None:
+        same = global_size is last[0] or (type(global_size) is int and global_size == last[0])
+        if same and local_size is last[1] and offset is None:
             return last[3]
-        grid = self._make(global_size, local_size, offset, elements)
-        if offset is None and _same(global_size, global_size) and _same(local_size, local_size):
-            self._last = global_size, local_size, elements, grid
+        return self._remembered(args, global_size, local_size, offset, None)
+
+    def _remembered(
+        self, args: Sequence[Any], global_size: object, local_size: object, offset: object, lengths: object
+    ) -> Grid:
+        if offset is not None or not (_is_constant(global_size) and _is_constant(local_size)):
+            return self._make(args, global_size, local_size, offset)
+        last = self._last
+        if global_size == last[0] and local_size == last[1] and lengths == last[2]:
+            return last[3]
+        grid = self._make(args, global_size, local_size, None)
+        self._last = global_size, local_size, lengths, grid
         return grid
 
-    def _make(self, global_size: object, local_size: object, offset: object, elements: int) -> Grid:
+    def _make(self, args: Sequence[Any], global_size: object, local_size: object, offset: object) -> Grid:
         if global_size is None:
-            raise self._unsized()
+            raise ArgumentError(f"kernel {self._name!r} needs a global_size")
         plain = local_size is None and offset is None and self._required is None
         if plain and type(global_size) is int and 0 < global_size <= self._limit:
             return Grid((global_size,), None)
@@ -92,49 +103,68 @@ class Sizing:
             )
         return origin
 
-    def _unsized(self) -> ArgumentError:
-        return ArgumentError(f"kernel {self._name!r} needs a global_size")
-
 
 class ElementwiseSizing(Sizing):
     """For a kernel that visits a range of indices, and skips the work-items past its end."""
 
-    sees_grid = False
-    """Its code asks about work-items or groups, so it must be launched as the user says."""
-    sees_axes = False
-    """It asks for its place along a second or third dimension."""
+    def __init__(
+        self, name: str, info: DeviceInfo, most: Callable[[], int], params: Sequence[Param], use: IndexUse
+    ) -> None:
+        super().__init__(name, info, None, most)
+        self._use = use
+        self._range = IndexRange(f"kernel {name!r}", params, use.subscripts, most)
+        self._positions = self._range.positions
+        self._widths = {room(p.lanes) * p.extent for p in params if arguments.is_pointer(p)} - {1}
+        """The scalars in one element, for the pointers to vectors and to arrays."""
 
-    def _make(self, global_size: object, local_size: object, offset: object, elements: int) -> Grid:
+    def grid(self, args: Sequence[Any], global_size: object, local_size: object, offset: object) -> Grid:
+        lengths = []
+        for position in self._positions:
+            arg = args[position]
+            lengths.append(None if arg is None else arg._region.nbytes)
+        last = self._last
+        same = global_size is last[0] or (type(global_size) is int and global_size == last[0])
+        if same and lengths == last[2] and local_size is last[1] and offset is None:
+            return last[3]
+        return self._remembered(args, global_size, local_size, offset, lengths)
+
+    def _make(self, args: Sequence[Any], global_size: object, local_size: object, offset: object) -> Grid:
         if global_size is None:
-            if elements < 0:
-                raise self._unsized()
-            global_size = elements if offset is None else max(elements - self._origin(offset, (0,))[0], 0)
-        if self.sees_grid:
-            grid = super()._make(global_size, local_size, offset, elements)
-            size: Any = grid.size
-            if len(size) > 1 and math.prod(size[1:]) > 1 and not self.sees_axes:
+            origin = self._origin(offset, (0,))
+            size: Size = (self._range.count(args, origin[0], None),)
+        else:
+            size = arguments.sizes(self._name, global_size, None, None)[0]
+            origin = self._origin(offset, size)
+            self._check_axes(args, size, origin)
+            count = size[0] if self._use.sees_grid and all(size) else math.prod(size)
+            self._range.count(args, origin[0], count)
+        if self._use.sees_grid:
+            grid = super()._make(args, size, local_size, offset)
+            grid.bounds = [_long(0), _long(origin[0] + size[0])]
+            return grid
+        group = 0
+        if local_size is not None:
+            group = math.prod(self._checked(local_size, local_size)[0])
+            self._checked(group, group)
+        return self._pieces(origin[0], math.prod(size), group)
+
+    def _check_axes(self, args: Sequence[Any], size: Size, origin: Size) -> None:
+        """Refuse a size of several dimensions that would not visit each index once."""
+        if len(size) == 1 or self._use.sees_axes:
+            return
+        if self._use.sees_grid:
+            if math.prod(size[1:]) > 1:
                 raise ArgumentError(
                     f"kernel {self._name!r} asks about its work-items, so a global_size of {size} would "
                     "visit each index several times; give one number"
                 )
-            grid.bounds = [_long(0), _long(size[0] + self._origin(offset, size)[0])]
-            return grid
-        if type(global_size) is int and 0 <= global_size < _LARGEST_PIECE and local_size is offset is None:
-            return self._pieces(0, global_size, 0)
-        size = arguments.sizes(self._name, global_size, None, None)[0]
-        origin, step = self._origin(offset, size), 0
-        if any(origin) and len(size) > 1:
+        elif any(origin):
             raise ArgumentError(f"kernel {self._name!r} has one index, so global_offset needs one dimension")
-        in_scalars = [elements * width for width in self.widths or ()]
-        if len(size) > 1 and elements > 0 and math.prod(size) in in_scalars:
+        elif (length := self._range.default(args)) and math.prod(size) / length in self._widths:
             raise ArgumentError(
                 f"kernel {self._name!r}: global_size {size} counts scalars, but `i` counts whole elements, "
-                f"of which the first buffer that it writes has {elements}; leave global_size out"
+                f"of which there are {length}; leave global_size out"
             )
-        if local_size is not None:
-            step = math.prod(self._checked(local_size, local_size)[0])
-            self._checked(step, step)
-        return self._pieces(origin[0], math.prod(size), step)
 
     def _pieces(self, first: int, count: int, group: int) -> Grid:
         limit = min(self._limit, _LARGEST_PIECE)
@@ -165,15 +195,8 @@ def _rounded(count: int, step: int) -> int:
     return (count + step - 1) // step * step
 
 
-def _same(size: object, seen: object) -> bool:
-    """Equal, and of types that can't change, or merely compare equal as 2.0 does."""
-    if size is None:
-        return seen is None
-    if type(size) is int:
-        return type(seen) is int and size == seen
-    if type(size) is not tuple:
-        return False
-    for length in size:
-        if type(length) is not int:
-            return False
-    return size == seen
+def _is_constant(size: object) -> bool:
+    """Whether a size can be remembered: it can't change, and is not merely equal to one, as 2.0 is."""
+    if type(size) is tuple:
+        return _ONLY_INT.issuperset(map(type, size))
+    return size is None or type(size) is int
