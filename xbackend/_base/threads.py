@@ -29,6 +29,23 @@ def pause_after(elapsed: float) -> float:
     return min(max(elapsed / 50, 30e-6), 4e-3)
 
 
+def start_thread(name: str, job: Callable[[], object]) -> threading.Thread:
+    """Run a job on a new daemon thread, and return at once. Raise RuntimeError if no thread can be started.
+
+    `Thread.start` waits in a way that Ctrl-C can leave locked, so a short-lived thread calls it.
+    """
+    thread = threading.Thread(target=job, name=f"xbackend-{name}", daemon=True)
+
+    def start() -> None:
+        try:
+            thread.start()
+        except RuntimeError:  # this was the last thread to be had
+            job()
+
+    _thread.start_new_thread(start, ())
+    return thread
+
+
 def await_end(thread: threading.Thread) -> None:
     """`join`, for a thread that has done its work.
 
