@@ -1,6 +1,6 @@
-"""Strided copies against the driver's rectangular ones: a column halo, wider strips, and the host.
+"""Strided copies against the driver's rectangular ones, and transposing copies against plain ones.
 
-Usage: python benchmarks/halo.py [SELECTOR ...] [--repeats N]
+Usage: python benchmarks/halo.py [SELECTOR ...] [--repeats N] [--only {strips,transposes}]
 
 The peer is pyopencl on the same device. "Alone" waits for each copy; "in a row" enqueues many and waits once.
 Our times include making the views. Each ratio is the median over rounds in which the two take turns.
@@ -18,6 +18,20 @@ import xbackend as xb
 
 SIDE, ITEM = 4096, 4
 PITCH = (SIDE * ITEM,)
+TRANSPOSES = [
+    ("f4", (4096, 4096), (1, 0)),
+    ("f4", (4001, 3999), (1, 0)),
+    ("f8", (2048, 4096), (1, 0)),
+    ("c16", (2048, 2048), (1, 0)),
+    ("u1", (8192, 8192), (1, 0)),
+    ("f4", (256, 256, 256), (2, 1, 0)),
+    ("f4", (256, 256, 256), (1, 0, 2)),
+    ("f4", (1 << 22, 3), (1, 0)),
+    ("f4", (3, 1 << 22), (1, 0)),
+    ("f4", (1 << 18, 8, 8), (0, 2, 1)),
+    ("u1", (4096, 4096, 3), (1, 0, 2)),
+    ("f4", (512, 512), (1, 0)),
+]
 
 
 class Grids:
@@ -107,7 +121,7 @@ def compare(loop, ours, peer, repeats):
     return map(statistics.median, (*times.values(), ratios))
 
 
-def report(ctx, repeats):
+def report_strips(ctx, repeats):
     with xb.open(ctx.device.selector.replace("sycl:", "opencl:")) as twin:
         grids = Grids(ctx, cl.Context(twin.native().devices))
     print(f"\n{ctx.device.selector}, {ctx.device.name}: grids of {SIDE} by {SIDE} floats, in µs\n")
@@ -119,14 +133,32 @@ def report(ctx, repeats):
         print(f"| {title:<25} | {' | '.join(cells)} |", flush=True)
 
 
+def report_transposes(ctx, repeats):
+    print(f"\n{ctx.device.selector}, {ctx.device.name}: copies of transposed views, in µs\n")
+    print("| Source | axes | transposed | plain | ratio |\n|---|---|" + "---:|" * 3)
+    for dtype, shape, axes in TRANSPOSES:
+        array = np.random.default_rng(0).integers(0, 100, shape, "u1").astype(dtype)
+        source, target = ctx.to_device(array), ctx.empty(array.transpose(axes).shape, dtype)
+        ours = functools.partial(ctx.queue.copy, target, source.transpose(axes))
+        plain = functools.partial(ctx.queue.copy, target, source)
+        ours()
+        assert np.array_equal(target.get(), array.transpose(axes))
+        a, b, ratio = compare(in_a_row, ours, plain, repeats)
+        print(f"| {shape} {dtype} | {axes} | {a * 1e6:6.0f} | {b * 1e6:6.0f} | {ratio:.2f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("selectors", nargs="*", default=[None])
     parser.add_argument("--repeats", type=int, default=15)
+    parser.add_argument("--only", choices=["strips", "transposes"])
     options = parser.parse_args()
     for selector in options.selectors:
         with xb.open(selector) as ctx:
-            report(ctx, options.repeats)
+            if options.only != "transposes":
+                report_strips(ctx, options.repeats)
+            if options.only != "strips":
+                report_transposes(ctx, options.repeats)
 
 
 if __name__ == "__main__":

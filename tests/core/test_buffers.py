@@ -1,4 +1,8 @@
+import itertools
+import operator
 import runpy
+import weakref
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -191,23 +195,66 @@ def test_get_into_an_array_that_a_timeout_leaves_alone(ctx):
     assert out.tolist() == [[0] * 6, [0] * 6, [0, 5, 9, 13, 17, 21], [0] * 6]
 
 
-def test_an_element_is_not_mistaken_for_its_value(ctx):
-    flags = ctx.zeros(2, "i4")
-    for element in flags[0], flags.reshape(2, 1)[1], flags[0].copy(), flags[0].view("f4"):
-        for test in (
-            bool,
-            lambda x: x == 0,
-            lambda x: x != 0.0,
-            lambda x: x in (0, 1),
-            lambda x: x == flags[1],
+def device_data(ctx):
+    """Buffers of every kind of shape, and images, all full of ones."""
+    grid, image = ctx.to_device(np.ones((2, 2), "f4")), ctx.to_image(np.ones((2, 2), "f4"))
+    new = [ctx.to_device(np.ones(shape, "f4")) for shape in ((), 1, (1, 1), 2, 0)]
+    return [*new, grid, grid.T, grid[0, 0], grid[:, 0], image, image[0, 0]]
+
+
+def test_truth_and_operators_are_refused_for_every_shape_and_operand(ctx):
+    binary = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor".split()  # noqa: SIM905
+    names = [*binary, *(f"i{name}" for name in binary), "eq", "ne", "lt", "le", "gt", "ge", "contains"]
+    operands = 1, 1.0, 1j, True, Fraction(1), np.float32(1), np.True_, np.ones(()), np.ones(2), [1, 1], (1,)
+    for data in device_data(ctx):
+        with pytest.raises(xb.ArgumentError, match=r"get\(\).*is None"):
+            bool(data)
+        for name, operand in itertools.product(names, (*operands, data[...])):
+            with pytest.raises(TypeError):
+                getattr(operator, f"__{name}__")(data, operand)
+        for use in lambda x: 1 == x, lambda x: [1] != x, lambda x: x in (0, 1), lambda x: 2 * x, abs:  # noqa: SIM300
+            with pytest.raises(TypeError):
+                use(data)
+
+
+def test_numpy_reads_device_data_and_never_pretends_to_write_it(ctx):
+    for data in device_data(ctx):
+        ones = np.ones(data.shape, "f4")
+        np.testing.assert_array_equal(data, ones)
+        np.testing.assert_allclose(np.float32(2) * data, np.add(ones, data))
+        assert np.sum(data) == data.size and (ones == data).all()
+        for write in (
+            lambda x: np.multiply(x, 2, out=x),
+            lambda x: np.negative(np.ones(x.shape), x),
+            lambda x: np.add.at(x, ..., 1),
+            lambda x: np.copyto(x, 0),
+            lambda x: np.clip(x, 2, 3, out=x),
+            lambda x: np.putmask(x, True, 0),
+            lambda x: np.nan_to_num(x, copy=False),
         ):
-            with pytest.raises(TypeError, match=r"item\(\)"):
-                test(element)
-        assert {element: 1}[element] == 1
-    with pytest.raises(TypeError):
-        assert flags[:1] == 0
-    assert flags and ctx.zeros(0, "i4") and ctx.zeros((), "i4")
-    assert flags in [None, flags[:], flags] and len({flags, flags, flags[:]}) == 2
+            with pytest.raises(TypeError):
+                write(data)
+
+
+def test_a_test_for_nan_by_self_comparison_is_refused(ctx):
+    for data in device_data(ctx):
+        for test in lambda x: x != x, lambda x: np.where(x == x, 1, 0), lambda x: np.all(x == x):
+            with pytest.raises(TypeError, match="on the device"):
+                test(data)
+    residual = ctx.to_device(np.float32("nan"))
+    with pytest.raises(TypeError, match=r"item\(\)"):
+        assert residual == residual
+
+
+def test_device_data_is_a_key_by_identity(ctx):
+    everything = device_data(ctx)
+    numbers = {data: number for number, data in enumerate(everything)}
+    assert [numbers[data] for data in everything] == list(range(len(everything)))
+    weak = weakref.WeakKeyDictionary(numbers)
+    for data in everything:
+        assert data in [None, data] and data not in (None, object()) and data[...] not in numbers
+        assert data.size == 1 or weak[data] == numbers[data]
+    assert everything[3] == pytest.approx(np.ones(2))
 
 
 def test_the_program_that_mypy_checks_runs(ctx):

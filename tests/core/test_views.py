@@ -43,13 +43,16 @@ def exercise(ctx, dtype, shape, rounds):
         lengths = [rng.choice([1, room, rng.integers(1, room + 1)]) for room in shape]
         target, source = rng.choice(4, 2, p=[0.4, 0.3, 0.2, 0.1])
         to, origin = random_index(rng, shape, lengths), random_index(rng, shape, lengths)
-        queue = queues[rng.integers(2)]
+        queue, turns = queues[rng.integers(2)], [rng.permutation(len(shape)) for _ in range(2)]
+        if rng.random() < 0.6:
+            turns = [range(len(shape))] * 2
+        real, model = (each[target][to].transpose(*turns[0]) for each in (reals, models))
         if target < 2 and rng.random() < 0.2:
-            models[target][to] = value = noise(())[()]
-            queue.fill(reals[target][to], value)
+            model[...] = value = noise(())[()]
+            queue.fill(real, value)
         else:
-            queue.copy(reals[target][to], reals[source][origin])
-            models[target][to] = models[source][origin].copy()
+            queue.copy(real, reals[source][origin].transpose(*turns[1]))
+            model[...] = models[source][origin].transpose(*turns[1]).copy().reshape(model.shape)
         if rng.random() < 0.3:
             for queue in queues:
                 queue.finish(60)
@@ -76,9 +79,21 @@ def test_indexing_agrees_with_numpy(ctx):
         lambda a: a[:, :, ::2].view("f4"),
         lambda a: a[:, 1:3].reshape(2, 2, 3, 4),
         lambda a: a[..., ::2].reshape(-1),
+        lambda a: a.T,
+        lambda a: a.T.T.reshape(-1),
+        lambda a: a.transpose(1, -1, 0)[1:, ::2],
+        lambda a: a.transpose([2, 0, 1]).reshape(2, 3, 20),
+        lambda a: a.transpose((1, 0, 2)).view("i8"),
+        lambda a: a.transpose(None)[3].view("f4"),
+        lambda a: a[0, 0].transpose(0),
+        lambda a: a[0, 0, 0, ...].T,
+        lambda a: a[:, :0].T,
+        np.transpose,
+        lambda a: np.moveaxis(a, 0, -1),
     ):
         got, wanted = view(buffer), view(array)
         assert (got.shape, got.ndim, got.nbytes) == (wanted.shape, wanted.ndim, wanted.nbytes)
+        assert got.itemsize == wanted.itemsize
         long = [axis for axis, length in enumerate(got.shape) if length > 1 and got.size]
         assert [got.strides[axis] for axis in long] == [wanted.strides[axis] for axis in long]
         np.testing.assert_array_equal(got.get(), wanted)
@@ -90,6 +105,80 @@ def test_indexing_agrees_with_numpy(ctx):
 )
 def test_every_direction(ctx, dtype, shape):
     exercise(ctx, dtype, shape, ROUNDS)
+
+
+def test_mistakes_with_a_transpose(ctx):
+    grid = ctx.zeros((2, 3), "f4")
+    for axes, cause in (
+        ((0, 0), "repeated"),
+        ((0,), "2 axes"),
+        ((0, 2), "out of bounds"),
+        ((0.0, 1), "integer"),
+    ):
+        with pytest.raises(xb.ArgumentError, match=cause):
+            grid.transpose(*axes)
+    kernel = ctx.program("kernel void k(global float *x) {}")["k"]
+    for use in (
+        lambda: grid.T.reshape(-1),
+        lambda: grid.T.view("u1"),
+        lambda: kernel(grid.T, global_size=1),
+        lambda: ctx.queue.map(grid.T, "r"),
+        grid.T.native,
+    ):
+        with pytest.raises(xb.ArgumentError, match=r"copy\(\)"):
+            use()
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_transposes_through_tiles(altered, kind):
+    ctx, rng = altered(kind=kind, max_global_size=1024), np.random.default_rng(0)
+    for dtype, shape, axes, step in (
+        ("u4", (2, 275, 147), (0, 2, 1), 1),
+        ("u1", (70, 41, 3), (1, 0, 2), 2),
+        ("u8", (3, 5000), (1, 0), 1),
+    ):
+        array = rng.integers(1, 256, shape, dtype)
+        wanted = array[1:, ::step].transpose(axes)
+        target = ctx.zeros([length + (axis < 2) for axis, length in enumerate(wanted.shape)], dtype)
+        target[1:, 1:] = ctx.to_device(array)[1:, ::step].transpose(axes)
+        got = target.get()
+        assert np.array_equal(got[1:, 1:], wanted) and not got[0].any() and not got[:, 0].any()
+
+
+def test_a_transpose_goes_wherever_a_view_does(ctx, other):
+    array = np.arange(16, dtype="f4").reshape(4, 4)
+    grid, far, image = ctx.to_device(array), other.zeros((4, 4), "f4"), ctx.empty_image((4, 4), "f4")
+    with ctx.queue.record() as turn:
+        grid[...] = grid.T
+    for _ in range(3):
+        turn.launch()
+    far.T[...] = grid
+    image[...] = grid.T
+    for got in far, image, ctx.to_image(grid.T), grid.T.copy(), np.from_dlpack(grid.T, device="cpu"):
+        np.testing.assert_array_equal(got, array)
+    grid.T.set(2 * array)
+    grid.T[1:3] = grid.T[0]
+    assert grid.T.get()[:, 1].tolist() == [2, 2, 2, 26]
+
+
+def test_a_row_is_broadcast_to_and_from_an_image(ctx):
+    array = np.arange(12, dtype="f4").reshape(3, 4)
+    image, grid = ctx.to_image(array), ctx.to_device(array)
+    image[1:] = grid[2]
+    grid[...] = image[0]
+    image[:, 1:] = image[:, :1]
+    assert image.get().tolist() == [[0] * 4, [8] * 4, [8] * 4] and (grid.get() == array[0]).all()
+
+
+def test_a_transpose_fails_and_recovers_by_its_bytes(ctx):
+    grid, gate = ctx.zeros((3, 4), "u4"), ctx.user_event()
+    event = ctx.queue.fill(grid.T[1:3], 1, wait_for=[gate])
+    whole = grid.T.copy()
+    assert not event.done()
+    gate.fail()
+    assert fails(whole) and [fails(grid[:, column]) for column in range(4)] == [False, True, True, False]
+    grid[1:].T[...] = 2
+    assert [fails(grid[row]) for row in range(3)] == [True, False, False]
 
 
 def test_a_discrete_gpu(altered):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import time
 from collections.abc import Iterable
 from types import EllipsisType
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from .._base.errors import ArgumentError
-from .._base.live import Live
 from .._base.placeholder import Placeholder
 from .._base.values import Integers, Timeout, as_dtype, as_integers, describe, seconds
 from .._engine import NOWHERE, Command, Operation
@@ -22,6 +20,7 @@ from .._ops import snapshots
 from .._ops.broadcasts import assignment
 from .._ops.transfers import check_match
 from .event import Event, commands_of, event_for, finish
+from .operators import DeviceData
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -33,19 +32,15 @@ _Item: TypeAlias = SupportsIndex | slice | EllipsisType | None
 Index: TypeAlias = _Item | tuple[_Item, ...]
 
 
-class Buffer(Live):
-    """An array on the device. Contexts make them; indexing, `view` and `reshape` share memory."""
+class Buffer(DeviceData):
+    """An array on the device. Contexts make them; indexing, `view`, `reshape` and `T` share memory."""
 
-    __slots__ = ("__weakref__", "_exported", "_is_value", "_region")
+    __slots__ = ("__weakref__", "_exported", "_region")
     _exported: object
     """Keeps its memory past `free()`, for the consumers of an array protocol, who hold only the buffer."""
-    __iter__ = None
-    __hash__ = object.__hash__
 
-    def __init__(self, region: Region, is_value: bool = False) -> None:
-        """`is_value` marks one element of a buffer, or a result, which users may mistake for a number."""
+    def __init__(self, region: Region) -> None:
         self._region = region
-        self._is_value = is_value
 
     @property
     def context(self) -> Context:
@@ -70,6 +65,11 @@ class Buffer(Live):
         return self._region.dtype  # type: ignore[no-any-return]
 
     @property
+    def itemsize(self) -> int:
+        """The size of one element in bytes."""
+        return self._region.itemsize
+
+    @property
     def size(self) -> int:
         return self._region.nbytes // self._region.itemsize
 
@@ -81,25 +81,6 @@ class Buffer(Live):
         if not self.shape:
             raise ArgumentError("a buffer with no axes has no length")
         return self.shape[0]
-
-    def __bool__(self) -> bool:
-        if self._is_value and self.size == 1:
-            raise self._not_a_number("tested for truth")
-        return True
-
-    def __eq__(self, other: object) -> bool:
-        if other is self:
-            return True
-        is_number = isinstance(other, (numbers.Number, np.generic))
-        if (is_number and self.size == 1) or (
-            self._is_value
-            and (is_number or isinstance(other, np.ndarray) or getattr(other, "_is_value", False))
-        ):
-            raise self._not_a_number("compared")
-        return NotImplemented
-
-    def _not_a_number(self, what: str) -> ArgumentError:
-        return ArgumentError(f"{self!r} is on the device, so it can't be {what}; its item() is the value")
 
     def __float__(self) -> float:
         return float(self.item())
@@ -122,7 +103,7 @@ class Buffer(Live):
             region = views.indexed(self._region, index)
         except ValueError as error:
             raise ArgumentError(f"can't index {self!r} with {index!r}: {error}") from None
-        return Buffer(region, not region.shape or (type(index) is int and region.nbytes == region.itemsize))
+        return Buffer(region)
 
     def view(self, dtype: DTypeLike) -> Buffer:
         """The same bytes as another dtype. The last axis changes length to fit."""
@@ -131,7 +112,7 @@ class Buffer(Live):
             region = views.reinterpreted(self._checked(), new)
         except ValueError as error:
             raise ArgumentError(f"can't view {self!r} as {new}: {error}") from None
-        return Buffer(region, self._is_value and not region.shape)
+        return Buffer(region)
 
     def reshape(self, *shape: Integers) -> Buffer:
         """The same elements in another shape. One length may be -1."""
@@ -141,8 +122,21 @@ class Buffer(Live):
         if asked.count(-1) > 1 or -1 in new or math.prod(new) != self.size:
             raise ArgumentError(f"can't reshape {self!r} to {asked}")
         if (region := views.reshaped(self._checked(), new)) is None:
-            raise ArgumentError(f"can't reshape {self!r} to {asked}, because of its gaps; reshape its copy()")
-        return Buffer(region, self._is_value and not new)
+            raise ArgumentError(f"can't reshape {self!r} to {asked}, given its strides; reshape its copy()")
+        return Buffer(region)
+
+    def transpose(self, *axes: Integers | None) -> Buffer:
+        """A view whose axes are in this order. By default their order is reversed."""
+        given = axes[0] if len(axes) == 1 else axes or None
+        try:
+            return Buffer(views.transposed(self._checked(), given))
+        except ValueError as error:
+            raise ArgumentError(f"can't transpose {self!r} to the axes {given!r}: {error}") from None
+
+    @property
+    def T(self) -> Buffer:
+        """A view with the axes in reverse order."""
+        return self.transpose()
 
     # Transfers that belong to no queue
 
@@ -150,7 +144,7 @@ class Buffer(Live):
         self,
         timeout: Timeout = None,
         *,
-        wait_for: Iterable[Event] = (),
+        wait_for: Iterable[Event] | None = (),
         out: NDArray[Any] | None = None,
     ) -> NDArray[Any]:
         """Wait for the commands that write this buffer, and return its contents: in `out`, if it is given."""
@@ -177,7 +171,7 @@ class Buffer(Live):
         return out
 
     def get_async(
-        self, *, wait_for: Iterable[Event] = (), out: NDArray[Any] | None = None
+        self, *, wait_for: Iterable[Event] | None = (), out: NDArray[Any] | None = None
     ) -> tuple[NDArray[Any], Event]:
         """Start a download. The array holds the data once the event has completed."""
         region, context = self._checked(), self.context
@@ -196,7 +190,9 @@ class Buffer(Live):
             raise ArgumentError(f"{self!r} has {self.size} elements, and item() takes one; use get()")
         return self.get(timeout).item()
 
-    def set(self, array: ArrayLike, timeout: Timeout = None, *, wait_for: Iterable[Event] = ()) -> None:
+    def set(
+        self, array: ArrayLike, timeout: Timeout = None, *, wait_for: Iterable[Event] | None = ()
+    ) -> None:
         """Overwrite the buffer with an array of its dtype and size, in any layout, and wait for that."""
         region, context, limit = self._checked(), self.context, seconds(timeout)
         engine, dispatcher, private = context._engine, context._dispatcher, False
@@ -223,12 +219,12 @@ class Buffer(Live):
             operation = transfers.upload(region, *snapshots.assigned(dispatcher, value, region))
         dispatcher.run_anywhere(operation)
 
-    def copy(self, *, wait_for: Iterable[Event] = ()) -> Buffer:
+    def copy(self, *, wait_for: Iterable[Event] | None = ()) -> Buffer:
         """A new contiguous buffer with the same elements. It doesn't wait."""
         region, context = self._checked(), self.context
         copy = context._transfers.temporary(region)
         context._dispatcher.run_anywhere(context._transfers.device_copy(copy, region), commands_of(wait_for))
-        return Buffer(copy, self._is_value)
+        return Buffer(copy)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from .._base.errors import ArgumentError, ClosedError
-from .._base.live import Live
 from .._base.placeholder import Placeholder
 from .._base.values import Integers, Timeout, describe
 from .._engine import Operation
@@ -21,6 +20,7 @@ from .._ops.transfers import between
 from ..plugin import Foreign, ImageFormat
 from .buffer import Buffer, Index
 from .event import Event, commands_of
+from .operators import DeviceData
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -29,11 +29,10 @@ if TYPE_CHECKING:
     from .queue import Queue
 
 
-class Image(Live):
+class Image(DeviceData):
     """Pixels on the device. Contexts make them; indexing gives a region, which shares them."""
 
     __slots__ = ("__weakref__", "_memory", "_pixels")
-    __iter__ = None
 
     def __init__(self, memory: ImageMemory, pixels: Buffer | None = None) -> None:
         self._memory = memory
@@ -86,9 +85,6 @@ class Image(Live):
             raise ArgumentError("one pixel has no length")
         return self.shape[0]
 
-    def __bool__(self) -> bool:
-        return True
-
     def __repr__(self) -> str:
         whole = self._memory
         part = "" if self.shape == whole.shape else f"region {self.shape} of "
@@ -121,24 +117,26 @@ class Image(Live):
         self,
         timeout: Timeout = None,
         *,
-        wait_for: Iterable[Event] = (),
+        wait_for: Iterable[Event] | None = (),
         out: NDArray[Any] | None = None,
     ) -> NDArray[Any]:
         """Wait for the commands that write these pixels, and return them, with any channels last."""
         return self._matching(out).get(timeout, wait_for=wait_for, out=out)
 
     def get_async(
-        self, *, wait_for: Iterable[Event] = (), out: NDArray[Any] | None = None
+        self, *, wait_for: Iterable[Event] | None = (), out: NDArray[Any] | None = None
     ) -> tuple[NDArray[Any], Event]:
         """Start a download. The array holds the pixels once the event has completed."""
         return self._matching(out).get_async(wait_for=wait_for, out=out)
 
-    def set(self, array: ArrayLike, timeout: Timeout = None, *, wait_for: Iterable[Event] = ()) -> None:
+    def set(
+        self, array: ArrayLike, timeout: Timeout = None, *, wait_for: Iterable[Event] | None = ()
+    ) -> None:
         """Overwrite the pixels with an array of their dtype and shape, and wait for that."""
         source = snapshots.as_array(self.context._dispatcher, array)
         self._matching(source).set(source, timeout, wait_for=wait_for)
 
-    def copy(self, *, wait_for: Iterable[Event] = ()) -> Image:
+    def copy(self, *, wait_for: Iterable[Event] | None = ()) -> Image:
         """A new image with the same pixels. It doesn't wait."""
         return _holding(self.context, self._checked(), self.shape, self._memory.format, wait_for)
 
@@ -216,7 +214,7 @@ def empty_image(context: Context, shape: Integers, format: ImageFormat) -> Image
 
 
 def to_image(
-    context: Context, array: Any, channels: SupportsIndex, normalized: bool, wait_for: Iterable[Event]
+    context: Context, array: Any, channels: SupportsIndex, normalized: bool, wait_for: Iterable[Event] | None
 ) -> Image:
     source = array._checked() if isinstance(array, Image) else array
     if not isinstance(source, Buffer):
@@ -236,7 +234,7 @@ def to_image(
 
 
 def _holding(
-    context: Context, source: Buffer, shape: Integers, format: ImageFormat, wait_for: Iterable[Event]
+    context: Context, source: Buffer, shape: Integers, format: ImageFormat, wait_for: Iterable[Event] | None
 ) -> Image:
     """A new image, and a copy into it that belongs to no queue."""
     region, commands, image = source._checked(), commands_of(wait_for), empty_image(context, shape, format)

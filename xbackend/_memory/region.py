@@ -107,10 +107,17 @@ def count(shape: Shape) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _geometry(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, Pattern | None, int]:
-    """The bytes of a view, and if it has gaps its pattern and extent."""
+    """Return a view's size in bytes, its pattern, and the distance from its start to its end.
+
+    The pattern lists the bytes in the order of their addresses, whatever the order of the axes. It is None
+    only for a C-contiguous view, so a transposed view without gaps has a pattern of one row.
+    """
     nbytes = count(shape) * itemsize
-    pattern = pattern_of(shape, strides, itemsize) if nbytes else None
-    return nbytes, pattern, nbytes if pattern is None else extent(pattern)
+    if not nbytes or pattern_of(shape, strides, itemsize) is None:
+        return nbytes, None, nbytes
+    widest_first, lengths = zip(*sorted(zip(strides, shape, strict=True), reverse=True), strict=True)
+    pattern = pattern_of(lengths, widest_first, itemsize) or (nbytes, ())
+    return nbytes, pattern, extent(pattern)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Indexes, reshapes and reinterprets regions, as numpy does arrays. Mistakes raise ValueError."""
+"""Indexes, reshapes, transposes and reinterprets regions, as numpy does arrays. Mistakes raise ValueError."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .region import Region, Shape, count, dense_strides
+from .region import Region, Shape, count, dense_strides, pattern_of
 
 _ALL: Final = slice(None)
 
@@ -44,7 +44,7 @@ def indexed(region: Region, index: Any) -> Region:
 
 
 def _spelled_out(index: Any, ndim: int) -> list[Any]:
-    """With an item for each axis, and no ellipsis."""
+    """Return the index with an item for each axis, and no ellipsis."""
     items = list(index) if isinstance(index, tuple) else [index]
     missing, dots = ndim, -1
     for position, item in enumerate(items):
@@ -86,7 +86,7 @@ def _position(item: Any, length: int) -> int:
 
 
 def reinterpreted(region: Region, dtype: np.dtype[Any]) -> Region:
-    """The last axis changes length to fit."""
+    """Return the same bytes as another dtype. The last axis changes length to fit."""
     shape, strides, size = region.shape, region.all_strides(), dtype.itemsize
     if size != region.itemsize:
         if shape and shape[-1] > 1 and strides[-1] != region.itemsize:
@@ -99,11 +99,26 @@ def reinterpreted(region: Region, dtype: np.dtype[Any]) -> Region:
     return region.restrided(0, shape + dtype.shape, strides + inner, dtype.base)
 
 
+def transposed(region: Region, axes: Any) -> Region:
+    """Return the region with its axes in the given order, or in reverse order for None."""
+    shape, strides = region.shape, region.all_strides()
+    if axes is None:
+        return region.restrided(0, shape[::-1], strides[::-1], region.dtype)
+    try:
+        order = np.lib.array_utils.normalize_axis_tuple(axes, len(shape))
+    except (TypeError, OverflowError):
+        raise ValueError("an axis is a small integer") from None
+    if len(order) != len(shape):
+        raise ValueError(f"name each of its {len(shape)} axes once")
+    return region.restrided(0, tuple(shape[i] for i in order), tuple(strides[i] for i in order), region.dtype)
+
+
 def reshaped(region: Region, shape: Shape) -> Region | None:
-    """Of the same size. None if its elements don't lie evenly along the new axes."""
-    if region.pattern is None:
+    """Return the region in a shape of the same size, or None if no strides can describe that."""
+    in_c_order = None if region.strides is None else pattern_of(region.shape, region.strides, region.itemsize)
+    if in_c_order is None:
         return Region(region.storage, region.start, shape, region.dtype, region.nbytes)
-    width, repeats = region.pattern
+    width, repeats = in_c_order
     runs = [*repeats, (width // region.itemsize, region.itemsize)]
     left, stride = runs.pop()
     strides = []

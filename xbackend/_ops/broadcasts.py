@@ -1,4 +1,4 @@
-"""Spreads a buffer over a view of another shape, by numpy's rule."""
+"""Broadcasts a buffer over a view of another shape, by numpy's rule."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .transfers import Transfers, between, check_writable
 
 
 def assignment(to: Transfers, target: Region, origin: Transfers, source: Region) -> Operation:
-    """What `buffer[index] = other` does."""
+    """Return the operation for `buffer[index] = other`, where the two may be of different contexts."""
     check_writable(target)
     if target.dtype != source.dtype:
         raise ArgumentError(f"can't assign a buffer of {source.dtype} to one of {target.dtype}")
@@ -20,7 +20,11 @@ def assignment(to: Transfers, target: Region, origin: Transfers, source: Region)
         return to.nothing("a copy", 0)
     if target.nbytes == source.nbytes:
         return _copy(to, target, origin, source)
-    if origin is to and not strided.share_bytes(target, source):
+    if target.storage.image is not None:  # no kernel of ours writes to a native image
+        packed = to.temporary(target)
+        steps = [assignment(to, packed, origin, source), to.device_copy(target, packed)]
+        return sequence("a copy", steps, target.nbytes)
+    if origin is to and source.storage.image is None and not strided.share_bytes(target, source):
         return to.strided.copy(target, source, strides)
     near = to.temporary(source)
     steps = [_copy(to, near, origin, source), to.strided.copy(target, near, _spread(near, target.shape))]
@@ -32,7 +36,7 @@ def _copy(to: Transfers, target: Region, origin: Transfers, source: Region) -> O
 
 
 def _spread(source: Region, shape: Shape) -> Shape:
-    """The strides that repeat it over that shape."""
+    """Return the strides that repeat the source over a shape."""
     lengths, strides = list(shape), [0] * len(shape)
     for length, stride in zip(reversed(source.shape), reversed(source.all_strides()), strict=True):
         wanted = lengths.pop() if lengths else 1

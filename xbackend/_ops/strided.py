@@ -1,4 +1,4 @@
-"""Copies and fills of regions with gaps, as one command however many rows they have."""
+"""Copies and fills of strided regions, as one command however many rows they have."""
 
 from __future__ import annotations
 
@@ -19,11 +19,18 @@ from . import strided_source
 from .host import as_bytes
 from .launch import KernelObject, Launch
 from .strided_source import Variant
+from .transposes import Tile, tile_shape
 
 # The driver's rectangular copy needs no build, but pays for each row, and on a CPU uses one core.
 _WIDE_ROW: Final = 1024
 _WIDE_ROW_ON_A_CPU: Final = 32
 _FEW_ROWS_ON_A_CPU: Final = 2048
+
+# A transposing copy goes through tiles, unless it is small or its elements fill cache lines by themselves.
+_FEW_ELEMENTS: Final = 1024
+_WIDE_ELEMENT: Final = 64
+_TILE_BYTES: Final = 16 << 10
+_TILE_BYTES_ON_A_CPU: Final = 128 << 10
 
 _GROUP: Final = 256
 _MOST_GROUPS: Final = 1 << 15  # in the second dimension of a launch; the kernel loops over the rest
@@ -46,14 +53,14 @@ class _Plan(NamedTuple):
     width: int
     """The bytes that are contiguous on both sides."""
     outer: tuple[_Axis, ...]
-    """How those repeat, innermost first. Strides are in bytes."""
+    """How those bytes repeat, in the order of the target's strides. Strides are in bytes."""
     rows: int
 
 
 @functools.lru_cache(maxsize=256)
 def _plan(shape: Shape, target: Shape, source: Shape, itemsize: int) -> _Plan:
     axes = [_Axis(itemsize, 1, 1)]
-    for axis in map(_Axis, reversed(shape), reversed(target), reversed(source)):
+    for axis in sorted(map(_Axis, shape, target, source), key=lambda axis: axis.target):
         last = axes[-1]
         if (axis.target, axis.source) == (last.length * last.target, last.length * last.source):
             axes[-1] = last._replace(length=last.length * axis.length)
@@ -62,20 +69,20 @@ def _plan(shape: Shape, target: Shape, source: Shape, itemsize: int) -> _Plan:
     return _Plan(axes[0].length, tuple(axes[1:]), math.prod(axis.length for axis in axes[1:]))
 
 
-class _Sweep(NamedTuple):
+class _Grid(NamedTuple):
     """One launch of the kernel."""
 
-    variant: Variant
-    grid: tuple[int, int]
+    variant: Variant | Tile
+    size: tuple[int, int]
     group: tuple[int, int]
     numbers: tuple[bytes, ...]
 
 
 @functools.lru_cache(maxsize=1024)
-def _sweeps(
+def _row_grids(
     plan: _Plan, target: int, source: int, unit: int, fills: bool, limits: tuple[int, int]
-) -> tuple[_Sweep, ...]:
-    """The launches that carry a plan out from these offsets. `limits` are those of a group and a launch."""
+) -> tuple[_Grid, ...]:
+    """Return the launches for a plan, given the most work-items in a group and in a launch."""
     axes = [_Axis(axis.length, axis.target // unit, axis.source // unit) for axis in plan.outer]
     adjacent = plan.width > unit or not axes
     first = _Axis(plan.width // unit, 1, 1) if adjacent else axes.pop(0)
@@ -83,20 +90,53 @@ def _sweeps(
     # Groups have only a few shapes, since PoCL compiles again for each.
     across = min(4 if first.length <= 4 else 16 if first.length <= 128 else _GROUP, limits[0])
     across, down = (across, limits[0] // across) if axes else (limits[0], 1)
-    most, sweeps = limits[1] // (across * down) * across, []
+    most, grids = limits[1] // (across * down) * across, []
     for start in range(0, first.length, most):
         length = min(first.length - start, most)
         origins = target // unit + start * first.target, source // unit + start * first.source
         numbers = [*origins, rows, length, first.target, first.source, *(n for axis in axes for n in axis)]
         width = -(-length // across) * across
         height = min(-(-rows // down), _MOST_GROUPS, limits[1] // (width * down)) * down
-        packed = tuple(struct.pack("=q", number) for number in numbers)
-        sweeps.append(_Sweep(variant, (width, height), (across, down), packed))
-    return tuple(sweeps)
+        grids.append(_Grid(variant, (width, height), (across, down), _packed(numbers)))
+    return tuple(grids)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tiled_grids(
+    plan: _Plan, target: int, source: int, unit: int, tile_bytes: int, limits: tuple[int, int]
+) -> tuple[_Grid, ...]:
+    """Return the launches for a plan that transposes, or none if tiles would not make it faster."""
+    if len(plan.outer) < 2 or plan.width >= min(_WIDE_ELEMENT, tile_bytes):
+        return ()
+    rows, *others = (_Axis(axis.length, axis.target // unit, axis.source // unit) for axis in plan.outer)
+    columns = min(others, key=lambda axis: axis.source or math.inf)
+    if not 0 < columns.source < rows.source or rows.length * columns.length < _FEW_ELEMENTS:
+        return ()
+    others.remove(columns)
+    depth, (group, most_items) = plan.width // unit, limits
+    height, width = tile_shape(rows.length, columns.length, tile_bytes // plan.width, group)
+    tile = Tile(unit, depth, height, width, rows.target == columns.source == depth, len(others), group)
+    tiles = (
+        -(-rows.length // height) * -(-columns.length // width) * math.prod(axis.length for axis in others)
+    )
+    most, axes = most_items // group, [n for axis in (rows, columns, *others) for n in axis]
+    return tuple(
+        _Grid(
+            tile,
+            (min(tiles - first, most) * group, 1),
+            (group, 1),
+            _packed([target // unit, source // unit, first, *axes]),
+        )
+        for first in range(0, tiles, most)
+    )
+
+
+def _packed(numbers: list[int]) -> tuple[bytes, ...]:
+    return tuple(struct.pack("=q", number) for number in numbers)
 
 
 def _unit(plan: _Plan, target: int, source: int) -> int:
-    """The widest type that a kernel can move, from these offsets."""
+    """Return the size of the widest type that a kernel can move, starting at these offsets."""
     unit = math.gcd(16, target, source, plan.width)
     for axis in plan.outer:
         unit = math.gcd(unit, axis.target, axis.source)
@@ -105,7 +145,7 @@ def _unit(plan: _Plan, target: int, source: int) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _pitches(plan: _Plan) -> _Rectangle | None:
-    """None if no rectangular copy can carry the plan out."""
+    """Return the rectangular copy that carries out the plan, if there is one."""
     if not 1 <= len(plan.outer) <= 2:
         return None
     rows = plan.outer[0]
@@ -152,10 +192,11 @@ class StridedCopies:
         most = min(info.max_global_size, _MOST_ITEMS)
         group = min(_GROUP, most, *info.max_local_shape[:2])
         self._limits = 1 << (group.bit_length() - 1), most
-        self._kernels: dict[Variant, KernelObject] = {}
+        self._tile_bytes = _TILE_BYTES_ON_A_CPU if self._is_cpu else min(_TILE_BYTES, info.local_memory // 2)
+        self._kernels: dict[Variant | Tile, KernelObject] = {}
 
     def copy(self, target: Region, source: Region, strides: Shape | None = None) -> Operation:
-        """Between regions that share no byte. They have one shape, or `strides` spread the source to it."""
+        """Copy between regions that share no byte. They have one shape, or `strides` broadcast the source."""
         strides = source.all_strides() if strides is None else strides
         plan = _plan(target.shape, target.all_strides(), strides, target.itemsize)
         operation = self._rectangle(plan, target, source)
@@ -167,7 +208,7 @@ class StridedCopies:
         return operation
 
     def fill(self, target: Region, element: bytes) -> Operation | None:
-        """None if the element is no type that a kernel can store there."""
+        """Return a fill by a kernel, or None if the element's size or alignment suits no kernel."""
         strides = target.all_strides()
         plan = _plan(target.shape, strides, strides, target.itemsize)
         unit = _unit(plan, target.start, 0)
@@ -178,7 +219,10 @@ class StridedCopies:
         return operation
 
     def transfer(self, label: str, region: Region, array: Any, up: bool) -> Operation | None:
-        """To or from a host array, with no accesses yet. None if the rows should be packed on the device."""
+        """Return a rectangular transfer to or from a host array. The caller adds its reads and writes.
+
+        It returns None if the rows should be packed on the device instead.
+        """
         if not self._host_rects or not array.flags.c_contiguous:
             return None
         size = region.itemsize
@@ -223,15 +267,17 @@ class StridedCopies:
     def _launch(
         self, label: str, plan: _Plan, target: Region, source: Any, start: int, unit: int
     ) -> Operation:
-        """`source` is memory, or the bytes of a unit."""
+        """Carry out a plan by a kernel. `source` is a handle to memory, or for a fill one unit's bytes."""
         to, to_start = self._pointer(target)
         steps: list[Operation] = []
-        for sweep in _sweeps(plan, to_start, start, unit, type(source) is bytes, self._limits):
-            kernel = self._kernel(sweep.variant)
-            if kernel.kernel.max_local_size < self._limits[0]:
+        tile_limits = (1, self._limits[1]) if self._is_cpu else self._limits
+        grids = _tiled_grids(plan, to_start, start, unit, self._tile_bytes, tile_limits)
+        for each in grids or _row_grids(plan, to_start, start, unit, type(source) is bytes, self._limits):
+            kernel = self._kernel(each.variant)
+            if kernel.kernel.max_local_size < each.group[0] * each.group[1]:
                 self._limits = self._limits[0] // 2, self._limits[1]
                 return self._launch(label, plan, target, source, start, unit)
-            launch = Launch(label, kernel, [to, source, *sweep.numbers], sweep.grid, sweep.group)
+            launch = Launch(label, kernel, [to, source, *each.numbers], each.size, each.group)
             launch.keep = kernel, launch.values  # `_pointer` may have made views
             steps.append(launch)
         if len(steps) == 1:
@@ -241,17 +287,17 @@ class StridedCopies:
         return whole
 
     def _pointer(self, region: Region) -> tuple[Handle, int]:
-        """A kernel's argument, and the offset of the region from it."""
+        """Return an argument for a kernel, and the region's offset from it."""
         engine, memory = self._engine, region.storage.block.handle
         if engine.info.view_alignment > 1 or not region.start:
             return memory, region.start
         return engine.call(engine.session.view, memory, region.start, region.stop - region.start), 0
 
-    def _kernel(self, variant: Variant) -> KernelObject:
+    def _kernel(self, variant: Variant | Tile) -> KernelObject:
         kernel = self._kernels.get(variant)
         if kernel is None:
             self._engine.check_may_wait()
-            program, name = self._compile(strided_source.source(variant), strided_source.NAME).load()
+            program, name = self._compile(variant.source(), strided_source.NAME).load()
             kernel = self._kernels[variant] = KernelObject(self._engine, program, name, [])
         return kernel
 
