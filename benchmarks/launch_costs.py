@@ -43,13 +43,10 @@ class Plugin(Side):
     def launch(self, count, watched=False):
         def work():
             session, queue, add, (x, y), size = self.session, self.queue, self.add, self.small, (SMALL,)
-            set_memory, set_value, launch = add.set_memory, add.set_value, add.launch
+            launch = add.launch
             pack, status, pending = struct.Struct("=I").pack, session.status, deque()
             for k in range(count):
-                set_memory(0, x)
-                set_memory(1, y)
-                set_value(2, pack(k))
-                event = launch(queue, size, None, ())
+                event = launch(queue, [x, y, pack(k)], size, None, None, ())
                 x, y = y, x
                 if watched:
                     if not len(pending) & 31:

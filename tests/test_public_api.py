@@ -7,7 +7,6 @@ from pathlib import Path
 
 import xbackend as xb
 from xbackend import plugin, testing
-from xbackend.plugin import icd
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,7 +32,7 @@ def members(cls):
 
 
 def surface():
-    for module in (xb, plugin, icd, testing):
+    for module in (xb, plugin, testing):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + (signature(value) if inspect.isfunction(value) else "")
@@ -68,5 +67,7 @@ def test_the_core_names_no_binding_or_driver():
     imports = re.compile(r"^\s*(?:import|from) (?:pyopencl|dpctl|xbackend_opencl|xbackend_sycl)", re.M)
     names = re.compile(r"""["'](?:opencl|sycl|intel|pocl|nvidia)["':]""")
     for path in [*ROOT.glob("xbackend/**/*.py"), *ROOT.glob("conformance/**/*.py")]:
+        if path.is_relative_to(ROOT / "conformance") and {"opencl", "sycl"} & {*path.relative_to(ROOT).parts}:
+            continue
         assert not imports.search(text := path.read_text()), path
         assert not names.search(text), path

@@ -8,18 +8,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from xbackend import BackendUnavailable
-from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session, icd
+from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session
+from xbackend_khronos import icd
 
-from ._bug_reports import OpenCLBugReports
-from ._private import check_private_calls
+from ._loading import check_private_calls
 
 
 def _install(extras: str) -> str:
     return f"pip install '.[{extras}]'  # in xbackend's checkout"
 
 
-class OpenCLBackend(OpenCLBugReports, Backend):
-    interface_version = 1
+class OpenCLBackend(Backend):
+    interface_version = 2
 
     def devices(self) -> Sequence[DeviceInfo]:
         try:
@@ -36,7 +36,7 @@ class OpenCLBackend(OpenCLBugReports, Backend):
     def open(self, device: DeviceInfo) -> Session:
         from ._session import OpenCLSession
 
-        return OpenCLSession(device.handle)
+        return OpenCLSession(device)
 
     def diagnose(self) -> Sequence[Finding]:
         findings = icd.diagnose(binding="pyopencl", install=_install("opencl"))
@@ -49,8 +49,16 @@ class OpenCLBackend(OpenCLBugReports, Backend):
     def driver_environment(self, library: str) -> Mapping[str, str | None]:
         return {"OCL_ICD_VENDORS": library, "OCL_ICD_FILENAMES": None}
 
+    def driver_variables(self) -> Sequence[str]:
+        return icd.VARIABLES
+
+    def reproducer(self) -> object:
+        from xbackend_conformance.opencl.reproducer import CReproducer
+
+        return CReproducer()
+
     def conformance_checks(self) -> Sequence[str]:
-        return [f"{__package__}.checks"]
+        return ["xbackend_conformance.checks.opencl"]
 
     def adopt(self, native: object) -> tuple[DeviceInfo, Session, Foreign | None] | None:
         if not any(kind.__module__.startswith("pyopencl") for kind in type(native).__mro__):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import re
+from typing import Any
 
 import pyopencl as cl
 
 from xbackend.plugin import Capability, DeviceInfo
+from xbackend_khronos import drivers
+
+from ._capi import sub_group_sizes
 
 _ALWAYS = {
     Capability.USER_EVENTS,
@@ -38,7 +41,7 @@ def describe(device: cl.Device) -> DeviceInfo:
         kind = "cpu"
     else:
         kind = "gpu" if device.type & cl.device_type.GPU else "accelerator"
-    nickname = "pocl" if "pocl" in platform.version.lower() else re.split(r"\W", platform.name.lower())[0]
+    nickname = drivers.nickname(platform.name, platform.version)
     return DeviceInfo(
         handle=device,
         name=device.name.strip(),
@@ -54,26 +57,21 @@ def describe(device: cl.Device) -> DeviceInfo:
         capabilities=_capabilities(device, kind, nickname),
         view_alignment=max(1, device.mem_base_addr_align // 8),
         nickname=nickname,
+        max_global_size=drivers.max_global_size(nickname, kind),
         compute_units=device.max_compute_units,
         extensions=tuple(device.extensions.split()),
+        sub_group_sizes=_sub_group_sizes(device),
         problem="" if device.available else "the driver reports it as not available",
     )
 
 
 def _capabilities(device: cl.Device, kind: str, nickname: str) -> frozenset[Capability]:
-    def optional(query: str) -> object:
-        try:
-            return getattr(device, query)
-        except (cl.Error, AttributeError):
-            return None
-
     extensions = device.extensions.split()
-    unified = kind == "cpu" or optional("host_unified_memory")
+    unified = kind == "cpu" or _optional(device, "host_unified_memory")
     present = {
         Capability.OPENCL_C: device.compiler_available,
-        Capability.SPIRV: "SPIR-V" in str(optional("il_version")),
-        # PoCL compiles every kernel when asked for a binary. It and NVIDIA keep caches of their own.
-        Capability.BINARIES: nickname not in ("pocl", "oclgrind"),
+        Capability.SPIRV: "SPIR-V" in str(_optional(device, "il_version")),
+        Capability.BINARIES: drivers.gains_from_binaries(nickname),
         Capability.OUT_OF_ORDER: (
             device.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         ),
@@ -81,11 +79,29 @@ def _capabilities(device: cl.Device, kind: str, nickname: str) -> frozenset[Capa
         Capability.UNIFIED_MEMORY: unified,
         Capability.ALLOCATE_FROM: kind == "cpu",
         Capability.EXACT_ALLOCATIONS: nickname == "oclgrind",
-        Capability.RECT_COPIES: nickname != "rusticl",  # some releases move the wrong bytes
         Capability.THREADS: nickname != "oclgrind",
-        Capability.WAIT_HELPS: nickname == "intel" and kind == "cpu",
         Capability.IMAGES: device.image_support,
         Capability.FP64: "cl_khr_fp64" in extensions,
         Capability.FP16: "cl_khr_fp16" in extensions,
     }
     return frozenset(_ALWAYS | {capability for capability, has in present.items() if has})
+
+
+def _optional(device: cl.Device, query: str) -> Any:
+    """Return None for a query that the driver or pyopencl doesn't know."""
+    try:
+        return getattr(device, query)
+    except (cl.Error, AttributeError):
+        return None
+
+
+def _sub_group_sizes(device: cl.Device) -> tuple[int, ...]:
+    """OpenCL has no query for them, so each vendor has its own.
+
+    NVIDIA's warps are no sub-groups: its compiler lacks the functions, and the device reports none.
+    """
+    if "cl_intel_required_subgroup_size" in device.extensions and (sizes := sub_group_sizes(device)):
+        return sizes
+    has_sub_groups = _optional(device, "max_num_sub_groups") or "cl_khr_subgroups" in device.extensions
+    size = _optional(device, "warp_size_nv") or _optional(device, "wavefront_width_amd")
+    return (size,) if has_sub_groups and size else ()

@@ -10,9 +10,9 @@ import numpy as np
 import pyopencl as cl
 
 from xbackend import ArgumentError, Unsupported
-from xbackend.plugin import Bytes, ForeignImage, Handle, ImageFormat, ImageMethods, Size
+from xbackend.plugin import Bytes, ForeignImage, Handle, ImageFormat, Images, Size
 
-from ._capi import translated
+from ._capi import OpenDevice, translated
 
 _KINDS = {1: cl.mem_object_type.IMAGE1D, 2: cl.mem_object_type.IMAGE2D, 3: cl.mem_object_type.IMAGE3D}
 _ORDERS = {cl.channel_order.R: 1, cl.channel_order.RG: 2, cl.channel_order.RGBA: 4}
@@ -42,27 +42,26 @@ _ACCESS: dict[int, str] = {cl.mem_flags.READ_ONLY: "r", cl.mem_flags.WRITE_ONLY:
 _binding: Any = cl._cl
 
 
-class OpenCLImages(ImageMethods):
-    context: Any
-    device: cl.Device
+class OpenCLImages(Images):
+    def __init__(self, session: OpenDevice, nickname: str) -> None:
+        self._session, self._is_pocl = session, nickname == "pocl"
 
     @functools.cached_property
     def _image_support(self) -> dict[int, tuple[Size, set[ImageFormat | None]]]:
         """By number of dimensions: the largest size, and the formats."""
-        device, flags = self.device, cl.mem_flags.READ_WRITE
+        device, flags = self._session.device, cl.mem_flags.READ_WRITE
         limits = (
             (device.image2d_max_width,),
             (device.image2d_max_width, device.image2d_max_height),
             (device.image3d_max_width, device.image3d_max_height, device.image3d_max_depth),
         )
         return {
-            ndim: (limit, set(map(_translate, cl.get_supported_image_formats(self.context, flags, kind))))
+            ndim: (
+                limit,
+                set(map(_translate, cl.get_supported_image_formats(self._session.context, flags, kind))),
+            )
             for (ndim, kind), limit in zip(_KINDS.items(), limits, strict=True)
         }
-
-    @functools.cached_property
-    def _is_pocl(self) -> bool:
-        return "pocl" in self.device.platform.version.lower()
 
     @translated
     def supports_image(self, size: Size, format: ImageFormat) -> bool:
@@ -73,12 +72,14 @@ class OpenCLImages(ImageMethods):
 
     @translated
     def create_image(self, size: Size, format: ImageFormat) -> Handle:
-        return cl.create_image(self.context, cl.mem_flags.READ_WRITE, cl.ImageFormat(*_CODES[format]), size)
+        return cl.create_image(
+            self._session.context, cl.mem_flags.READ_WRITE, cl.ImageFormat(*_CODES[format]), size
+        )
 
     @translated
     def create_sampler(self, normalized: bool, addressing: str, filter: str) -> Handle:
         modes = getattr(cl.addressing_mode, addressing.upper()), getattr(cl.filter_mode, filter.upper())
-        return cl.Sampler(self.context, normalized, *modes)
+        return cl.Sampler(self._session.context, normalized, *modes)
 
     @translated
     def write_image(
@@ -162,7 +163,7 @@ class OpenCLImages(ImageMethods):
         if not isinstance(native, cl.Image):
             return None
         image: Any = native
-        if image.context != self.context:
+        if image.context != self._session.context:
             raise ArgumentError(
                 "this pyopencl image belongs to another context; start from xb.wrap(its queue)"
             )

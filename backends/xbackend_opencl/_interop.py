@@ -8,10 +8,29 @@ from typing import Any
 import pyopencl as cl
 
 from xbackend import ArgumentError, Unsupported
-from xbackend.plugin import Foreign
+from xbackend.plugin import Foreign, Handle, Interop, Sharing
+
+from ._capi import OpenDevice, translated
 
 
-def adopt(context: cl.Context, device: cl.Device, native: Any) -> Foreign | None:
+class OpenCLInterop(Interop):
+    def __init__(self, session: OpenDevice) -> None:
+        self._session = session
+
+    @translated
+    def adopt(self, native: object) -> Foreign | None:
+        return _adopt(self._session.context, self._session.device, native)
+
+    @translated
+    def export(
+        self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0, sharing: Sharing | None = None
+    ) -> object:
+        if kind == "memory":
+            return _export_memory(self._session.device, handle, offset, nbytes)
+        return self._session.context if kind == "context" else handle
+
+
+def _adopt(context: cl.Context, device: cl.Device, native: Any) -> Foreign | None:
     if isinstance(native, cl.CommandQueue):
         _check_context(context, native.context, "queue")
         if native.device != device:
@@ -35,7 +54,7 @@ def adopt(context: cl.Context, device: cl.Device, native: Any) -> Foreign | None
     return None
 
 
-def export_memory(device: cl.Device, memory: Any, offset: int, nbytes: int) -> object:
+def _export_memory(device: cl.Device, memory: Any, offset: int, nbytes: int) -> object:
     if offset == 0 and nbytes == memory.size:
         return memory
     if offset % (alignment := device.mem_base_addr_align // 8):

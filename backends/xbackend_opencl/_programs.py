@@ -16,9 +16,10 @@ from typing import Any
 import pyopencl as cl
 
 from xbackend import BuildError
-from xbackend.plugin import Handle
+from xbackend.plugin import Binaries, Handle
+from xbackend_khronos import drivers
 
-from ._capi import translate
+from ._capi import OpenDevice, translate, translated
 
 _BUILD_FAULTS = (
     cl.status_code.BUILD_PROGRAM_FAILURE,
@@ -41,19 +42,24 @@ def from_spirv(context: cl.Context, device: cl.Device, module: bytes, options: S
     return _build((_with_il if _Program else cl.Program)(context, module), device, options)
 
 
-def from_binary(context: cl.Context, device: cl.Device, data: bytes, options: Sequence[str]) -> Handle:
-    return _build((_Program or cl.Program)(context, [device], [data]), device, options)
+class OpenCLBinaries(Binaries):
+    def __init__(self, session: OpenDevice) -> None:
+        self._session = session
 
+    @translated
+    def binary(self, program: Handle) -> bytes:
+        devices = program.get_info(cl.program_info.DEVICES)
+        return bytes(program.get_info(cl.program_info.BINARIES)[devices.index(self._session.device)])
 
-def binary(program: Handle, device: cl.Device) -> bytes:
-    devices = program.get_info(cl.program_info.DEVICES)
-    return bytes(program.get_info(cl.program_info.BINARIES)[devices.index(device)])
+    @translated
+    def build_binary(self, binary: bytes, options: Sequence[str]) -> Handle:
+        context, device = self._session.context, self._session.device
+        return _build((_Program or cl.Program)(context, [device], [binary]), device, options)
 
 
 def create_kernel(program: Handle, name: str) -> cl.Kernel:
-    # PoCL renames the built-in functions with macros, and with them a kernel that has such a name.
-    if f"_cl_{name}" in program.get_info(cl.program_info.KERNEL_NAMES).split(";"):
-        name = f"_cl_{name}"
+    built = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+    name = next((spelling for spelling in drivers.kernel_names(name) if spelling in built), name)
     _check_code_cache()
     try:
         return cl.Kernel(program, name)

@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from xbackend import ArgumentError, ClosedError
-from xbackend.plugin import Bytes, DeviceInfo, EventOrigin, Foreign, Handle, Kernel, Session, Size
+from xbackend.plugin import Bytes, Capability, DeviceInfo, Foreign, Handle, Kernel, Session
+from xbackend_khronos import drivers
+from xbackend_khronos.host_help import IntelHostHelp
 
-from . import _capi, _interop, _programs
+from . import _capi, _programs
 from ._capi import translate, translated
 from ._devices import describe
 from ._images import OpenCLImages
+from ._interop import OpenCLInterop
 from ._kernel import OpenCLKernel
+from ._native_events import OpenCLNativeEvents
+from ._transfers import MAP_FLAGS, OpenCLMaps, OpenCLRects
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _BYTE = np.dtype(np.uint8)
-_MAP_FLAGS: dict[str, Any] = {
-    "r": cl.map_flags.READ,
-    "w": cl.map_flags.WRITE_INVALIDATE_REGION,
-    "rw": cl.map_flags.READ | cl.map_flags.WRITE,
-}
 _COPIED = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 _PAGE = 4096
 
 
-# The public functions spend microseconds choosing these. `_private` checks them when the plugin is loaded.
+# The public functions spend microseconds choosing these. `_loading` checks them when the plugin is loaded.
 _binding: Any = cl._cl
 _write, _read = _binding._enqueue_write_buffer, _binding._enqueue_read_buffer
 _copy, _fill = _binding._enqueue_copy_buffer, _binding._enqueue_fill_buffer
@@ -40,20 +40,34 @@ class _Pinned:
 
     def __init__(self, context: cl.Context, queue: cl.CommandQueue, nbytes: int) -> None:
         self.buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-        self.array: Any = cl.enqueue_map_buffer(queue, self.buffer, _MAP_FLAGS["rw"], 0, (nbytes,), _BYTE)[0]
+        self.array: Any = cl.enqueue_map_buffer(queue, self.buffer, MAP_FLAGS["rw"], 0, (nbytes,), _BYTE)[0]
 
 
-def _origin(layout: tuple[int, int, int]) -> tuple[int, int, int]:
-    """An offset as a column, a row and a slice. Some drivers refuse a column beyond the row's pitch."""
-    slices, rest = divmod(layout[0], layout[2])
-    return rest % layout[1], rest // layout[1], slices
+class _Queue(cl.CommandQueue):
+    """A queue that can be referred to weakly."""
 
 
-class OpenCLSession(OpenCLImages, Session):
+def _is_in_order(queue: cl.CommandQueue) -> bool:
+    return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+
+
+class OpenCLSession(Session):
+    host_help: IntelHostHelp | None
+
     @translated
-    def __init__(self, device: cl.Device, context: cl.Context | None = None) -> None:
-        self.device = device
-        self._context: cl.Context | None = cl.Context([device]) if context is None else context
+    def __init__(self, info: DeviceInfo, context: cl.Context | None = None) -> None:
+        self.device: cl.Device = info.handle
+        self._context: cl.Context | None = cl.Context([self.device]) if context is None else context
+        self.maps, self.interop = OpenCLMaps(), OpenCLInterop(self)
+        self.native_events = OpenCLNativeEvents(self)
+        if Capability.IMAGES in info.capabilities:
+            self.images = OpenCLImages(self, info.nickname)
+        if Capability.BINARIES in info.capabilities:
+            self.binaries = _programs.OpenCLBinaries(self)
+        if info.nickname != "rusticl":  # some of its releases move the wrong bytes
+            self.rects = OpenCLRects()
+        if drivers.works_on_waiting_threads(info.nickname, info.kind):
+            self.host_help = IntelHostHelp(self, _is_in_order)
 
     @property
     def context(self) -> cl.Context:
@@ -107,7 +121,11 @@ class OpenCLSession(OpenCLImages, Session):
     def create_queue(self, *, out_of_order: bool = False, profiling: bool = False) -> Handle:
         flags: Any = cl.command_queue_properties
         properties = flags.OUT_OF_ORDER_EXEC_MODE_ENABLE * out_of_order | flags.PROFILING_ENABLE * profiling
-        return cl.CommandQueue(self.context, self.device, properties)
+        if not out_of_order or self.host_help is None:
+            return cl.CommandQueue(self.context, self.device, properties)
+        queue = _Queue(self.context, self.device, properties)
+        self.host_help.release_late(queue, cl.CommandQueue.from_int_ptr(queue.int_ptr))
+        return queue
 
     # The everyday commands translate errors themselves, which spares a call.
 
@@ -156,87 +174,15 @@ class OpenCLSession(OpenCLImages, Session):
         except cl.Error as error:
             raise translate(error) from None
 
-    @translated
-    def launch_at(
-        self,
-        queue: Handle,
-        kernel: Kernel,
-        global_offset: Size,
-        global_size: Size,
-        local_size: Size | None,
-        wait_for: Sequence[Handle],
-    ) -> Handle:
-        assert isinstance(kernel, OpenCLKernel)
-        return cl.enqueue_nd_range_kernel(
-            queue, kernel.native, global_size, local_size, global_offset, wait_for
-        )
-
-    @translated
-    def copy_rect(
-        self,
-        queue: Handle,
-        target: Handle,
-        target_layout: tuple[int, int, int],
-        source: Handle,
-        source_layout: tuple[int, int, int],
-        size: tuple[int, int, int],
-        wait_for: Sequence[Handle],
-    ) -> Handle:
-        origins, pitches = (
-            (_origin(source_layout), _origin(target_layout)),
-            (source_layout[1:], target_layout[1:]),
-        )
-        return _binding._enqueue_copy_buffer_rect(queue, source, target, *origins, size, *pitches, wait_for)
-
-    @translated
-    def write_rect(
-        self,
-        queue: Handle,
-        memory: Handle,
-        layout: tuple[int, int, int],
-        source: Bytes,
-        size: tuple[int, int, int],
-        wait_for: Sequence[Handle],
-    ) -> Handle:
-        return _binding._enqueue_write_buffer_rect(
-            queue, memory, source, _origin(layout), (0, 0, 0), size, layout[1:], None, wait_for, False
-        )
-
-    @translated
-    def read_rect(
-        self,
-        queue: Handle,
-        memory: Handle,
-        layout: tuple[int, int, int],
-        target: Bytes,
-        size: tuple[int, int, int],
-        wait_for: Sequence[Handle],
-    ) -> Handle:
-        return _binding._enqueue_read_buffer_rect(
-            queue, memory, target, _origin(layout), (0, 0, 0), size, layout[1:], None, wait_for, False
-        )
-
-    @translated
     def marker(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        return cl.enqueue_marker(queue, wait_for)
+        try:
+            return cl.enqueue_marker(queue, wait_for or None)
+        except cl.Error as error:
+            raise translate(error) from None
 
     @translated
     def barrier(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         return cl.enqueue_barrier(queue, wait_for)
-
-    @translated
-    def map(
-        self, queue: Handle, memory: Handle, offset: int, nbytes: int, mode: str, wait_for: Sequence[Handle]
-    ) -> tuple[Bytes, Handle]:
-        mapped: Any = cl.enqueue_map_buffer(
-            queue, memory, _MAP_FLAGS[mode], offset, (nbytes,), _BYTE, "C", None, wait_for, False
-        )
-        return mapped[0], mapped[1]
-
-    @translated
-    def unmap(self, queue: Handle, memory: Handle, array: Bytes, wait_for: Sequence[Handle]) -> Handle:
-        mapping: Any = array.base
-        return mapping.release(queue, wait_for)
 
     def flush(self, queue: Handle) -> None:
         try:
@@ -248,9 +194,11 @@ class OpenCLSession(OpenCLImages, Session):
     def finish(self, queue: Handle) -> None:
         queue.finish()
 
-    @translated
     def wait(self, events: Sequence[Handle]) -> None:
-        cl.wait_for_events(events)
+        try:
+            cl.wait_for_events(events)
+        except cl.Error as error:
+            raise translate(error) from None
 
     def status(self, event: Handle) -> int:
         try:
@@ -278,49 +226,13 @@ class OpenCLSession(OpenCLImages, Session):
         return _programs.build_log(program, self.device)
 
     @translated
-    def binary(self, program: Handle) -> bytes:
-        return _programs.binary(program, self.device)
-
-    @translated
-    def build_binary(self, binary: bytes, options: Sequence[str]) -> Handle:
-        return _programs.from_binary(self.context, self.device, binary, options)
-
-    @translated
     def kernel(self, program: Handle, name: str) -> Kernel:
         return OpenCLKernel(program, name, self.device)
 
-    def _stop_holding_the_gil(self) -> None:
-        """Slower, but a driver that blocks on a user event or a callback then stops no other thread."""
-        vars(self).update(status=_capi.status, flush=_capi.flush)
-
-    @translated
-    def user_event(self) -> Handle:
-        self._stop_holding_the_gil()
-        return cl.UserEvent(self.context)
-
-    def set_user_event(self, event: Handle, status: int) -> None:
-        _capi.set_user_event(event, status)
-
-    def set_callback(self, event: Handle, status: int, callback: Callable[[Handle, int], None]) -> None:
-        self._stop_holding_the_gil()
-        _capi.set_callback(event, status, callback)
-
-    @translated
-    def event_origin(self, event: Handle) -> EventOrigin:
-        return _capi.event_origin(event)
-
-    @translated
-    def adopt(self, native: object) -> Foreign | None:
-        return _interop.adopt(self.context, self.device, native)
-
-    @translated
-    def export(self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0) -> object:
-        if kind == "memory":
-            return _interop.export_memory(self.device, handle, offset, nbytes)
-        return self.context if kind == "context" else handle
-
     def close(self) -> None:
         """A GPU's context takes hundreds of megabytes, so it must not wait for the garbage collector."""
+        if self.host_help is not None:
+            self.host_help.close()
         self._context = None
         vars(self).pop("_pinning_queue", None)
 
@@ -328,10 +240,11 @@ class OpenCLSession(OpenCLImages, Session):
 @translated
 def adopt_context(native: object) -> tuple[DeviceInfo, Session, Foreign | None] | None:
     if isinstance(native, cl.CommandQueue):
-        session = OpenCLSession(native.device, native.context)
-        return describe(native.device), session, session.adopt(native)
+        session = OpenCLSession(info := describe(native.device), native.context)
+        return info, session, OpenCLInterop(session).adopt(native)
     if not isinstance(native, cl.Context):
         return None
     if len(native.devices) != 1:
         raise ArgumentError("this pyopencl context has several devices; wrap a queue of the one to use")
-    return describe(native.devices[0]), OpenCLSession(native.devices[0], native), None
+    info = describe(native.devices[0])
+    return info, OpenCLSession(info, native), None

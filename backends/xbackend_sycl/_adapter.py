@@ -27,6 +27,7 @@ class Entry(NamedTuple):
 
     ref: _capi.KernelRef
     max_local_size: int
+    preferred_local_multiple: int
 
 
 class Program:
@@ -77,7 +78,10 @@ class Adapter:
         if not (ref := _capi.get_kernel(program.native, name.encode())):
             return None
         # dpctl would ask the context's first device.
-        return Entry(ref, _runtime.work_group_size(ref, self.device.addressof_ref()))
+        device = self.device.addressof_ref()
+        return Entry(
+            ref, _runtime.work_group_size(ref, device), _runtime.preferred_multiple(ref, device) or 1
+        )
 
     # Progress
 

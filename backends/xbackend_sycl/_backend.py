@@ -8,13 +8,14 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
-from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session, icd
+from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session
+from xbackend_khronos import icd
 
 from ._loading import install_advice, load_dpctl, version_problem
 
 
 class SyclBackend(Backend):
-    interface_version = 1
+    interface_version = 2
 
     def devices(self) -> Sequence[DeviceInfo]:
         icd.expose_embedded_drivers()
@@ -27,7 +28,7 @@ class SyclBackend(Backend):
     def open(self, device: DeviceInfo) -> Session:
         from ._session import SyclSession
 
-        return SyclSession(device.handle)
+        return SyclSession(device)
 
     def diagnose(self) -> Sequence[Finding]:
         findings = icd.diagnose(binding="dpctl", install=install_advice("sycl"))
@@ -55,7 +56,7 @@ class SyclBackend(Backend):
         return (*icd.VARIABLES, "ONEAPI_*", "SYCL_*", "UR_*", "ZE_*", "DPCTL_*", "XBACKEND_SYCL_*")
 
     def conformance_checks(self) -> Sequence[str]:
-        return ["xbackend_sycl.checks"]
+        return ["xbackend_conformance.checks.sycl"]
 
     def adopt(self, native: object) -> tuple[DeviceInfo, Session, Foreign | None] | None:
         dpctl = sys.modules.get("dpctl")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 from typing import Any
 
 import dpctl
 
 from xbackend.plugin import Capability, DeviceInfo, DriverError
+from xbackend_khronos import drivers
 
 from . import _level_zero, _runtime
 from ._adapter import Adapter
@@ -81,23 +81,20 @@ def _extensions(device: Any) -> tuple[str, ...]:
 def describe(device: Any) -> DeviceInfo:
     platform = device.sycl_platform
     kind = "cpu" if device.is_cpu else "gpu" if device.is_gpu else "accelerator"
-    nickname = "pocl" if "pocl" in platform.version.lower() else re.split(r"\W", platform.name.lower())[0]
+    nickname = drivers.nickname(platform.name, platform.version)
     compiles = _is_opencl(device) and not _spirv_only()
     present = {
         Capability.OPENCL_C: compiles,
-        # PoCL compiles every kernel when asked for a binary, and keeps a cache of its own.
-        Capability.BINARIES: compiles and nickname != "pocl",
+        Capability.BINARIES: compiles and drivers.gains_from_binaries(nickname),
         Capability.FAILED_STATUS: True,
         Capability.USER_EVENTS: True,
         Capability.CALLBACKS: True,
-        Capability.HOST_TASKS: True,
         Capability.SPIRV: device.backend in (dpctl.backend_type.opencl, dpctl.backend_type.level_zero),
         Capability.OUT_OF_ORDER: True,
         Capability.PROFILING: device.has_aspect_queue_profiling,
         Capability.SHARED_MEMORY: device.has_aspect_usm_shared_allocations,
         Capability.UNIFIED_MEMORY: kind == "cpu",
         Capability.THREADS: True,
-        Capability.WAIT_HELPS: nickname == "intel" and kind == "cpu",
         Capability.FP64: device.has_aspect_fp64,
         Capability.FP16: device.has_aspect_fp16,
     }
@@ -120,5 +117,6 @@ def describe(device: Any) -> DeviceInfo:
         max_global_size=MOST_ITEMS,
         compute_units=device.max_compute_units,
         extensions=_extensions(device),
+        sub_group_sizes=tuple(sorted(device.sub_group_sizes)),
         problem="" if has_usm else "its driver has no unified shared memory (USM); use it through OpenCL",
     )

@@ -11,7 +11,7 @@ import dpctl.memory
 import numpy as np
 
 from xbackend import ArgumentError, Unsupported
-from xbackend.plugin import Foreign, Handle, Session
+from xbackend.plugin import DLPack, Foreign, Handle, Interop, Session, Sharing
 
 from . import _capi
 from ._adapter import Adapter
@@ -33,14 +33,12 @@ def _with_true_flag(base: type) -> type:
 _EXPORTED = dict(enumerate(map(_with_true_flag, _USM), _DEVICE_ONLY))
 
 
-class _Outgoing(Memory):
-    queue: Queue
-    read_only: bool
+class SyclInterop(Interop):
+    memory_has_queue = True
 
-
-class Interop(Session):
-    _adapter: Adapter
-    _home: Queue
+    def __init__(self, session: Session, adapter: Adapter, home: Queue) -> None:
+        """Exported memory carries the queue `home` unless it is given another."""
+        self._session, self._adapter, self._home = session, adapter, home
 
     # Coming in
 
@@ -65,18 +63,18 @@ class Interop(Session):
         queue = dpctl.memory.as_usm_memory(native).sycl_queue
         self._check_context(queue.sycl_context, "allocation")
         address = described["data"][0] + described.get("offset", 0) * dtype.itemsize
-        if self._kind(address) == _DEVICE_ONLY and _root(queue.sycl_device) != _root(self._adapter.device):
+        if self.kind_of(address) == _DEVICE_ONLY and _root(queue.sycl_device) != _root(self._adapter.device):
             raise ArgumentError("this dpctl allocation is on another device; from_dlpack copies it")
         nbytes = math.prod(shape) * dtype.itemsize
-        foreign = self._range(address, nbytes, queue)
+        foreign = self.ready_after(address, nbytes, queue)
         return foreign._replace(shape=shape, dtype=dtype, read_only=_is_read_only(native))
 
-    def _range(self, address: int, nbytes: int, native_queue: Any) -> Foreign:
+    def ready_after(self, address: int, nbytes: int, native_queue: Any) -> Foreign:
         """Memory that is ready once the commands now in that queue have ended."""
         pending = []
         if native_queue is not None:
-            pending.append(self.barrier(queue := Queue(native_queue, self._adapter), ()))
-            self.flush(queue)
+            pending.append(self._session.barrier(queue := Queue(native_queue, self._adapter), ()))
+            self._session.flush(queue)
         # USM is one address space. With that as the allocation, the core sees which wrapped ranges overlap.
         return Foreign("memory", Memory.at(0, None), address, nbytes, pending=pending)
 
@@ -86,17 +84,14 @@ class Interop(Session):
                 f"this dpctl {what} belongs to another context; start from xb.wrap(its queue)"
             )
 
-    def _kind(self, address: int) -> int:
+    def kind_of(self, address: int) -> int:
         return int(_capi.pointer_kind(address, self._adapter.context.addressof_ref()))
 
     # Going out
 
-    def for_export(self, memory: Handle, queue: Handle, read_only: bool, owner: object) -> Handle:
-        outgoing = _Outgoing(memory)
-        outgoing.owner, outgoing.queue, outgoing.read_only = (memory, owner), queue, read_only
-        return outgoing
-
-    def export(self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0) -> object:
+    def export(
+        self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0, sharing: Sharing | None = None
+    ) -> object:
         if kind == "context":
             return self._adapter.context
         self._adapter.expect_host_tasks()
@@ -104,31 +99,39 @@ class Interop(Session):
             return handle.native
         if kind == "event":
             return _capi.python_object("SyclEvent", handle)
-        if (described := self.memory_attribute(PROTOCOL, handle, offset, (nbytes,), np.dtype("u1"))) is None:
+        described = self.memory_attribute(PROTOCOL, handle, offset, (nbytes,), np.dtype("u1"), sharing)
+        if described is None:
             raise Unsupported("dpctl has no object for ordinary host memory; take a copy() of this buffer")
-        source = types.SimpleNamespace(**{PROTOCOL: described}, owner=handle)
-        return _EXPORTED[self._kind(handle + offset)](source)
+        source = types.SimpleNamespace(**{PROTOCOL: described}, owner=(handle, sharing))
+        return _EXPORTED[self.kind_of(handle + offset)](source)
 
     def memory_attribute(
-        self, name: str, memory: Handle, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+        self,
+        name: str,
+        memory: Handle,
+        offset: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        sharing: Sharing | None = None,
     ) -> object:
-        if name != PROTOCOL or self._kind(memory + offset) == _NOT_USM:
+        if name != PROTOCOL or self.kind_of(memory + offset) == _NOT_USM:
             return None
         self._adapter.expect_host_tasks()
-        queue, read_only = (
-            (memory.queue, memory.read_only) if type(memory) is _Outgoing else (self._home, False)
-        )
+        queue, read_only, _ = sharing or Sharing(None, False, None)
         return {
             "data": (memory + offset, read_only),
             "shape": shape,
             "strides": None,
             "offset": 0,
             "typestr": dtype.str,
-            "syclobj": queue.native,
+            "syclobj": (queue or self._home).native,
             "version": 1,
         }
 
-    # DLPack
+
+class SyclDLPack(DLPack):
+    def __init__(self, interop: SyclInterop, adapter: Adapter) -> None:
+        self._interop, self._adapter = interop, adapter
 
     def dlpack_device(self) -> tuple[int, int] | None:
         """DLPack names no context, so its memory is that of the platform's default one."""
@@ -144,17 +147,17 @@ class Interop(Session):
         address: int = memory + offset
         return (
             None
-            if self._kind(address) == (_DEVICE_ONLY if device[0] == _DLPACK_CPU else _NOT_USM)
+            if self._interop.kind_of(address) == (_DEVICE_ONLY if device[0] == _DLPACK_CPU else _NOT_USM)
             else address
         )
 
     def dlpack_memory(self, device: tuple[int, int], address: int, nbytes: int) -> Foreign | None:
         self._adapter.expect_host_tasks()
-        is_usm = self._kind(address) != _NOT_USM
+        is_usm = self._interop.kind_of(address) != _NOT_USM
         if device[0] == _DLPACK_CPU and (is_usm or self._adapter.device.has_aspect_usm_system_allocations):
-            return self._range(address, nbytes, None)
+            return self._interop.ready_after(address, nbytes, None)
         if is_usm and device == self.dlpack_device():
-            return self._range(address, nbytes, self.dlpack_stream())
+            return self._interop.ready_after(address, nbytes, self.dlpack_stream())
         return None
 
 

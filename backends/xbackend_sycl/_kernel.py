@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
 
-from xbackend.plugin import Handle, Kernel, Size
+from xbackend.plugin import Handle, Kernel, LocalMemory, Size
 
 from . import _capi
 from ._adapter import Entry
@@ -25,7 +25,7 @@ class _LocalAccessor(ctypes.Structure):
 
 class SyclKernel(Kernel):
     def __init__(self, entry: Entry, program: object) -> None:
-        self._ref, self.max_local_size = entry
+        self._ref, self.max_local_size, self.preferred_local_multiple = entry
         self._program = program
         count = _capi.argument_count(self._ref)
         self._count = c_size_t(count)
@@ -36,16 +36,12 @@ class SyclKernel(Kernel):
         self._local_size: Size = ()
         self._global: Any = (c_size_t * 3)()
         self._local: Any = (c_size_t * 3)()
-        vars(self)["set_memory"] = self._values.__setitem__  # spares a Python frame
+        self._unknown: list[Any] = [object()] * count
+        self._last = self._unknown
+        """The arguments that `_values` points to."""
 
-    def set_memory(self, index: int, memory: Handle | None) -> None:
-        self._values[index] = memory
-
-    def set_value(self, index: int, data: bytes) -> None:
-        cell = self._storage[index]
-        if type(cell) is memoryview and len(cell) == len(data):
-            cell[:] = data
-        elif len(data) in _UNSIGNED:
+    def _set_value(self, index: int, data: bytes) -> None:
+        if len(data) in _UNSIGNED:
             value = (ctypes.c_char * len(data)).from_buffer_copy(data)
             self._set(index, _UNSIGNED[len(data)], ctypes.addressof(value), memoryview(value).cast("B"))
         else:
@@ -53,7 +49,7 @@ class SyclKernel(Kernel):
                 raise _capi.refused(f"make an argument of {len(data)} bytes")
             self._set(index, _RAW, raw.value, raw)
 
-    def set_local(self, index: int, nbytes: int) -> None:
+    def _set_local(self, index: int, nbytes: int) -> None:
         accessor = _LocalAccessor(1, _UNSIGNED[1], (nbytes, 1, 1))
         self._set(index, _LOCAL_ACCESSOR, ctypes.addressof(accessor), accessor)
 
@@ -62,8 +58,32 @@ class SyclKernel(Kernel):
         self._types[index], self._values[index], self._storage[index] = kind, address, owner
 
     def launch(
-        self, queue: Handle, global_size: Size, local_size: Size | None, wait_for: Sequence[Handle]
+        self,
+        queue: Handle,
+        arguments: list[Any],
+        global_size: Size,
+        local_size: Size | None,
+        global_offset: Size | None,
+        wait_for: Sequence[Handle],
     ) -> Handle:
+        last = self._last
+        if arguments is not last:
+            self._last = self._unknown  # in case the loop is interrupted
+            index = 0
+            for value in arguments:
+                if value is not last[index]:
+                    if type(value) is bytes:
+                        cell = self._storage[index]
+                        if type(cell) is memoryview and len(cell) == len(value):
+                            cell[:] = value
+                        else:
+                            self._set_value(index, value)
+                    elif type(value) is LocalMemory:
+                        self._set_local(index, value.nbytes)
+                    else:
+                        self._values[index] = value
+                index += 1  # noqa: SIM113 (`enumerate` is slower)
+            self._last = arguments
         # SYCL's last dimension is OpenCL's first.
         rank = len(global_size)
         if global_size != self._global_size:

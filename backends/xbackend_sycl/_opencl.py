@@ -20,6 +20,7 @@ from . import _capi, _runtime
 from ._adapter import UNEXPLAINED, Adapter, Entry, Program
 
 _DEVICE_EXTENSIONS, _KERNEL_WORK_GROUP_SIZE, _EVENT_STATUS = 0x1030, 0x11B0, 0x11D3
+_KERNEL_PREFERRED_MULTIPLE = 0x11B3
 _PROGRAM_DEVICES, _PROGRAM_BINARY_SIZES, _PROGRAM_BINARIES, _BUILD_LOG = 0x1163, 0x1165, 0x1166, 0x1183
 _OUT_OF_HOST_MEMORY, _INVALID_BUILD_OPTIONS, _INVALID_KERNEL_NAME = -6, -43, -46
 
@@ -99,8 +100,11 @@ class OpenCLAdapter(Adapter):
             if code.value == _INVALID_KERNEL_NAME:
                 return None
             raise _error(_cl.clCreateKernel, code.value)
-        most = _info(_cl.clGetKernelWorkGroupInfo, kernel, self._device, _KERNEL_WORK_GROUP_SIZE)
-        return Entry(_runtime.kernel_from_opencl(kernel, self.context), memoryview(most).cast("P")[0])
+        most, multiple = (
+            memoryview(_info(_cl.clGetKernelWorkGroupInfo, kernel, self._device, query)).cast("P")[0]
+            for query in (_KERNEL_WORK_GROUP_SIZE, _KERNEL_PREFERRED_MULTIPLE)
+        )
+        return Entry(_runtime.kernel_from_opencl(kernel, self.context), most, multiple or 1)
 
     # Progress
 

@@ -28,6 +28,11 @@ work_group_size = bind(
     "35is_kernel_device_specific_info_descIT_E11return_typeERKNS0_6deviceE",
     c_size_t, _p, _p,
 )  # fmt: skip
+preferred_multiple = bind(
+    "_ZNK4sycl3_V16kernel8get_infoINS0_4info22kernel_device_specific34preferred_work_group_size_multipleEEE"
+    "NS0_6detail35is_kernel_device_specific_info_descIT_E11return_typeERKNS0_6deviceE",
+    c_size_t, _p, _p,
+)  # fmt: skip
 
 # What `sycl::get_native` calls. On OpenCL, each adds a reference to the object that it returns.
 native_context = bind("_ZNK4sycl3_V17context9getNativeEv", _p, _p)

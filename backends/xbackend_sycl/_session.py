@@ -11,7 +11,9 @@ import dpctl
 
 from xbackend import ArgumentError
 from xbackend.plugin import (
+    Binaries,
     Bytes,
+    Capability,
     DeviceInfo,
     DriverError,
     Foreign,
@@ -19,14 +21,17 @@ from xbackend.plugin import (
     Kernel,
     Session,
 )
+from xbackend_khronos import drivers
+from xbackend_khronos.host_help import IntelHostHelp
 
 from . import _capi
+from ._adapter import Adapter
 from ._capi import event_list, refused
 from ._devices import adapter_for, describe
 from ._handles import MOST_ITEMS, Allocation, Memory, Queue
-from ._interop import Interop
+from ._interop import SyclDLPack, SyclInterop
 from ._kernel import SyclKernel
-from ._native_features import NativeFeatures
+from ._native_events import SyclNativeEvents
 
 
 def _address(array: Any) -> int:
@@ -35,9 +40,24 @@ def _address(array: Any) -> int:
     return int(array.ctypes.data)
 
 
-class SyclSession(Interop, NativeFeatures):
-    def __init__(self, device: Any, context: Any = None) -> None:
-        self.device = device
+class SyclBinaries(Binaries):
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+
+    def binary(self, program: Handle) -> bytes:
+        return self._adapter.binary(program)
+
+    def build_binary(self, binary: bytes, options: Sequence[str]) -> Handle:
+        return self._adapter.build_binary(binary, options)
+
+
+class SyclSession(Session):
+    interop: SyclInterop
+    native_events: SyclNativeEvents
+    host_help: IntelHostHelp | None
+
+    def __init__(self, info: DeviceInfo, context: Any = None) -> None:
+        self.device = device = info.handle
         try:
             # The platform's default context is the one that dpctl programs get.
             self.context = dpctl.SyclQueue(device).sycl_context if context is None else context
@@ -46,6 +66,13 @@ class SyclSession(Interop, NativeFeatures):
         self._adapter = adapter_for(self.context, device)
         vars(self)["status"] = self._adapter.status  # spares a Python frame
         self._home: Queue = self.create_queue()
+        self.interop = SyclInterop(self, self._adapter, self._home)
+        self.dlpack = SyclDLPack(self.interop, self._adapter)
+        self.native_events = SyclNativeEvents(self, self._adapter)
+        if Capability.BINARIES in info.capabilities:
+            self.binaries = SyclBinaries(self._adapter)
+        if drivers.works_on_waiting_threads(info.nickname, info.kind):
+            self.host_help = IntelHostHelp(self, lambda queue: queue.native.is_in_order)
 
     def _allocate(self, kind: str, nbytes: int) -> Memory:
         allocation = Allocation(self._home, kind, nbytes)
@@ -72,9 +99,12 @@ class SyclSession(Interop, NativeFeatures):
     def create_queue(self, *, out_of_order: bool = False, profiling: bool = False) -> Handle:
         properties = ["default" if out_of_order else "in_order"] + ["enable_profiling"] * profiling
         try:
-            return Queue(dpctl.SyclQueue(self.context, self.device, property=properties), self._adapter)
+            queue = Queue(dpctl.SyclQueue(self.context, self.device, property=properties), self._adapter)
         except dpctl.SyclQueueCreationError as error:
             raise DriverError(str(error)) from None
+        if out_of_order and self.host_help is not None:
+            self.host_help.release_late(queue, queue.native)
+        return queue
 
     def _memcpy(
         self, queue: Queue, target: int, source: int, nbytes: int, wait_for: Sequence[Handle]
@@ -167,27 +197,27 @@ class SyclSession(Interop, NativeFeatures):
     def build_log(self, program: Handle) -> str:
         return self._adapter.build_log(program)
 
-    def binary(self, program: Handle) -> bytes:
-        return self._adapter.binary(program)
-
-    def build_binary(self, binary: bytes, options: Sequence[str]) -> Handle:
-        return self._adapter.build_binary(binary, options)
-
     def kernel(self, program: Handle, name: str) -> Kernel:
         if name not in program.entries:
-            # PoCL renames a kernel that is called like a built-in function.
-            entry = self._adapter.entry(program, name) or self._adapter.entry(program, f"_cl_{name}")
+            found = (self._adapter.entry(program, spelling) for spelling in drivers.kernel_names(name))
+            entry = next(filter(None, found), None)
             if entry is None:
                 raise DriverError(f"the built program has no kernel {name!r}")
             program.entries.setdefault(name, entry)
         return SyclKernel(program.entries[name], program)
 
+    def close(self) -> None:
+        self.native_events.open_gates()
+        if self.host_help is not None:
+            self.host_help.close()
+
 
 def adopt_context(native: Any) -> tuple[DeviceInfo, Session, Foreign | None]:
     if isinstance(native, dpctl.SyclQueue):
-        session = SyclSession(native.sycl_device, native.sycl_context)
-        return describe(native.sycl_device), session, session.adopt(native)
+        session = SyclSession(info := describe(native.sycl_device), native.sycl_context)
+        return info, session, session.interop.adopt(native)
     devices = native.get_devices()
     if len(devices) != 1:
         raise ArgumentError("this dpctl context has several devices; wrap a queue of the one to use")
-    return describe(devices[0]), SyclSession(devices[0], native), None
+    info = describe(devices[0])
+    return info, SyclSession(info, native), None

@@ -34,7 +34,7 @@ from .checks.driver._data import ACCESSES, COMMANDS, Command, Data, advance
 from .checks.driver._forms import ORDERS, expect_refusal
 from .checks.driver._gates import Gate, UserGate
 from .checks.driver._premises import blocked_by, require_pending, status_if_called, while_busy
-from .checks.driver._queue import GROUP, After, Buffer, Event, Queue
+from .checks.driver._queue import GROUP, After, Buffer, Event, Kernel, Queue
 from .checks.driver._rig import Calls, Rig
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "Data",
     "Event",
     "Gate",
+    "Kernel",
     "Queue",
     "Rig",
     "UserGate",

@@ -13,11 +13,14 @@ from xbackend import plugin
 from xbackend.plugin import Capability
 
 # Everything else would need the driver's own event at once, or its own order.
-KEPT = {"opencl_c", "spirv", "binaries", "fp64", "fp16", "threads", "unified_memory", "failed_status"}
+KEPT = {
+    *("opencl_c", "spirv", "binaries", "images", "global_offset", "fp64", "fp16"),
+    *("threads", "unified_memory", "failed_status"),
+}
 
 
 class ShuffleBackend(plugin.Backend):
-    interface_version = 1
+    interface_version = 2
 
     @property
     def inner(self):
@@ -51,31 +54,17 @@ class Event:
         self.inner, self.sent = None, threading.Event()
 
 
-def deferred(name):
-    """A command that takes a queue first and a wait list last."""
-
-    def method(self, queue, *args):
-        *middle, wait_for = args
-        call = getattr(self.inner, name)
-        return self.defer(name, queue, wait_for, lambda queue, wait_for: call(queue, *middle, wait_for))
-
-    return method
-
-
 class ShuffleSession(plugin.ForwardingSession):
-    write, read, copy, fill = map(deferred, ["write", "read", "copy", "fill"])
-    marker, barrier = map(deferred, ["marker", "barrier"])
-    # These would hand out, or be given, objects that bypass the shuffle.
-    adopt, export = plugin.Session.adopt, plugin.Session.export
-    memory_attribute, event_origin = plugin.Session.memory_attribute, plugin.Session.event_origin
+    # These groups would hand out, or be given, objects that bypass the shuffle.
+    maps = interop = dlpack = host_help = native_events = None
 
     def __init__(self, inner):
         super().__init__(inner)
         self.random = random.Random(os.environ.get("SHUFFLE_SEED"))
         self.lock, self.batch = threading.Lock(), []
         self.flushed, self.closed = threading.Event(), threading.Event()
-        self.thread = threading.Thread(target=self.serve, daemon=True)
-        self.thread.start()
+        self.thread = plugin.Threads("shuffle", 1)
+        self.thread.submit(self.serve)
 
     def serve(self):
         while not self.closed.is_set():
@@ -87,16 +76,13 @@ class ShuffleSession(plugin.ForwardingSession):
     def close(self):
         self.closed.set()
         self.flushed.set()
-        self.thread.join()
+        self.thread.stop()
         self.inner.close()
 
     def create_queue(self, *, out_of_order=False, profiling=False):
         return Queue(self.inner.create_queue(), out_of_order)
 
-    def kernel(self, program, name):
-        return ShuffleKernel(self, self.inner.kernel(program, name))
-
-    def defer(self, name, queue, wait_for, send):
+    def enqueue(self, name, send, queue, wait_for):
         with self.lock:
             earlier = queue.unsent if name in ("marker", "barrier") and not wait_for else []
             event = Event(queue, send, list(wait_for), [*earlier, *queue.fence, *wait_for])
@@ -137,30 +123,3 @@ class ShuffleSession(plugin.ForwardingSession):
         if not event.sent.is_set():
             return plugin.QUEUED
         return -1 if event.inner is None else self.inner.status(event.inner)
-
-
-class ShuffleKernel(plugin.Kernel):
-    """Keeps its arguments until the launch is passed on."""
-
-    def __init__(self, session, inner):
-        self.session, self.inner, self.arguments = session, inner, {}
-        self.max_local_size = inner.max_local_size
-
-    def set_memory(self, index, memory):
-        self.arguments[index] = self.inner.set_memory, memory
-
-    def set_value(self, index, data):
-        self.arguments[index] = self.inner.set_value, data
-
-    def set_local(self, index, nbytes):
-        self.arguments[index] = self.inner.set_local, nbytes
-
-    def launch(self, queue, global_size, local_size, wait_for):
-        arguments = dict(self.arguments)
-
-        def send(queue, wait_for):
-            for index, (setter, value) in arguments.items():
-                setter(index, value)
-            return self.inner.launch(queue, global_size, local_size, wait_for)
-
-        return self.session.defer("launch", queue, wait_for, send)

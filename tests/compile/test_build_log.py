@@ -3,7 +3,6 @@
 import pytest
 
 import xbackend as xb
-from xbackend._build import logs
 
 SOURCE = """kernel void quiet(global int *out) { out[0] = 1; }
 kernel void noisy(global int *out) {
@@ -28,12 +27,6 @@ def test_the_log_has_the_users_file_and_line_after_a_cache_hit_too(selector, ans
 def test_errors_are_in_the_log_and_not_raised(one):
     assert "<source>:1:" in one.program("kernel void k(global int *x) { *x = oops; }").build_log
     assert "absent.h" in one.program('#include "absent.h"').build_log
-
-
-def test_a_plugin_with_no_such_method_gives_warnings_as_errors(one, monkeypatch):
-    monkeypatch.setattr(logs, "provides", lambda session, method: False)
-    assert "<source>:3:" in one.program(SOURCE).build_log
-    assert one.program(SOURCE.replace("1000", "1")).build_log == ""
 
 
 def test_a_driver_with_no_warnings_gets_libclangs(one, answer, monkeypatch):

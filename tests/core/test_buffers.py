@@ -265,22 +265,18 @@ def test_the_program_that_mypy_checks_runs(ctx):
 def test_a_small_array_needs_no_command_where_memory_can_start_with_it(altered):
     writes = []
 
-    class Older(ForwardingSession):
+    class Counting(ForwardingSession):
         def write(self, *args):
             writes.append(args[3].size)
             return self.inner.write(*args)
 
-    class Newer(Older):
-        def allocate_from(self, source):
-            return self.inner.allocate_from(source)
-
-    class Full(Older):
+    class Full(Counting):
         def allocate_from(self, source):
             raise xb.OutOfMemory("full")
 
     base = np.arange(2000, dtype="u4")
     arrays = [base[:257], base[:514:2], base[:288], base[::-1], base.reshape(40, 50).T, base[7, ...]]
-    for wrapper in (Older, Newer, Full):
+    for wrapper in (Counting, Full):
         ctx = altered(wrapper)
         writes.clear()
         for array in arrays:  # the first three share a block in turn
@@ -290,6 +286,6 @@ def test_a_small_array_needs_no_command_where_memory_can_start_with_it(altered):
                 own[...] = 0
             assert np.array_equal(buffer.get(), array)
             del buffer
-        presets = wrapper is Newer and "allocate_from" in ctx.device.capabilities
+        presets = wrapper is Counting and "allocate_from" in ctx.device.capabilities
         assert writes == ([] if presets else [array.nbytes for array in arrays])
         assert ctx.pool.stats().hits >= 2

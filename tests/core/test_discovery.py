@@ -20,7 +20,7 @@ BASE = """
 import os
 from xbackend.plugin import Backend
 class Base(Backend):
-    interface_version = 1
+    interface_version = 2
     def open(self, device): ...
 """
 
@@ -98,7 +98,7 @@ def test_one_clear_error(python, tmp_path, command):
 
 
 def test_embedded_drivers_are_added_to_the_users_own(tmp_path, monkeypatch):
-    from xbackend.plugin import icd
+    from xbackend_khronos import icd
 
     (tmp_path / "etc/OpenCL/vendors").mkdir(parents=True)
     (tmp_path / "etc/OpenCL/vendors/a.icd").write_text("/wrong/folder/liba.so\n")

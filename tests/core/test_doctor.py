@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from xbackend.plugin import icd
-from xbackend.plugin.icd import _diagnosis, _search
+from xbackend_khronos import icd
+from xbackend_khronos.icd import _diagnosis, _search
 
 DRIVER = """
 int newer(void);

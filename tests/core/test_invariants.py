@@ -44,7 +44,7 @@ class Recording(ForwardingSession):
         super().__init__(inner)
         self.taken = []
         for name in ENQUEUES:
-            setattr(self, name, self.noting(name, getattr(inner, name)))
+            setattr(self, name, self.noting(name, getattr(super(), name)))
 
     def noting(self, name, method):
         def call(*args):

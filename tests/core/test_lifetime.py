@@ -51,7 +51,7 @@ def test_an_out_of_order_queue_outlives_its_last_command_where_the_driver_needs_
     def use_and_close():
         with altered(Keeping) as ctx:
             ctx.create_queue(out_of_order=True).fill(ctx.empty(4, "u4"), 1).wait()
-        return "wait_helps" in ctx.device.capabilities
+        return ctx.device.kind == "cpu" and "intel" in ctx.device.selector
 
     def is_held():
         gc.collect()

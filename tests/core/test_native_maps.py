@@ -13,7 +13,7 @@ PATIENCE, HALF = 30, 256
 class Strict(ForwardingSession):
     def __init__(self, inner):
         super().__init__(inner)
-        self.mapped, self.maps, self.offences = [], 0, []
+        self.mapped, self.count, self.offences = [], 0, []
 
     def uses(self, memory, writes):
         self.offences += [mode for each, mode in self.mapped if each is memory and (writes or mode != "r")]
@@ -21,12 +21,12 @@ class Strict(ForwardingSession):
     def map(self, queue, memory, offset, nbytes, mode, wait_for):
         self.uses(memory, mode != "r")
         self.mapped.append((memory, mode))
-        self.maps += 1
-        return self.inner.map(queue, memory, offset, nbytes, mode, wait_for)
+        self.count += 1
+        return self.inner.maps.map(queue, memory, offset, nbytes, mode, wait_for)
 
     def unmap(self, queue, memory, *rest):
         del self.mapped[[each is memory for each, _ in self.mapped].index(True)]
-        return self.inner.unmap(queue, memory, *rest)
+        return self.inner.maps.unmap(queue, memory, *rest)
 
     def fill(self, queue, memory, *rest):
         self.uses(memory, True)
@@ -68,4 +68,4 @@ def test_no_command_meets_a_native_map(altered, part):
         assert result.tolist() == [2] * HALF
         assert x.get(PATIENCE).tolist() == np.repeat([2, 0 if mode == "r" else 9], HALF).tolist()
     assert not session.offences and not session.mapped
-    assert session.maps == 3 * (part == "whole" and "shared_memory" in ctx.device.capabilities)
+    assert session.count == 3 * (part == "whole" and "shared_memory" in ctx.device.capabilities)

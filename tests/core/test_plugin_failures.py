@@ -11,7 +11,11 @@ from scenarios import PATIENCE, SCENARIOS, World
 import xbackend as xb
 from xbackend.plugin import ForwardingSession, Kernel, Session
 
-METHODS = [name for name in vars(Session) if not name.startswith("_") and name not in ("close", "finish")]
+METHODS = [
+    name
+    for name, member in vars(Session).items()
+    if callable(member) and not name.startswith("_") and name not in ("close", "finish")
+]
 FAULTS = {
     "refused": lambda: xb.DriverError("planted", -5),
     "out of memory": lambda: xb.OutOfMemory("planted"),
@@ -27,6 +31,8 @@ class Faulty(ForwardingSession):
         super().__init__(inner)
         for name in METHODS:
             setattr(self, name, functools.partial(self.call, name, getattr(inner, name)))
+        for name in ("map", "unmap") if inner.maps else ():
+            setattr(self, name, functools.partial(self.call, name, getattr(inner.maps, name)))
         self.kernel = lambda *args: FaultyKernel(self, self.call("kernel", inner.kernel, *args))
 
     def call(self, name, method, *args, **options):
@@ -41,12 +47,11 @@ class Faulty(ForwardingSession):
 
 
 class FaultyKernel(Kernel):
-    set_memory = set_value = set_local = launch = None
+    launch = None
 
     def __init__(self, session, inner):
         self.max_local_size = inner.max_local_size
-        for name in ("set_memory", "set_value", "set_local", "launch"):
-            setattr(self, name, functools.partial(session.call, name, getattr(inner, name)))
+        self.launch = functools.partial(session.call, "launch", inner.launch)
 
 
 @pytest.mark.parametrize("discrete", [False, True], ids=["unified", "discrete"])
@@ -74,7 +79,7 @@ def test_each_call_fails_in_turn(altered, fault, discrete):
             if session.hit is None:
                 break
             hits.add(session.hit)
-    assert hits >= {"launch", "set_value", "write", "read", "copy", "fill", "barrier", "flush", "status"}
+    assert hits >= {"launch", "write", "read", "copy", "fill", "barrier", "flush", "status"}
     del world, call
     gc.collect()
     ctx._engine.drain(PATIENCE)

@@ -192,7 +192,10 @@ def test_a_discrete_gpu(altered):
 
 
 def test_a_device_with_small_launches(altered):
-    exercise(altered(without=["rect_copies"], max_global_size=100), "u4", (12, 300), ROUNDS // 2)
+    class NoRects(ForwardingSession):
+        rects = None
+
+    exercise(altered(NoRects, max_global_size=100), "u4", (12, 300), ROUNDS // 2)
 
 
 @pytest.mark.backend("opencl")

@@ -83,10 +83,13 @@ def test_dropped_images_leave_the_pool(ctx):
     assert ctx.pool.stats().used_bytes == before
 
 
-def test_a_wrapper_that_knows_no_images_is_not_bypassed(selector):
+def test_a_wrapper_may_drop_native_images(selector):
+    class NoImages(ForwardingSession):
+        images = None
+
     (device,) = listing.devices(selector)
     backend, info = listing.resolve(device)
-    with Context(device.backend, info, ForwardingSession(backend.open(info))) as ctx:
+    with Context(device.backend, info, NoImages(backend.open(info))) as ctx:
         x, y = ctx.to_image(ROW), ctx.empty_image(6, "i4")
         ctx.program(SOURCE)["add"](x, y, 2, global_size=6)
         assert not y.is_native and np.array_equal(y.get(), ROW + 2)

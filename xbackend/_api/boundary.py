@@ -14,7 +14,7 @@ from .._base.values import Timeout, as_dtype, as_integers, describe, seconds
 from .._engine import BARRIER, NOWHERE, Call, Operation
 from .._memory.foreign import ForeignMemory
 from .._memory.region import Region
-from ..plugin import Foreign, Handle, provides
+from ..plugin import Foreign, Sharing
 from .buffer import Buffer, own_region
 from .event import Event, event_for, finish
 from .queue import Queue
@@ -40,7 +40,7 @@ class Boundary:
         if isinstance(native, (Queue, Event, Buffer)):
             raise ArgumentError(f"this {type(native).__name__} is xbackend's already")
         engine.check()
-        foreign = engine.session.adopt(native)
+        foreign = None if engine.session.interop is None else engine.interop.adopt(native)
         if foreign is None:
             raise ArgumentError(f"the {self._context.device.backend} backend can't wrap {describe(native)}")
         if foreign.kind == "memory":
@@ -57,7 +57,7 @@ class Boundary:
     def consumers_queue(self, native: object) -> Queue:
         """Wrap a queue on which a library uses our memory. No user holds the wrapper, so it is kept here."""
         engine, kept = self._engine, self._consumers_queues
-        foreign = engine.call(engine.session.adopt, native)
+        foreign = engine.call(engine.interop.adopt, native)
         if foreign is None or foreign.kind != "queue":
             raise ArgumentError(f"stream must be one of the binding's queues, not {describe(native)}")
         kept[native] = queue = kept.pop(native, None) or self.adopt_queue(foreign)
@@ -67,8 +67,8 @@ class Boundary:
 
     def default_stream(self) -> object:
         """The binding's queue on which libraries work unless told another, or None. It becomes shared."""
-        session = self._engine.session
-        native = self._engine.call(session.dlpack_stream) if provides(session, "dlpack_stream") else None
+        dlpack = self._engine.session.dlpack
+        native = None if dlpack is None else self._engine.call(dlpack.dlpack_stream)
         if native is not None:
             self.consumers_queue(native)
         return native
@@ -100,7 +100,7 @@ class Boundary:
         for command in engine.unsent(queue._stream):
             engine.wait_until_sent(command, limit, began)
         engine.flush(queue._stream)
-        return engine.call(engine.session.export, "queue", native)
+        return engine.call(engine.interop.export, "queue", native)
 
     def export_buffer(self, buffer: Buffer, timeout: Timeout, queue: Queue | None) -> object:
         region, engine = own_region(self._context, buffer, "what is handed over"), self._engine
@@ -109,20 +109,19 @@ class Boundary:
         if region.pattern is not None:
             raise ArgumentError("only a contiguous view can be handed to a binding; use its copy()")
         self.hand_over(buffer, timeout, queue)
-        memory = self.outgoing(region, queue)
-        return engine.call(engine.session.export, "memory", memory, region.start, region.nbytes)
+        place = region.storage.block.handle, region.start, region.nbytes
+        return engine.call(engine.interop.export, "memory", *place, self.sharing(region, queue))
 
-    def outgoing(self, region: Region, queue: Queue | None) -> Handle:
-        """The handle to export. Where the binding's memory carries a queue, that one becomes shared."""
+    def sharing(self, region: Region, queue: Queue | None) -> Sharing:
+        """Return the terms of an export. Where the binding's memory carries a queue, that becomes shared."""
         engine, storage = self._engine, region.storage
-        if not provides(engine.session, "for_export"):
-            return storage.block.handle
+        if not engine.interop.memory_has_queue:
+            return Sharing(None, storage.read_only, storage.lease)
         if queue is None:  # on any other than their default queue, libraries would make a copy
             native = self.default_stream()
             queue = self._context.queue if native is None else self.consumers_queue(native)
         stream = self._context._stream_of(queue)
-        details = engine.share(stream), storage.read_only, (storage.lease, stream.token)
-        return engine.call(engine.session.for_export, storage.block.handle, *details)
+        return Sharing(engine.share(stream), storage.read_only, (storage.lease, stream.token))
 
     def hand_over(self, buffer: Buffer, timeout: Timeout, queue: Queue | None) -> Region:
         """Wait until the binding may use a buffer that is not empty: on that queue, or else anywhere."""
@@ -153,12 +152,12 @@ def _array_protocol(name: str, buffer: Buffer) -> object:
     region, engine, boundary = buffer._region, buffer.context._engine, buffer.context._boundary
     value: object = None
     if name in engine.info.array_protocols and region.nbytes and region.pattern is None:
-        memory = boundary.outgoing(region, None)
+        memory, sharing = region.storage.block.handle, boundary.sharing(region, None)
         value = engine.call(
-            engine.session.memory_attribute, name, memory, region.start, region.shape, region.dtype
+            engine.interop.memory_attribute, name, memory, region.start, region.shape, region.dtype, sharing
         )
     if not value:
         raise AttributeError(f"{buffer!r} has no {name}")
     boundary.hand_over(buffer, None, None)
-    buffer._exported = memory, region.storage.lease
+    buffer._exported = memory, sharing
     return value

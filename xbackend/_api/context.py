@@ -311,7 +311,7 @@ class Context(Live):
 
     def native(self) -> Any:
         """The binding's context."""
-        return self._engine.call(self._engine.session.export, "context", None)
+        return self._engine.call(self._engine.interop.export, "context", None)
 
     def _queue_name(self) -> str:
         return f"queue {next(self._queue_numbers)}"

@@ -12,7 +12,6 @@ import numpy as np
 from .._base.errors import ArgumentError
 from .._base.tensors import CPU, VERSION, DlDevice, Tensor, canonical, pack, unpack
 from .._base.values import describe
-from ..plugin import provides
 from .buffer import Buffer
 
 if TYPE_CHECKING:
@@ -91,7 +90,8 @@ def from_dlpack(context: Context, producer: Any, copy: Any) -> Buffer:
         with contextlib.suppress(*() if copy is False else (Exception,)):  # it may still give a host copy
             tensor = _request(producer, context._boundary.default_stream(), **options)
     # Host memory that has to be copied, or has been, is better off as a buffer of the device's own.
-    if tensor and not (device == CPU and (copy or tensor.copied)) and (buffer := _share(context, tensor)):
+    may_share = tensor is not None and not (device == CPU and (copy or tensor.copied))
+    if tensor and may_share and (buffer := _share(context, tensor)) is not None:
         return _settled_copy(buffer) if copy else buffer
 
     if copy is False:
@@ -148,9 +148,8 @@ def _settled_copy(shared: Buffer) -> Buffer:
 def _ask(context: Context, method: str, *arguments: object) -> Any:
     engine = context._engine
     engine.check()
-    return (
-        engine.call(getattr(engine.session, method), *arguments) if provides(engine.session, method) else None
-    )
+    dlpack = engine.session.dlpack
+    return None if dlpack is None else engine.call(getattr(dlpack, method), *arguments)
 
 
 def _pair(value: Any, name: str) -> tuple[int, int]:

@@ -104,7 +104,7 @@ class Event(Live):
         engine.wait_until_sent(command, seconds(timeout))
         if command.error is not None:
             self.wait()
-        return engine.call(engine.session.export, "event", engine.native_event(command))
+        return engine.call(engine.interop.export, "event", engine.native_event(command))
 
     def __repr__(self) -> str:
         state = "" if self._engine.forked or self._command.imaginary else f": {self.status.value}"

@@ -165,7 +165,7 @@ class Image(DeviceData):
         if not self.is_native:
             return pixels.native(timeout, queue=queue)
         region = self.context._boundary.hand_over(pixels, timeout, queue)
-        return engine.call(engine.session.export, "image", region.storage.block.handle)
+        return engine.call(engine.interop.export, "image", region.storage.block.handle)
 
     def _checked(self) -> Buffer:
         storage = self._memory.pixels.storage
@@ -251,9 +251,8 @@ def wrap_image(context: Context, native: object, shape: object, dtype: object) -
     engine = context._engine
     if isinstance(native, Image):
         raise ArgumentError("this Image is xbackend's already")
-    foreign = (
-        engine.call(engine.session.adopt_image, native) if context._transfers.images.has_native else None
-    )
+    images = engine.session.images
+    foreign = None if images is None else engine.call(images.adopt_image, native)
     if foreign is None:
         return None
     if shape is not None or dtype is not None:

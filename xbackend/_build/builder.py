@@ -264,8 +264,10 @@ class _Batch:
 
     def _load(self, names: list[str], binary: bytes) -> Handle | None:
         """None if the driver refuses it."""
+        binaries = self._builder.session.binaries
+        assert binaries is not None
         with contextlib.suppress(Error), self._builder.span(f"load {self._source.title(names)}"):
-            return self._builder.session.build_binary(binary, self._source.options)
+            return binaries.build_binary(binary, self._source.options)
         return None
 
     def _build(self, names: list[str], worker: Worker | None, first: bool = False) -> None:
@@ -312,9 +314,9 @@ class _Batch:
 
     def _deliver(self, names: list[str], program: Handle, binary: bytes) -> None:
         builder = self._builder
-        if builder.has_binaries and builder.cache.limit:
+        if builder.has_binaries and builder.session.binaries and builder.cache.limit:
             with contextlib.suppress(Error):
-                self._store(names, binary or builder.session.binary(program))
+                self._store(names, binary or builder.session.binaries.binary(program))
         builder.count(builds=1, kernels=len(names), worker_builds=bool(binary))
         self._outcomes |= dict.fromkeys(names, builder.keep(program))
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from .._base.errors import BuildError
 from .._lang.opencl_c.warnings import warnings
-from ..plugin import Session, provides
+from ..plugin import Session
 from .builder import Buildable, Builder
 from .translation import TranslatingSession
 from .worker import Payload, build
@@ -48,7 +48,4 @@ def _log(session: Session, payload: Payload, options: Sequence[str]) -> str:
         session = session.inner
     if isinstance(payload, str):  # a driver's own cache may keep no log
         payload += f"\ntypedef int xb_unseen_{os.urandom(8).hex()};\n"
-    if provides(session, "build_log"):
-        return session.build_log(build(session, payload, options))
-    build(session, payload, [*options, "-Werror"])  # only a failure has a log
-    return ""
+    return session.build_log(build(session, payload, options))

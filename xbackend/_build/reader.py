@@ -82,8 +82,7 @@ def ask_driver(session: Session, names: Sequence[str], options: Sequence[str]) -
     result = np.zeros(size, np.uint8)
     kernel = session.kernel(session.build(text, options), "xb_probe")
     queue, memory = session.create_queue(), session.allocate(size)
-    kernel.set_memory(0, memory)
-    ran = kernel.launch(queue, (1,), (1,), ())
+    ran = kernel.launch(queue, [memory], (1,), (1,), None, ())
     events = [ran, session.read(queue, memory, 0, result, [ran])]
     session.flush(queue)
     session.wait(events)

@@ -34,6 +34,7 @@ def serve(replies: IO[bytes], plugin: tuple[str, str], position: int, identity: 
     if (info.name, info.platform, info.driver_version) != identity:  # the environment has changed
         return
     session = backend.open(info)
+    assert session.binaries is not None
     send(replies, b"")
     while True:
         try:
@@ -41,6 +42,6 @@ def serve(replies: IO[bytes], plugin: tuple[str, str], position: int, identity: 
         except EOFError:
             os._exit(0)
         try:
-            send(replies, session.binary(build(session, payload, options)))
+            send(replies, session.binaries.binary(build(session, payload, options)))
         except BuildError as error:
             send(replies, error)

@@ -44,6 +44,7 @@ class Device(NamedTuple):
     capabilities: frozenset[Capability]
     compute_units: int = 1
     extensions: tuple[str, ...] = ()
+    sub_group_sizes: tuple[int, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Device {self.selector}: {self.name} ({self.kind}, {self.platform})>"

@@ -14,7 +14,6 @@ from .._base.threads import Threads
 from .._base.tokens import Notice, notice
 from ..plugin import RUNNING, Capability, DeviceInfo, Handle, Session
 from .command import Command, Lane, Stream
-from .lending import Lenders, release_later
 from .watcher import Watcher
 from .worklist import WORK
 
@@ -59,7 +58,7 @@ class Driver:
         self.times_wanted = False
         self.home: Lane | None = None
         """The default queue's."""
-        self.lenders: Lenders | None = None
+        self.host_help = session.host_help
 
     def lane_for(self, token: object, name: str, out_of_order: bool, profiling: bool) -> Lane:
         """A lane for as long as the token lives. It is then used again, as some runtimes leak each queue."""
@@ -69,7 +68,6 @@ class Driver:
         while spare and lane is None:
             dropped: Lane = spare.popleft().subject
             if dropped.shared:
-                self._let_go(dropped)
                 self._lanes.pop(dropped, None)
             else:
                 lane, dropped.name = dropped, name
@@ -125,15 +123,10 @@ class Driver:
     def drop_lanes(self) -> None:
         """Native queues would keep the driver's context for as long as any of our objects lives."""
         for lane in self._lanes:
-            self._let_go(lane)
             lane.native = None
         for lane in self.busy:
             WORK.busy.pop(lane, None)
         self.busy.clear()
-
-    def _let_go(self, lane: Lane) -> None:
-        if self.lenders is not None and not lane.in_order and lane.native is not None:
-            release_later(lane.native)
 
     def watch(self, lane: Lane) -> None:
         WORK.busy[lane], self.busy[lane] = None, time.monotonic()
@@ -176,5 +169,5 @@ class Driver:
 
     def lend(self, lane: Lane) -> None:
         """Someone is waiting for this lane."""
-        if self.lenders is not None:
-            self.lenders.lend(lane)
+        if self.host_help is not None and lane.pending and not lane.shared and lane.native is not None:
+            self.host_help.assist(lane.native)

@@ -11,11 +11,11 @@ from collections.abc import Callable, Generator
 from typing import Any, Final, TypeVar, cast
 
 from .._base import fork
-from .._base.errors import ClosedError, Error
+from .._base.errors import ClosedError, Error, Unsupported
 from .._base.threads import Threads, pause_after
 from .._base.tokens import new_token, notice
-from ..plugin import RUNNING, Capability, DeviceInfo, Foreign, Handle, Session, provides
-from . import awaiting, lending, releasing, scheduler, stuck, waiting, working
+from ..plugin import RUNNING, Capability, DeviceInfo, Foreign, Handle, Interop, Session
+from . import awaiting, releasing, scheduler, stuck, waiting, working
 from .command import (
     ENDED,
     GHOST,
@@ -31,7 +31,6 @@ from .command import (
     command_for,
 )
 from .driver import Driver
-from .lending import Lenders
 from .operation import BESIDE, NOWHERE, TAIL, Operation
 from .ranges import HOST, Span
 from .serial import Serialized
@@ -58,8 +57,6 @@ class Engine:
         self.info = info
         self.capabilities = info.capabilities
         self.driver = driver = Driver(session, info, (next(_numbers), name))
-        if Capability.WAIT_HELPS in info.capabilities:
-            driver.lenders = Lenders(session, self.look)
         self.workers = driver.workers
         self.callbacks = Threads("callbacks", 1)
         self.futures = Threads("futures", 1)
@@ -82,10 +79,6 @@ class Engine:
         if self.closed:
             raise fork.error() if WORK.forked else ClosedError("the context is closed")
 
-    def offers(self, capability: Capability, method: str) -> bool:
-        """Whether the plugin has a feature that interface 1 lacked."""
-        return capability in self.capabilities and provides(self.session, method)
-
     def exclusively(self, function: Callable[..., T], *arguments: Any) -> T:
         """Make a quick call to the plugin, beside no enqueue. It is for a command's `work`."""
         with WORK.lock:
@@ -93,11 +86,10 @@ class Engine:
 
     def await_event(self, native: Handle) -> None:
         """In a command's `work`: wait for an event of an in-order queue of its own, or raise its failure."""
-        wait = functools.partial(self.session.wait, [native])
-        if self.driver.lenders is None:
-            wait()
+        if (host_help := self.driver.host_help) is None:
+            self.session.wait([native])
             return
-        while not lending.wait_inside(wait, True, wait):
+        while not host_help.wait(native):
             if self.session.status(native) == 0:
                 return
             time.sleep(_LEND_AFTER)
@@ -105,6 +97,12 @@ class Engine:
     def together(self, threads: int, job: Callable[[], object]) -> None:
         """In a command's `work`: run a job here, and at the same time on workers that are free."""
         working.together(self.workers, threads, job)
+
+    @property
+    def interop(self) -> Interop:
+        if (interop := self.session.interop) is None:
+            raise Unsupported("this backend offers no native objects")
+        return interop
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """The same for anything else, so it raises once the context is closed."""
@@ -238,10 +236,8 @@ class Engine:
         return not WORK.is_reentered()
 
     def may_close(self) -> bool:
-        """Closing waits for the workers and lenders, so two of those would wait for each other."""
-        lenders = self.driver.lenders
-        is_ours = self.workers.is_current or (lenders is not None and lenders.threads.is_current)
-        return self.may_wait() and not is_ours
+        """Closing waits for the workers, so two of them would wait for each other."""
+        return self.may_wait() and not self.workers.is_current
 
     def check_may_wait(self, commands: list[Command] = NO_COMMANDS) -> None:
         """Raise if this thread can't wait at all, or would wait for these for ever."""
@@ -408,8 +404,6 @@ class Engine:
     def stop_threads(self) -> None:
         driver = self.driver
         driver.watcher.stop()
-        if driver.lenders is not None:
-            driver.lenders.threads.stop()
         self.workers.stop()
         for threads in (self.futures, self.future_callbacks, self.callbacks):
             threads.stop(_CALLBACK_PATIENCE)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..plugin import GROUPS
+
 
 class Serialized:
     """Stands in for a plugin's session or kernel."""
@@ -14,6 +16,8 @@ class Serialized:
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.__wrapped__, name)
+        if name in GROUPS and member is not None:
+            return Serialized(member, self._lock)
         if not callable(member):
             return member
 

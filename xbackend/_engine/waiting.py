@@ -20,7 +20,7 @@ from .._base import duties, fork
 from .._base.errors import Error, StateError
 from .._base.threads import pause_after
 from ..plugin import Handle
-from . import lending, scheduler, stuck
+from . import scheduler, stuck
 from .command import GHOST, HELD, SENT, WORKING, Command, Lane
 from .driver import Driver
 from .scheduler import Look
@@ -65,8 +65,8 @@ def advance(command: Command, began: float = 0.0, limit: float = 0.0) -> bool:
         if lane.unflushed:
             driver.flush(lane)
         try:
-            if limit >= _AMPLE and front.bounded and driver.lenders is not None and _is_alone(front, lane):
-                lending.wait_inside(lane, True, functools.partial(driver.session.wait, [native]))
+            if limit >= _AMPLE and front.bounded and driver.host_help is not None and _is_alone(front, lane):
+                driver.host_help.wait(native)
             code = _spin(front, native, began, limit)
         except Error:
             code = -1  # it is asked again under the lock
@@ -82,7 +82,7 @@ def advance(command: Command, began: float = 0.0, limit: float = 0.0) -> bool:
 def _spin(command: Command, native: Handle, began: float, limit: float) -> int:
     """The last status seen. On a CPU the device wants this core, so it is given up soon, and meanwhile."""
     driver = command.driver
-    patience = _LONG_SPIN if driver.is_discrete or (command.bounded and driver.lenders is None) else _SPIN
+    patience = _LONG_SPIN if driver.is_discrete or (command.bounded and driver.host_help is None) else _SPIN
     while (code := driver.status(native)) > 0:
         elapsed = monotonic() - began
         if elapsed > patience or (elapsed > _SPIN and elapsed > limit):

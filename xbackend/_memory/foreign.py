@@ -34,10 +34,10 @@ class ForeignMemory:
         if storage.ranges.exposed:
             return
         # A round trip tells what the plugin will call this memory if it comes back.
-        session = self._engine.session
+        interop = self._engine.interop
         foreign: Foreign | None = Foreign("memory", storage.block.handle)
         if storage.image is None:
-            foreign = session.adopt(session.export("memory", storage.block.handle, 0, storage.nbytes))
+            foreign = interop.adopt(interop.export("memory", storage.block.handle, 0, storage.nbytes))
         if foreign is not None:
             self._prune()
             start, stop = foreign.offset, foreign.offset + storage.nbytes

@@ -22,7 +22,7 @@ from .._memory import image_layout, views
 from .._memory.allocator import Allocator
 from .._memory.image import ImageMemory, box_of, read_as, spell
 from .._memory.region import Region, Shape, count
-from ..plugin import Capability, Handle, ImageFormat
+from ..plugin import Handle, ImageFormat
 from . import host
 from .copies import BRIEF
 from .sampler import Sampler
@@ -38,7 +38,8 @@ class ImageTransfers:
     def __init__(self, transfers: Transfers, owner: object, allocator: Allocator) -> None:
         engine = transfers.engine
         self._transfers, self._engine, self._owner, self._allocator = transfers, engine, owner, allocator
-        self.has_native = engine.offers(Capability.IMAGES, "create_image")
+        self._native: Any = engine.session.images
+        self.has_native = self._native is not None
         self.prefers_software = software_is_forced() or not self.has_native
         self._samplers: dict[Sampler, Handle] = {}
 
@@ -50,11 +51,11 @@ class ImageTransfers:
     def native(self, shape: Shape, format: ImageFormat) -> ImageMemory | None:
         """None if it has to be kept in software."""
         engine, size = self._engine, shape[::-1]
-        if self.prefers_software or not engine.call(engine.session.supports_image, size, format):
+        if self.prefers_software or not engine.call(self._native.supports_image, size, format):
             return None
         nbytes = count(shape) * format.channels * format.dtype.itemsize
         storage = self._allocator.allocate_image(
-            nbytes, functools.partial(engine.session.create_image, size, format)
+            nbytes, functools.partial(self._native.create_image, size, format)
         )
         storage.owner, storage.image = self._owner, (size, format)
         return ImageMemory(storage, 0, shape, format)
@@ -75,7 +76,7 @@ class ImageTransfers:
     def sampler(self, sampler: Sampler) -> Handle:
         if sampler not in self._samplers:
             modes = sampler.normalized, sampler.addressing, sampler.filter
-            self._samplers[sampler] = self._engine.call(self._engine.session.create_sampler, *modes)
+            self._samplers[sampler] = self._engine.call(self._native.create_sampler, *modes)
         return self._samplers[sampler]
 
     # Copies. No region is empty.
@@ -85,9 +86,7 @@ class ImageTransfers:
             packed = self._transfers.temporary(region)
             steps = [self._transfers.upload(packed, array, private), self.copy(region, packed)]
             return sequence("an upload", steps, region.nbytes)
-        operation = _command(
-            "an upload", self._engine.session.write_image, region, data := host.as_bytes(array)
-        )
+        operation = _command("an upload", self._native.write_image, region, data := host.as_bytes(array))
         operation.reads, operation.writes = [] if private else [host.dense_span(array, data)], [region]
         return operation
 
@@ -96,9 +95,7 @@ class ImageTransfers:
             packed = self._transfers.temporary(region)
             steps = [self.copy(packed, region), self._transfers.download(array, packed, private)]
             return sequence("a download", steps, region.nbytes)
-        operation = _command(
-            "a download", self._engine.session.read_image, region, data := host.as_bytes(array)
-        )
+        operation = _command("a download", self._native.read_image, region, data := host.as_bytes(array))
         operation.reads, operation.writes = [region], [] if private else [host.dense_span(array, data)]
         return operation
 
@@ -115,13 +112,13 @@ class ImageTransfers:
         return operation
 
     def _direct_copy(self, target: Region, source: Region) -> Operation | None:
-        session, to, of = self._engine.session, target.storage.image, source.storage.image
+        to, of = target.storage.image, source.storage.image
         if to is None or of is None:
             image, buffer = (source, target) if to is None else (target, source)
             format: Any = (to or of)[1]  # type: ignore[index]
             if buffer.pattern is not None or buffer.start % (format.channels * format.dtype.itemsize):
                 return None
-            move = session.copy_from_image if to is None else session.copy_to_image
+            move = self._native.copy_from_image if to is None else self._native.copy_to_image
             return _command("a copy", move, image, buffer.storage.block.handle, buffer.start)
         (there, extent), (here, same_extent) = box_of(target), box_of(source)
         if to[1] != of[1] or extent != same_extent:
@@ -131,7 +128,7 @@ class ImageTransfers:
         ):
             return None
         arguments = target.storage.block.handle, there, source.storage.block.handle, here, extent
-        return _sized(Call("a copy", session.copy_image, arguments), source)
+        return _sized(Call("a copy", self._native.copy_image, arguments), source)
 
     # Fills, of either kind of image
 
@@ -150,7 +147,7 @@ class ImageTransfers:
             packed = transfers.temporary(region)
             steps = [transfers.fill_bytes(packed, pixel.tobytes()), self.copy(region, packed)]
             return sequence("a fill", steps, region.nbytes)
-        operation = _command("a fill", self._engine.session.fill_image, region, color)
+        operation = _command("a fill", self._native.fill_image, region, color)
         operation.writes, operation.keeps_event = [region], False
         return operation
 

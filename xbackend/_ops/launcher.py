@@ -139,7 +139,7 @@ class Launcher:
         self._static_local = forms.code.static_local_bytes
         self._local_memory = engine.info.local_memory
         self._alignment = engine.info.view_alignment
-        self._native_offsets = engine.offers(Capability.GLOBAL_OFFSET, "launch_at")
+        self._native_offsets = Capability.GLOBAL_OFFSET in engine.capabilities
 
     def launch(
         self,

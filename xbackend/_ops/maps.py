@@ -9,7 +9,7 @@ import numpy as np
 
 from .._engine import NOWHERE, Call, Operation
 from .._memory.region import Region
-from ..plugin import Capability, Handle
+from ..plugin import Handle
 from .transfers import Transfers
 
 _LABEL: Final = "a map"
@@ -25,7 +25,7 @@ class Map:
         """`host_array` makes the array, from a shape and a dtype, if the map must copy."""
         storage, engine = region.storage, transfers.engine
         self._transfers, self._region, self._mode = transfers, region, mode
-        native = Capability.MAP in engine.capabilities
+        native = engine.session.maps is not None
         # While any part of an allocation is mapped natively, what commands do with the rest is undefined.
         self._copies = (
             not storage.block.address or not region.nbytes or (native and region.nbytes < storage.ranges.size)
@@ -67,9 +67,13 @@ class Map:
     def _map(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         region, session = self._region, self._transfers.engine.session
         memory = region.storage.block.handle
-        self._mapped, event = session.map(queue, memory, region.start, region.nbytes, self._mode, wait_for)
+        assert session.maps is not None
+        self._mapped, event = session.maps.map(
+            queue, memory, region.start, region.nbytes, self._mode, wait_for
+        )
         return event
 
     def _unmap(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         session = self._transfers.engine.session
-        return session.unmap(queue, self._region.storage.block.handle, self._mapped, wait_for)
+        assert session.maps is not None
+        return session.maps.unmap(queue, self._region.storage.block.handle, self._mapped, wait_for)

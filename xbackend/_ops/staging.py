@@ -15,7 +15,7 @@ from .._base.errors import Error, OutOfMemory
 from .._engine import ON_HOST, Engine, Operation, Times
 from .._memory.allocator import Allocator
 from .._memory.region import Region
-from ..plugin import Capability, Handle, provides
+from ..plugin import Capability, Handle
 from .copies import Transfer
 
 ONE_CHUNK: Final = 2 << 20
@@ -118,10 +118,14 @@ class _Channel:
         self._flying.append(self.engine.exclusively(move, self.queue, memory, offset, chunk, ()))
         session.flush(self.queue)
 
+    @property
+    def _maps(self) -> Any:
+        return self.engine.session.maps
+
     def mapped(self, region: Region, start: int, nbytes: int, mode: str) -> Any:
         engine, memory = self.engine, region.storage.block.handle
         array, event = engine.exclusively(
-            engine.session.map, self.queue, memory, region.start + start, nbytes, mode, ()
+            self._maps.map, self.queue, memory, region.start + start, nbytes, mode, ()
         )
         self.complete(event)
         return array
@@ -129,7 +133,7 @@ class _Channel:
     def unmap(self, region: Region, array: Any) -> None:
         engine = self.engine
         self.complete(
-            engine.exclusively(engine.session.unmap, self.queue, region.storage.block.handle, array, ())
+            engine.exclusively(self._maps.unmap, self.queue, region.storage.block.handle, array, ())
         )
 
     def complete(self, event: Handle) -> None:
@@ -239,9 +243,7 @@ class Bridge(Operation):
     def _is_within_reach(self) -> bool:
         session = self.to.engine.session
         may_overlap = self.source.memory.ranges.exposed and self.target.memory.ranges.exposed
-        return (
-            not may_overlap and provides(session, "reaches") and session.reaches(self.origin.engine.session)
-        )
+        return not may_overlap and session.reaches(self.origin.engine.session)
 
     def _directly(self) -> None:
         engine, target, source = self.to.engine, self.target, self.source
@@ -282,4 +284,4 @@ def _may_map(region: Region) -> bool:
     """While part of an allocation is mapped, what other commands do with the rest is undefined."""
     storage = region.storage
     is_whole = region.nbytes == storage.nbytes and not storage.ranges.exposed
-    return is_whole and Capability.MAP in storage.engine.capabilities
+    return is_whole and storage.engine.session.maps is not None

@@ -183,10 +183,9 @@ class StridedCopies:
         """`compile` takes a source, and the name of its kernel."""
         info = engine.info
         self._engine, self._compile = engine, compile
-        self._has_rects = engine.offers(Capability.RECT_COPIES, "copy_rect")
-        self._host_rects = Capability.UNIFIED_MEMORY in engine.capabilities and all(
-            engine.offers(Capability.RECT_COPIES, method) for method in ("read_rect", "write_rect")
-        )
+        self._rects: Any = engine.session.rects
+        self._has_rects = self._rects is not None
+        self._host_rects = self._has_rects and Capability.UNIFIED_MEMORY in engine.capabilities
         self._compiles = not engine.capabilities.isdisjoint((Capability.OPENCL_C, Capability.SPIRV))
         self._is_cpu = info.kind == "cpu"
         most = min(info.max_global_size, _MOST_ITEMS)
@@ -230,7 +229,7 @@ class StridedCopies:
         shape = _pitches(plan) if self._prefers_rectangle(plan) else None
         if shape is None or not _has_room(region, shape[1], shape[0][2]):
             return None
-        session, data = self._engine.session, as_bytes(array)
+        session, data = self._rects, as_bytes(array)
         arguments = region.storage.block.handle, (region.start, shape[1][0], shape[1][1]), data, shape[0]
         operation = Call(label, session.write_rect if up else session.read_rect, arguments)
         operation.nbytes, operation.keep = region.nbytes, data
@@ -260,7 +259,7 @@ class StridedCopies:
             (source.start, origin[0], origin[1]),
             size,
         )
-        operation = Call("a copy", self._engine.session.copy_rect, arguments)
+        operation = Call("a copy", self._rects.copy_rect, arguments)
         operation.keeps_event = False
         return operation
 

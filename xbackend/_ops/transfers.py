@@ -46,7 +46,7 @@ class Transfers:
         self.strided = strided.StridedCopies(engine, compile)
         self._owner, self._allocator = owner, allocator
         self._visible = "shared" if Capability.SHARED_MEMORY in engine.capabilities else "device"
-        self._presets = engine.offers(Capability.ALLOCATE_FROM, "allocate_from")
+        self._presets = Capability.ALLOCATE_FROM in engine.capabilities
         self._write: Callable[..., Handle] = session.write
         self._read: Callable[..., Handle] = session.read
         self._copy: Callable[..., Handle] = session.copy

@@ -4,16 +4,20 @@ A plugin translates these calls into its binding's, and makes no policy: the cor
 orders commands and keeps things alive.
 """
 
+from .._base.child import Child, ChildCrashed, ChildFailed, ChildHung, run_function, run_program
 from .._base.errors import DriverError
-from ._forwarding import ForwardingSession
-from ._images import ForeignImage, ImageFormat, ImageMethods
-from ._interface import (
+from .._base.threads import Threads, start_thread
+from ._backend import Backend
+from ._forwarding import GROUPS, ForwardingSession
+from ._groups import Binaries, DLPack, HostHelp, Interop, Maps, NativeEvents, Rects
+from ._images import ForeignImage, ImageFormat, Images
+from ._loading import backend_names, load_backend
+from ._records import (
     COMPLETE,
     INTERFACE_VERSION,
     QUEUED,
     RUNNING,
     SUBMITTED,
-    Backend,
     Bytes,
     Capability,
     DeviceInfo,
@@ -21,22 +25,28 @@ from ._interface import (
     Finding,
     Foreign,
     Handle,
-    Kernel,
-    Session,
+    LocalMemory,
+    Sharing,
     Size,
 )
-from ._loading import backend_names, load_backend
-from ._provides import provides
+from ._session import Kernel, Session
 
 __all__ = [
     "COMPLETE",
+    "GROUPS",
     "INTERFACE_VERSION",
     "QUEUED",
     "RUNNING",
     "SUBMITTED",
     "Backend",
+    "Binaries",
     "Bytes",
     "Capability",
+    "Child",
+    "ChildCrashed",
+    "ChildFailed",
+    "ChildHung",
+    "DLPack",
     "DeviceInfo",
     "DriverError",
     "EventOrigin",
@@ -45,12 +55,22 @@ __all__ = [
     "ForeignImage",
     "ForwardingSession",
     "Handle",
+    "HostHelp",
     "ImageFormat",
-    "ImageMethods",
+    "Images",
+    "Interop",
     "Kernel",
+    "LocalMemory",
+    "Maps",
+    "NativeEvents",
+    "Rects",
     "Session",
+    "Sharing",
     "Size",
+    "Threads",
     "backend_names",
     "load_backend",
-    "provides",
+    "run_function",
+    "run_program",
+    "start_thread",
 ]

@@ -1,18 +1,14 @@
-"""The optional methods of a session for images and samplers."""
+"""The optional group of a session's methods for images and samplers."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.errors import Unsupported
-
-if TYPE_CHECKING:
-    from ._interface import Bytes, Handle, Size
-
-_NO_IMAGES = "this device has no native images"
+from ._records import Bytes, Handle, Size
 
 
 class ImageFormat(NamedTuple):
@@ -37,26 +33,27 @@ class ForeignImage(NamedTuple):
     """What kernels may do with it: "r", "w" or "rw"."""
 
 
-class ImageMethods:
-    """For a device with `Capability.IMAGES`. Without them, the core keeps images in buffers.
+class Images(ABC):
+    """Native images. Without them, the core keeps images in buffers.
 
     Sizes, origins and regions are in pixels and in OpenCL order, with one number for each dimension of the
     image. In an array or a buffer, a region's pixels lie packed, and a buffer's offset is a multiple of
-    the pixel's size. Images and samplers go to `Kernel.set_memory`, and images to `Session.free`.
+    the pixel's size. Images and samplers go to `Kernel.launch` as arguments, and images to `Session.free`.
     """
 
+    @abstractmethod
     def supports_image(self, size: Size, format: ImageFormat) -> bool:
         """Whether `create_image` takes this size and format."""
-        return False
 
+    @abstractmethod
     def create_image(self, size: Size, format: ImageFormat) -> Handle:
         """Allocate an image that kernels may read or write."""
-        raise Unsupported(_NO_IMAGES)
 
+    @abstractmethod
     def create_sampler(self, normalized: bool, addressing: str, filter: str) -> Handle:
         """The arguments are those of `xbackend.Sampler`."""
-        raise Unsupported(_NO_IMAGES)
 
+    @abstractmethod
     def write_image(
         self,
         queue: Handle,
@@ -67,8 +64,8 @@ class ImageMethods:
         wait_for: Sequence[Handle],
     ) -> Handle:
         """Copy from the host. The caller keeps the event alive, as for `write`."""
-        raise Unsupported(_NO_IMAGES)
 
+    @abstractmethod
     def read_image(
         self,
         queue: Handle,
@@ -79,8 +76,8 @@ class ImageMethods:
         wait_for: Sequence[Handle],
     ) -> Handle:
         """Copy to the host. The caller keeps the event alive, as for `read`."""
-        raise Unsupported(_NO_IMAGES)
 
+    @abstractmethod
     def copy_image(
         self,
         queue: Handle,
@@ -92,8 +89,8 @@ class ImageMethods:
         wait_for: Sequence[Handle],
     ) -> Handle:
         """Copy between regions that don't overlap, of images with one format and number of dimensions."""
-        raise Unsupported(_NO_IMAGES)
 
+    @abstractmethod
     def copy_to_image(
         self,
         queue: Handle,
@@ -105,8 +102,8 @@ class ImageMethods:
         wait_for: Sequence[Handle],
     ) -> Handle:
         """Copy from device memory."""
-        raise Unsupported(_NO_IMAGES)
 
+    @abstractmethod
     def copy_from_image(
         self,
         queue: Handle,
@@ -118,8 +115,8 @@ class ImageMethods:
         wait_for: Sequence[Handle],
     ) -> Handle:
         """Copy to device memory."""
-        raise Unsupported(_NO_IMAGES)
 
+    @abstractmethod
     def fill_image(
         self,
         queue: Handle,
@@ -130,8 +127,7 @@ class ImageMethods:
         wait_for: Sequence[Handle],
     ) -> Handle:
         """`color` is the `float4`, `int4` or `uint4` that a kernel would write."""
-        raise Unsupported(_NO_IMAGES)
 
     def adopt_image(self, native: object) -> ForeignImage | None:
-        """Translate one of the binding's images; None if it isn't one."""
+        """Translate one of the binding's images. Return None if it isn't one."""
         return None

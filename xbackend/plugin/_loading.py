@@ -5,9 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from .._base.errors import BackendUnavailable
-from ._interface import INTERFACE_VERSION, Backend
+from ._backend import Backend
+from ._records import INTERFACE_VERSION
 
 GROUP = "xbackend.backends"
+_UPGRADE = (
+    "Install releases of the two that match, or port the plugin: see the upgrade step for "
+    "`interface_version` in xbackend's CHANGELOG.md"
+)
 
 _loaded: dict[str, Backend] = {}
 
@@ -31,15 +36,22 @@ def load_backend(name: str) -> Backend:
         if version != INTERFACE_VERSION:
             raise BackendUnavailable(
                 f"the plugin {name!r} was written for plugin interface version {version}, and this xbackend "
-                f"has version {INTERFACE_VERSION}; install releases of the two that match"
+                f"has version {INTERFACE_VERSION}. {_UPGRADE}"
             )
         return _loaded.setdefault(name, plugin())
     except BackendUnavailable:
         raise
     except (Exception, SystemExit) as error:
-        raise BackendUnavailable(
-            f"the plugin {name!r} can't be loaded: {type(error).__name__}: {error}"
-        ) from error
+        reason = f"the plugin {name!r} can't be loaded: {type(error).__name__}: {error}"
+        if isinstance(error, (ImportError, AttributeError)) and _names_the_interface(error):
+            reason += f". It may be for another plugin interface than version {INTERFACE_VERSION}. {_UPGRADE}"
+        raise BackendUnavailable(reason) from error
+
+
+def _names_the_interface(error: ImportError | AttributeError) -> bool:
+    """Whether a name was missing from this package, which stops a plugin before its version can be read."""
+    owner = error.name if isinstance(error, ImportError) else error.obj
+    return str(getattr(owner, "__module__", getattr(owner, "__name__", owner))).startswith(__package__)
 
 
 def _import(name: str) -> Any:

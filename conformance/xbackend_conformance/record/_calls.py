@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from xbackend.plugin import Backend, DeviceInfo, EventOrigin, Kernel, Session
+from xbackend.plugin import GROUPS, Backend, DeviceInfo, EventOrigin, Kernel, LocalMemory, Session
 
 from . import _objects
 from ._actors import current, numbers
@@ -149,14 +149,52 @@ class _Recorded:
 
 
 class _RecordedSession(_Recorded):
+    def __getattr__(self, name: str) -> Any:
+        if name in GROUPS and (group := getattr(self._inner, name)) is not None:
+            return _RecordedGroup(group, self)
+        return super().__getattr__(name)
+
+
+class _RecordedGroup(_Recorded):
+    """Stands for one of a session's optional groups. Its calls are recorded as the session's."""
+
+    def __init__(self, inner: object, session: _RecordedSession) -> None:
+        self._inner, self._session = inner, session
+
+    def _call(self, name: str, method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        return self._session._call(name, method, *arguments, **keywords)
+
     def export(self, kind: str, handle: object, *place: int) -> object:
-        native = cast(Session, self._inner).export(kind, handle, *place)
+        native = cast(Any, self._inner).export(kind, handle, *place)
         if kind != "memory":
-            _objects.alias(native, self if kind == "context" else handle)
+            _objects.alias(native, self._session if kind == "context" else handle)
         return native
 
 
 class _RecordedKernel(_Recorded):
+    """Records a launch as a driver sees it: a call for each argument that has changed, then the launch."""
+
+    def __init__(self, inner: object) -> None:
+        super().__init__(inner)
+        self._arguments: list[Any] = []
+
+    def launch(self, queue: object, arguments: list[Any], *launch: Any) -> object:
+        size, local_size, offset, wait_for = launch
+        last, self._arguments = self._arguments, arguments
+        for index, value in enumerate(arguments):
+            is_value = isinstance(value, bytes | LocalMemory)
+            if last and (value == last[index] if is_value else value is last[index]):
+                continue
+            name = (
+                "set_local" if isinstance(value, LocalMemory) else "set_value" if is_value else "set_memory"
+            )
+            with Calling(name, [self, index, value.nbytes if name == "set_local" else value]):
+                pass
+        offsets = [] if offset is None else [offset]
+        with Calling("launch", [self, queue, size, local_size, *offsets, wait_for]) as calling:
+            plain_launch = map(unwrapped, (queue, arguments, *launch))
+            return calling.made(cast(Kernel, self._inner).launch(*cast(Any, plain_launch)))
+
     def __del__(self) -> None:
         _objects.released(self)
 

@@ -6,17 +6,17 @@ from ctypes import byref, c_int32, c_size_t, c_uint32, c_void_p
 import pyopencl as cl
 
 from xbackend.plugin import COMPLETE, DriverError, ForwardingSession
-from xbackend_opencl import _door
-from xbackend_opencl._prototypes import PROTOTYPES
+from xbackend_conformance.opencl import _calls
+from xbackend_conformance.opencl._prototypes import PROTOTYPES
 
 from .faults import plant
 
-driver = _door.invoke
+driver = _calls.invoke
 
 
 def install(fault):
     Defers.let_go()
-    _door.invoke = fault.invoke if issubclass(fault, Mended) else driver
+    _calls.invoke = fault.invoke if issubclass(fault, Mended) else driver
 
 
 class Call:
@@ -75,7 +75,7 @@ def wait(event):
 
 
 class Mended(ForwardingSession):
-    """Intel's runtime without its own faults, so that each check can pass. `call` sees the door's calls."""
+    """Intel's runtime without its own faults, so that each check can pass. `call` sees the C calls."""
 
     @staticmethod
     def reaches(check, backend):

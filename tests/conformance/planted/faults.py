@@ -317,18 +317,21 @@ class ReleasedEventEndsTheWait(Wrapper):
 
     def enqueue(self, command):
         if command.wait_for:
-            listed, relay = command.wait_for, Command("user_event", native=self.inner.user_event())
+            listed, relay = (
+                command.wait_for,
+                Command("user_event", native=self.inner.native_events.user_event()),
+            )
             command.wait_for = [relay]
             self.submit(command)
             for other in listed:
                 weakref.finalize(other.ticket(), self.let_go, relay)
-            self.inner.set_callback(listed[-1].native, COMPLETE, lambda *_: self.let_go(relay))
+            self.inner.native_events.set_callback(listed[-1].native, COMPLETE, lambda *_: self.let_go(relay))
         else:
             self.submit(command)
 
     def let_go(self, relay):
         with contextlib.suppress(DriverError):
-            self.inner.set_user_event(relay.native, COMPLETE)
+            self.inner.native_events.set_user_event(relay.native, COMPLETE)
 
 
 @plant("kernel.arguments_captured")
@@ -701,10 +704,15 @@ class MapShowsStaleCopy(Wrapper):
 
 @plant("kernel.arguments_persist")
 class LaunchClearsValues(Wrapper):
+    """The plugin sets only the arguments that have changed, so a repeated one stays cleared."""
+
     def enqueue(self, command):
-        self.submit(command)
         if command.kind == "kernel":
-            command.args["owner"]().set_value(4, bytes(4))
+            kernel, values = command.args["owner"](), command.args["values"]
+            repeated, kernel.last_value = getattr(kernel, "last_value", None) == values[4], values[4]
+            if repeated:
+                values[4] = bytes(4)
+        self.submit(command)
 
 
 @plant("kernel.objects_are_independent")
@@ -714,10 +722,14 @@ class KernelObjectsAreShared(Wrapper):
 
 
 @plant("kernel.value_arguments")
-class ValuesHoldEightBytes(Wrapper):
-    def set_argument(self, kernel, index, setter, value):
-        value = value[:8].ljust(len(value), b"\0") if setter == "set_value" else value
-        super().set_argument(kernel, index, setter, value)
+class ValuesHoldEightBytes(AltersTransfers):
+    kinds = ("kernel",)
+
+    def alter(self, command):
+        command.args["values"] = [
+            value[:8].ljust(len(value), b"\0") if type(value) is bytes else value
+            for value in command.args["values"]
+        ]
 
 
 @plant(

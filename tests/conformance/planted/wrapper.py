@@ -39,20 +39,12 @@ class Command:
 
 class WrappedKernel(Kernel):
     def __init__(self, session, native, name):
-        self.session, self.native, self.name, self.arguments = session, native, name, {}
+        self.session, self.native, self.name, self.arguments = session, native, name, []
         self.max_local_size = native.max_local_size
 
-    def set_memory(self, index, memory):
-        self.session.set_argument(self, index, "set_memory", memory)
-
-    def set_value(self, index, data):
-        self.session.set_argument(self, index, "set_value", data)
-
-    def set_local(self, index, nbytes):
-        self.session.set_argument(self, index, "set_local", nbytes)
-
-    def launch(self, queue, global_size, local_size, wait_for):
-        details = {"native": self.native, "owner": weakref.ref(self), "values": dict(self.arguments)}
+    def launch(self, queue, arguments, global_size, local_size, global_offset, wait_for):
+        self.arguments = arguments
+        details = {"native": self.native, "owner": weakref.ref(self), "values": list(arguments)}
         return self.session.ticket("kernel", queue, wait_for, size=global_size, local=local_size, **details)
 
 
@@ -78,11 +70,11 @@ class Wrapper(ForwardingSession):
     def submit(self, command):
         events, args = [other.native for other in command.wait_for], command.args
         if command.kind == "kernel":
-            for index, (setter, value) in args["values"].items():
-                getattr(args["native"], setter)(index, value)
-            command.native = args["native"].launch(command.queue, args["size"], args["local"], events)
+            launch = args["native"].launch
+            command.native = launch(command.queue, args["values"], args["size"], args["local"], None, events)
         else:
-            command.native = getattr(self.inner, command.kind)(command.queue, **args, wait_for=events)
+            owner = self.inner.maps if command.kind in ("map", "unmap") else self.inner
+            command.native = getattr(owner, command.kind)(command.queue, **args, wait_for=events)
             if command.kind == "map":
                 command.array, command.native = command.native
         _natives.append(command.native)
@@ -93,8 +85,8 @@ class Wrapper(ForwardingSession):
         command.native = stand_in.native
 
     def complete_at_once(self, command):
-        command.native = self.inner.user_event()
-        self.inner.set_user_event(command.native, COMPLETE)
+        command.native = self.inner.native_events.user_event()
+        self.inner.native_events.set_user_event(command.native, COMPLETE)
 
     def ticket(self, kind, queue, wait_for, **args):
         command = Command(
@@ -104,9 +96,6 @@ class Wrapper(ForwardingSession):
         self.enqueue(command)
         self.history.append(command)
         return ticket
-
-    def set_argument(self, kernel, index, setter, value):
-        kernel.arguments[index] = setter, value
 
     def state(self, command):
         return QUEUED if command.native is None else self.inner.status(command.native)
@@ -163,17 +152,19 @@ class Wrapper(ForwardingSession):
         return self.inner.profile(event.command.native)
 
     def user_event(self):
-        return Ticket(Command("user_event", native=self.inner.user_event()))
+        return Ticket(Command("user_event", native=self.inner.native_events.user_event()))
 
     def set_user_event(self, event, status):
-        self.inner.set_user_event(event.command.native, status)
+        self.inner.native_events.set_user_event(event.command.native, status)
 
     def set_callback(self, event, status, callback):
         ticket = weakref.ref(event)
-        self.inner.set_callback(event.command.native, status, lambda _, given: callback(ticket(), given))
+        self.inner.native_events.set_callback(
+            event.command.native, status, lambda _, given: callback(ticket(), given)
+        )
 
     def event_origin(self, event):
-        origin, command = self.inner.event_origin(event.command.native), event.command
+        origin, command = self.inner.native_events.event_origin(event.command.native), event.command
         return (
             origin._replace(queue=command.line())
             if command.line and origin.queue == command.queue

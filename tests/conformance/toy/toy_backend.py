@@ -37,6 +37,13 @@ def misbehave():
 
 
 class ToySession(ForwardingSession):
+    host_help = None
+    are_host_tasks = False
+
+    @property
+    def native_events(self):
+        return self
+
     def create_queue(self, **properties):
         return object()
 
@@ -67,7 +74,7 @@ class ToySession(ForwardingSession):
 
 
 class ToyBackend(Backend):
-    interface_version = 1
+    interface_version = 2
 
     def devices(self):
         with open(os.environ.get("TOY_LOG", os.devnull), "a") as log:

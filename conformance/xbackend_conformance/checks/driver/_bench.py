@@ -16,12 +16,18 @@ SLAB_BYTES = 1 << 20
 class Bench:
     def __init__(self, backend: Backend, device: DeviceInfo) -> None:
         self.backend, self.device = record.recorded(backend), device
+        self.works_on_waiting_threads = False
+        """Whether the driver runs work on a thread that waits in it. It is known once the session is open."""
         self.last_queues: list[Handle] = []
         """Of the check before. Releasing a queue just as its last command ends can cost a driver a thread."""
 
     @functools.cached_property
     def session(self) -> Session:
-        return self.backend.open(self.device)
+        session = self.backend.open(self.device)
+        # This group works around a driver's faults, which the checks have to see.
+        self.works_on_waiting_threads = session.host_help is not None
+        record.unwrapped(session).host_help = None
+        return session
 
     @functools.cached_property
     def program(self) -> Handle:

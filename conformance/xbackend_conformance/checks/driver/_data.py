@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xbackend.plugin import Bytes, Capability, Kernel
+from xbackend.plugin import Bytes, Capability
 
 from ..._verdicts import Claim, all_of, expect_equal, same
-from ._queue import After, Buffer, Event, Queue, word
+from ._queue import After, Buffer, Event, Kernel, Queue, word
 
 if TYPE_CHECKING:
     from ._rig import Rig
@@ -50,7 +50,7 @@ class Command(ABC):
 
     name: ClassVar[str]
     told: str
-    """What `Session.event_origin` should give as its command."""
+    """What `NativeEvents.event_origin` should give as its command."""
 
     def __init__(self, rig: Rig, data: Data) -> None:
         self.rig, self.data = rig, data

@@ -62,7 +62,7 @@ class UserGate(Gate):
         self._rig = rig
 
     def set(self, status: int) -> None:
-        self._session.set_user_event(self.handle, status)
+        self._rig.native_events.set_user_event(self.handle, status)
         self.closed = False
 
     def open(self) -> None:
@@ -99,7 +99,7 @@ class DeviceGate(Gate):
 
     def settle(self, *held: Event) -> None:
         rig = self._rig
-        if not held or not rig.has(Capability.WAIT_HELPS, Capability.THREADS):
+        if not held or not (rig.bench.works_on_waiting_threads and rig.has(Capability.THREADS)):
             super().settle()
             return
 

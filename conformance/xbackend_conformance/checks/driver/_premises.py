@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from xbackend.plugin import Capability
-
 from ..._verdicts import eventually, inconclusive, unsupported
 from ...record import Task
 from ._gates import Gate
@@ -25,7 +23,7 @@ def require_pending(*events: Event) -> None:
 
 def require_driver_events(rig: Rig, why: str) -> None:
     """The check's rule is OpenCL's, and a runtime whose user events are host tasks has another."""
-    if rig.has(Capability.HOST_TASKS):
+    if rig.has_host_tasks:
         unsupported(why)
 
 

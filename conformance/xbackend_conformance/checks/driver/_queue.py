@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xbackend.plugin import COMPLETE, QUEUED, RUNNING, SUBMITTED, Bytes, Handle, Kernel, Size
+from xbackend import plugin
+from xbackend.plugin import COMPLETE, QUEUED, RUNNING, SUBMITTED, Bytes, Handle, LocalMemory, Size
 
 from ... import record
 
@@ -31,6 +32,27 @@ def word(value: int) -> bytes:
 class Buffer(NamedTuple):
     handle: Handle
     nbytes: int
+
+
+class Kernel:
+    """A plugin's kernel, and the arguments of its next launch. Each stays until it is set again."""
+
+    def __init__(self, handle: plugin.Kernel) -> None:
+        self.handle = handle
+        self._arguments: dict[int, object] = {}
+
+    def set_memory(self, index: int, memory: Handle | None) -> None:
+        self._arguments[index] = memory
+
+    def set_value(self, index: int, data: bytes) -> None:
+        self._arguments[index] = data
+
+    def set_local(self, index: int, nbytes: int) -> None:
+        self._arguments[index] = LocalMemory(nbytes)
+
+    @property
+    def arguments(self) -> list[Any]:
+        return [self._arguments[index] for index in range(len(self._arguments))]
 
 
 class Event:
@@ -93,7 +115,7 @@ class Queue:
     def map(
         self, buffer: Buffer, offset: int, nbytes: int, mode: str, after: After = ()
     ) -> tuple[Bytes, Event]:
-        array, handle = self._session.map(
+        array, handle = self._rig.maps.map(
             self.handle, buffer.handle, offset, nbytes, mode, self.wait_list(after)
         )
         return self._rig.mapped(array, writable="w" in mode), self._event(handle, "map")
@@ -101,7 +123,7 @@ class Queue:
     def unmap(self, buffer: Buffer, array: Bytes, after: After = ()) -> Event:
         self._rig.unmapping(array)
         return self._event(
-            self._session.unmap(self.handle, buffer.handle, array, self.wait_list(after)), "unmap"
+            self._rig.maps.unmap(self.handle, buffer.handle, array, self.wait_list(after)), "unmap"
         )
 
     def marker(self, after: After = ()) -> Event:
@@ -113,7 +135,9 @@ class Queue:
     def launch(
         self, kernel: Kernel, size: Size, local_size: Size | None = (GROUP,), after: After = ()
     ) -> Event:
-        return self._event(kernel.launch(self.handle, size, local_size, self.wait_list(after)), "kernel")
+        events = self.wait_list(after)
+        handle = kernel.handle.launch(self.handle, kernel.arguments, size, local_size, None, events)
+        return self._event(handle, "kernel")
 
     def wait_list(self, after: After) -> list[Handle]:
         """OpenCL wants a queue flushed when another waits for one of its events."""

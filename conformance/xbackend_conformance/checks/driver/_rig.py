@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xbackend.plugin import COMPLETE, Bytes, Capability, Handle, Kernel
+from xbackend.plugin import COMPLETE, Bytes, Capability, Handle, Interop, Maps, NativeEvents
 
 from ... import record
 from ..._verdicts import eventually, expect, unsupported
@@ -25,7 +25,7 @@ from ...record import Task
 from ._bench import SLAB_BYTES, Bench
 from ._data import Data, Kind
 from ._gates import DeviceGate, Gate, UserGate
-from ._queue import Buffer, Event, Queue, spell
+from ._queue import Buffer, Event, Kernel, Queue, spell
 from ._threads import let_threads_block
 
 T = TypeVar("T")
@@ -76,6 +76,25 @@ class Rig:
     def keep(self, thing: T) -> T:
         self._kept.append(thing)
         return thing
+
+    # The session's optional groups. A check that uses one which is missing ends as `unsupported`.
+
+    @property
+    def maps(self) -> Maps:
+        return self.session.maps or unsupported("the device has no native maps")
+
+    @property
+    def interop(self) -> Interop:
+        return self.session.interop or unsupported("this backend offers no native objects")
+
+    @property
+    def native_events(self) -> NativeEvents:
+        return self.session.native_events or unsupported("this backend has no native user events")
+
+    @property
+    def has_host_tasks(self) -> bool:
+        """Whether user events and callbacks are tasks of a runtime above the driver."""
+        return self.session.native_events is not None and self.native_events.are_host_tasks
 
     # Memory
 
@@ -139,18 +158,20 @@ class Rig:
 
     def kernel(self, name: str) -> Kernel:
         """A new object for a kernel of kernels.cl."""
-        return self.keep(self.session.kernel(self.bench.program, name))
+        return self.keep(Kernel(self.session.kernel(self.bench.program, name)))
 
     def user_event(self, handle: Handle = None) -> UserGate:
         """A new one, unless a plugin's is given."""
         self.require(Capability.USER_EVENTS)
-        self._gates.append(gate := UserGate(self, self.session.user_event() if handle is None else handle))
+        self._gates.append(
+            gate := UserGate(self, self.native_events.user_event() if handle is None else handle)
+        )
         return gate
 
     def gate(self) -> Gate:
         """A user event, or a kernel where that holds commands closer to the device. Make it after buffers."""
         polls = self.has(Capability.SHARED_MEMORY, Capability.UNIFIED_MEMORY) and not self.has(Capability.MAP)
-        if self.has(Capability.USER_EVENTS) and not (polls and self.has(Capability.HOST_TASKS)):
+        if self.has(Capability.USER_EVENTS) and not (polls and self.has_host_tasks):
             return self.user_event()
         if not polls:
             unsupported("work can't be held back: the device has no user events, and no memory to poll")
@@ -197,7 +218,7 @@ class Rig:
     def watch(self, event: Event, stage: int = COMPLETE, then: Callable[[], object] = lambda: None) -> Calls:
         """Register a callback on an event."""
         calls = self.callback(f"{event.name}'s callback for status {spell(stage)}", then)
-        self.session.set_callback(event.handle, stage, calls)
+        self.native_events.set_callback(event.handle, stage, calls)
         return calls
 
     def start(self, call: Callable[[], T]) -> Task[T]:

@@ -15,7 +15,7 @@ from ._queue import spell
 from ._rig import Rig
 
 NATIVE_EVENTS = [Capability.USER_EVENTS]
-"""A plugin that declares user events also has `Session.event_origin`, or raises `Unsupported` from it."""
+"""A plugin with user events also has `NativeEvents.event_origin`, or raises `Unsupported` from it."""
 
 
 @check(
@@ -173,7 +173,7 @@ def tells_its_command(rig: Rig, kind: Kind) -> None:
     rig.wait(event)
     data.verify()
     wanted = {"kernel": "launch"}.get(kind, kind) if isinstance(kind, str) else data.commands[kind].told
-    told = rig.session.event_origin(event.handle).command
+    told = rig.native_events.event_origin(event.handle).command
     expect(told == wanted, f"the command type of a {wanted}", f"it is that of a {told}")
 
 
@@ -185,10 +185,10 @@ def tells_its_command(rig: Rig, kind: Kind) -> None:
 )
 def tells_its_queue_and_context(rig: Rig) -> None:
     for queue in (rig.queue(), rig.queue()):
-        origin = rig.keep(rig.session.event_origin(queue.marker().handle))
+        origin = rig.keep(rig.native_events.event_origin(queue.marker().handle))
         expect(origin.queue == queue.handle, "the marker's queue", "it tells another")
         expect(
-            origin.context == rig.session.export("context", None), "the queue's context", "it tells another"
+            origin.context == rig.interop.export("context", None), "the queue's context", "it tells another"
         )
 
 
@@ -199,11 +199,11 @@ def tells_its_queue_and_context(rig: Rig) -> None:
     needs=NATIVE_EVENTS,
 )
 def user_event_tells_its_origin(rig: Rig) -> None:
-    origin = rig.keep(rig.session.event_origin(rig.user_event().handle))
+    origin = rig.keep(rig.native_events.event_origin(rig.user_event().handle))
     expect(
         origin.command == "user_event",
         "the command type of a user event",
         f"it is that of a {origin.command}",
     )
     expect(same(origin.queue, None), "no queue", "it tells one")
-    expect(origin.context == rig.session.export("context", None), "its context", "it tells another")
+    expect(origin.context == rig.interop.export("context", None), "its context", "it tells another")

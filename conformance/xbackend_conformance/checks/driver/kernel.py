@@ -14,7 +14,7 @@ from ..._verdicts import expect_equal
 from ._clauses import ARGUMENTS, RANGE, RELEASE_KERNEL, VIEW
 from ._data import NBYTES, WORDS, advance, set_advance
 from ._premises import require_pending, while_busy
-from ._queue import GROUP, Buffer, Queue, word
+from ._queue import GROUP, Buffer, Kernel, Queue, word
 from ._rig import Rig
 
 
@@ -26,11 +26,13 @@ from ._rig import Rig
 def arguments_captured(rig: Rig) -> None:
     models = [rig.random(NBYTES) for _ in range(4)]
     buffers = [rig.buffer(model.copy()) for model in models]
+    spare = rig.buffer(rig.random(NBYTES))
     kernel, queue, gate = rig.kernel("advance"), rig.queue(), rig.gate()
     for key, (buffer, model) in enumerate(zip(buffers, models, strict=True)):
-        last = queue.launch(set_advance(kernel, buffer, 0, buffer, 0, key), (WORDS,), after=[gate])
+        queue.launch(set_advance(kernel, buffer, 0, buffer, 0, key), (WORDS,), after=[gate])
         advance(model, model, key)
-    kernel.set_value(4, word(99))
+    # A further launch, so that the fourth one's arguments are replaced too.
+    last = queue.launch(set_advance(kernel, spare, 0, spare, 0, 99), (WORDS,), after=[gate])
     require_pending(last)
     gate.open()
     rig.wait(last)
@@ -78,7 +80,9 @@ def released_in_flight(rig: Rig) -> None:
     buffer = rig.buffer((model := rig.random(NBYTES)).copy())
 
     def attempt(queue: Queue) -> bool:
-        kernel = set_advance(rig.session.kernel(rig.bench.program, "advance"), buffer, 0, buffer, 0, 3)
+        kernel = set_advance(
+            Kernel(rig.session.kernel(rig.bench.program, "advance")), buffer, 0, buffer, 0, 3
+        )
         events = [queue.launch(kernel, (WORDS,)) for _ in range(10)]
         pending = not events[-1].ended()
         del kernel

@@ -220,7 +220,7 @@ def released_in_flight(rig: Rig) -> None:
     forms=ORDERS,
 )
 def others_outlive_release(rig: Rig, out_of_order: bool) -> None:
-    data, other, on_host = rig.data(), rig.queue(), rig.has(Capability.WAIT_HELPS)
+    data, other, on_host = rig.data(), rig.queue(), rig.bench.works_on_waiting_threads
     rig.wait(data.kernel(other))  # a driver may compile at the first launch
 
     def attempt(busy: Queue) -> bool:

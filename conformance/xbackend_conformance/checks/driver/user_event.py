@@ -73,7 +73,7 @@ def rejects_other_status(rig: Rig) -> None:
 def rejects_command_event(rig: Rig) -> None:
     event = rig.queue().marker([rig.user_event()])
     with expect_refusal("setting a marker's event", "CL_INVALID_EVENT", -58):
-        rig.session.set_user_event(event.handle, COMPLETE)
+        rig.native_events.set_user_event(event.handle, COMPLETE)
 
 
 @check(

@@ -204,8 +204,9 @@ def released_entry(rig: Rig) -> None:
 def rejects_other_context(rig: Rig) -> None:
     require_driver_events(rig, "in SYCL a command may wait for an event of another context")
     other = rig.keep(rig.bench.backend.open(rig.device))
-    foreign, queue = rig.keep(other.user_event()), rig.queue()
-    other.set_user_event(foreign, COMPLETE)
+    assert other.native_events is not None
+    foreign, queue = rig.keep(other.native_events.user_event()), rig.queue()
+    other.native_events.set_user_event(foreign, COMPLETE)
     with expect_refusal("a marker behind another context's event", "CL_INVALID_CONTEXT", -34):
         rig.keep(rig.session.marker(queue.handle, [foreign]))
     other.close()

@@ -1,0 +1,36 @@
+"""Recognises drivers, and says what they need of both plugins."""
+
+from __future__ import annotations
+
+import re
+
+
+def nickname(platform: str, platform_version: str) -> str:
+    """Return the word that names a driver in selectors, such as "intel" or "pocl"."""
+    return "pocl" if "pocl" in platform_version.lower() else re.split(r"\W", platform.lower())[0]
+
+
+def gains_from_binaries(nickname: str) -> bool:
+    """Whether loading a binary beats building.
+
+    PoCL compiles every kernel when it is asked for a binary, and has a cache of its own.
+    """
+    return nickname not in ("pocl", "oclgrind")
+
+
+def works_on_waiting_threads(nickname: str, kind: str) -> bool:
+    """Whether the driver needs `IntelHostHelp`."""
+    return (nickname, kind) == ("intel", "cpu")
+
+
+def max_global_size(nickname: str, kind: str) -> int:
+    """Beyond 2**31 work-items, Intel's CPU compiler skips some of them in kernels that compare their id."""
+    return 1 << 31 if (nickname, kind) == ("intel", "cpu") else (1 << 63) - 1
+
+
+def kernel_names(name: str) -> tuple[str, str]:
+    """Return the names that a kernel may have in a built program.
+
+    PoCL renames the built-in functions with macros, and with them a kernel that has such a name.
+    """
+    return name, f"_cl_{name}"

@@ -1,1 +1,0 @@
-"""Conformance checks for what only OpenCL has. They call its C API through the door, which records them."""

@@ -1,0 +1,1 @@
+"""OpenCL's C API for the checks that call it, and the C programs that reproduce their failures."""
