@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from icd import FAULTS, build_faulty_driver, build_program, run_program
-from xbackend_conformance.opencl._constants import VALUES
-from xbackend_conformance.opencl.reproducer import CReproducer
 
 from xbackend_conformance import record
+from xbackend_conformance.opencl._constants import VALUES
+from xbackend_conformance.opencl.reproducer import CReproducer
 from xbackend_conformance.record._contents import capture
 from xbackend_conformance.record.steps import MAIN, Call, Entry, Expect, Noise, Opaque, Repeat
 from xbackend_conformance.report.report import read_report
