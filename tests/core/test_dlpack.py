@@ -223,3 +223,24 @@ def test_capsules_may_outlive_everything(selector, python):
     """
     done = python(script, XBACKEND=selector)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("past", [4, 16, 64])
+def test_a_pointer_to_wide_vectors_takes_an_array_wherever_it_starts(ctx, past):
+    spare = np.zeros(512 + 128, "u1")
+    array = spare[(past - spare.ctypes.data) % 128 :][:512].view("i8" if past > 4 else "i4")
+    array[:] = expected = np.arange(array.size)
+    vector = "long16" if past > 4 else "int16"
+    source = f"kernel void k(global {vector} *x, global const {vector} *y) {{ x[get_global_id(0)] += *y; }}"
+    kernel, x = ctx.program(source)["k"], ctx.from_dlpack(array)
+    y = ctx.from_dlpack(array[:16].copy())
+    kernel(x[16:], y, global_size=array.size // 16 - 1)
+    with ctx.queue.record() as graph:
+        kernel(x, x, global_size=1)
+    graph.launch()
+    graph.launch()
+    expected[16:] += np.tile(expected[:16], array.size // 16 - 1)
+    expected[:16] *= 4
+    assert x.get().tolist() == expected.tolist()
+    with pytest.raises(xb.ArgumentError, match="multiple of"):
+        kernel(x[3:19], y, global_size=1)

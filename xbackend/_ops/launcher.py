@@ -254,7 +254,11 @@ class Launcher:
         form = 0 if grid.offset is None or (self._native_offsets and _is_small(grid)) else _OFFSET
         # Where views are objects of the driver, the kernel adds the offsets instead. Using such an object
         # while another command uses its parent is undefined, and drivers do get it wrong.
-        kernel = self._forms.get(form | _SHIFTED, recorded) if has_views and self._alignment > 1 else None
+        # Wrapped memory may start anywhere, and a pointer to wide vectors then gets an aligned copy of it.
+        alignments = {index: self._slots[index].alignment for index in regions}
+        needs_copies = any(region.start % alignments[index] for index, region in regions.items())
+        may_shift = has_views and self._alignment > 1 and not needs_copies
+        kernel = self._forms.get(form | _SHIFTED, recorded) if may_shift else None
         before: list[Operation] = []
         after: list[Operation] = []
         if kernel is None:
@@ -262,9 +266,10 @@ class Launcher:
             kernel = self._forms.get(form, recorded)
             if kernel is None:
                 raise Unsupported(f"{self._label} can't be rewritten to take a global_offset on this device")
-            if has_views and self._alignment > 1:
+            if needs_copies or (has_views and self._alignment > 1):
+                alignments = {index: max(each, self._alignment) for index, each in alignments.items()}
                 written = [index for index in regions if self._slots[index].writes]
-                view_copies.align(self._transfers, self._label, regions, written, before, after)
+                view_copies.align(self._transfers, self._label, regions, alignments, written, before, after)
                 reads = [*reads, *[span for step in before for span in step.writes]]
                 writes = [*writes, *[span for step in after for span in step.reads]]
             for index, region in regions.items():
@@ -310,7 +315,11 @@ class Launcher:
             slot.dtype, slot.shape = dtype, region.shape
         if region.pattern is not None:
             raise self._mistake(slot, arg, "a kernel takes only contiguous views; pass its copy()")
-        if region.start % slot.alignment and region.nbytes:
+        if (
+            region.start % slot.alignment
+            and region.nbytes
+            and (region.start - storage.first) % slot.alignment
+        ):
             raise self._mistake(slot, arg, f"the view does not start at a multiple of {slot.alignment} bytes")
         if storage.read_only and slot.writes:
             raise self._mistake(slot, arg, "it is read-only; make the pointer const, or pass its copy()")

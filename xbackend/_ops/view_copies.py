@@ -1,4 +1,4 @@
-"""The last resort for a view that neither the driver nor the kernel can start at: a copy of it."""
+"""The last resort for memory that starts where the driver or the kernel can't take it: a copy of it."""
 
 from __future__ import annotations
 
@@ -12,25 +12,26 @@ def align(
     transfers: Transfers,
     label: str,
     regions: dict[int, Region],
+    alignments: dict[int, int],
     written: list[int],
     before: list[Operation],
     after: list[Operation],
 ) -> None:
     """Put copies in place of the unaligned regions, and add the steps that go before and after the launch."""
-    alignment = transfers.engine.info.view_alignment
-    for index in written:
-        a = regions[index]
+    unaligned = {_key(each): alignments[i] for i, each in regions.items() if each.start % alignments[i]}
+    for a in (regions[index] for index in written):
         for b in regions.values():
-            if a.overlaps(b) and _key(a) != _key(b) and (a.start % alignment or b.start % alignment):
+            alignment = unaligned.get(_key(a)) or unaligned.get(_key(b))
+            if alignment and a.overlaps(b) and _key(a) != _key(b):
                 raise Unsupported(
-                    f"{label} can't be rewritten to take offsets (SPIR-V never can), so on this device "
-                    f"views that overlap a written one must start at multiples of {alignment} bytes"
+                    f"for {label} on this device, views that overlap a written one must start at multiples "
+                    f"of {alignment} bytes; pass a copy() of one of them"
                 )
     changed = [_key(regions[index]) for index in written]
     copies: dict[object, Region] = {}
     for index, region in list(regions.items()):
-        if region.start % alignment:
-            if (key := _key(region)) not in copies:
+        if (key := _key(region)) in unaligned:
+            if key not in copies:
                 copies[key] = copy = transfers.temporary(region)
                 before.append(transfers.device_copy(copy, region))
                 if key in changed:
