@@ -26,7 +26,8 @@ class OpenCLInterop(Interop):
         self, kind: str, handle: Handle, offset: int = 0, nbytes: int = 0, sharing: Sharing | None = None
     ) -> object:
         if kind == "memory":
-            return _export_memory(self._session.device, handle, offset, nbytes)
+            read_only = sharing is not None and sharing.read_only
+            return _export_memory(self._session.device, handle, offset, nbytes, read_only)
         return self._session.context if kind == "context" else handle
 
 
@@ -54,12 +55,12 @@ def _adopt(context: cl.Context, device: cl.Device, native: Any) -> Foreign | Non
     return None
 
 
-def _export_memory(device: cl.Device, memory: Any, offset: int, nbytes: int) -> object:
-    if offset == 0 and nbytes == memory.size:
+def _export_memory(device: cl.Device, memory: Any, offset: int, nbytes: int, read_only: bool) -> object:
+    if offset == 0 and nbytes == memory.size and read_only == _is_read_only(memory):
         return memory
     if offset % (alignment := device.mem_base_addr_align // 8):
         raise Unsupported(f"an OpenCL sub-buffer must start at a multiple of {alignment} bytes")
-    return memory.get_sub_region(offset, nbytes)
+    return memory.get_sub_region(offset, nbytes, cl.mem_flags.READ_ONLY if read_only else 0)
 
 
 def _array(context: cl.Context, array: Any) -> Foreign:
@@ -77,13 +78,20 @@ def _array(context: cl.Context, array: Any) -> Foreign:
 
 
 def _memory(context: cl.Context, memory: Any, offset: int, nbytes: int) -> Foreign:
-    """Always the whole allocation, as a plain buffer: it is compared, and sub-buffers don't nest."""
+    """The handle is the whole allocation's, since the core compares handles and sub-buffers don't nest."""
     _check_context(context, memory.context, "buffer")
     if memory.type != cl.mem_object_type.BUFFER:
         raise Unsupported("images can't be wrapped")
+    read_only = _is_read_only(memory)
     if (parent := memory.associated_memobject) is not None:
         memory, offset = parent, offset + memory.offset
-    return Foreign("memory", cl.Buffer.from_int_ptr(memory.int_ptr), offset, nbytes)
+    return Foreign("memory", cl.Buffer.from_int_ptr(memory.int_ptr), offset, nbytes, read_only=read_only)
+
+
+def _is_read_only(memory: Any) -> bool:
+    """Whether kernels may not write it. A sub-buffer is bound by its parent's flags too."""
+    parent = memory.associated_memobject
+    return bool(memory.flags & cl.mem_flags.READ_ONLY) or (parent is not None and _is_read_only(parent))
 
 
 def _check_context(ours: cl.Context, theirs: cl.Context, what: str) -> None:

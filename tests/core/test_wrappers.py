@@ -1,6 +1,7 @@
-"""The lifetimes of buffers that wrap a binding's memory."""
+"""Buffers that wrap a binding's memory: their lifetimes, and those that are read-only."""
 
 import gc
+import types
 
 import numpy as np
 import pytest
@@ -76,3 +77,74 @@ def test_a_graph_refuses_a_wrapper_that_was_freed(ctx, use):
     with pytest.raises(xb.ClosedError):
         graph.launch()
     assert other.get(PATIENCE).tolist() == [1] * 4
+
+
+@pytest.fixture(params=["whole", "part"])
+def read_only(ctx, request):
+    """A read-only buffer of the numbers 0 to 63."""
+    array = np.arange(64, dtype="i4")
+    if ctx.device.backend == "sycl":
+        array.flags.writeable = False
+        if request.param == "whole":
+            return ctx.from_dlpack(array)
+        owner = ctx.to_device(array)
+        described = owner.__sycl_usm_array_interface__
+        described["data"] = described["data"][0], True
+        return ctx.wrap(types.SimpleNamespace(__sycl_usm_array_interface__=described, owner=owner))
+    import pyopencl as cl
+
+    flags = cl.mem_flags
+    if request.param == "whole":
+        memory = cl.Buffer(ctx.native(), flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=array)
+    else:
+        parent = cl.Buffer(ctx.native(), flags.READ_WRITE | flags.COPY_HOST_PTR, hostbuf=array)
+        memory = parent.get_sub_region(0, array.nbytes, flags.READ_ONLY)
+    return ctx.wrap(memory, dtype="i4")
+
+
+def test_nothing_writes_a_read_only_buffer(ctx, other, read_only):
+    queue, x = ctx.queue, read_only
+    bump = ctx.elementwise("int *x", "x[i] += 1;")
+    total = ctx.reduction("const int *x", "x[i]", "a + b", 0, "i4")
+    kernel = ctx.program("kernel void k(global int *x) { *x = -1; }")["k"]
+
+    def record(write):
+        with queue.record():
+            write()
+
+    writes = [
+        lambda: bump(x),
+        lambda: kernel(x[32:], global_size=1),
+        lambda: kernel(x.reshape(8, 8)[1], global_size=1),
+        lambda: kernel(x.view("u1").view("i4"), global_size=1),
+        lambda: kernel(ctx.from_dlpack(x), global_size=1),
+        lambda: total(x, out=x[5]),
+        lambda: queue.fill(x, 1),
+        lambda: queue.fill(x[::2], 1),
+        lambda: queue.copy(x, np.ones(64, "i4")),
+        lambda: queue.copy(x[::2], np.ones(32, "i4")),
+        lambda: queue.copy(x, ctx.zeros(64, "i4")),
+        lambda: queue.copy(x[::2], ctx.zeros(32, "i4")),
+        lambda: queue.copy(x, other.zeros(64, "i4")),
+        lambda: other.queue.copy(x, other.zeros(64, "i4")),
+        lambda: other.queue.copy(x, np.ones(64, "i4")),
+        lambda: queue.copy(x, ctx.to_image(np.ones(64, "i4"))),
+        lambda: x.set(np.ones(64, "i4")),
+        lambda: x.__setitem__(3, 1),
+        lambda: x.reshape(8, 8).__setitem__(slice(None), np.ones(8, "i4")),
+        lambda: x.reshape(8, 8).T.__setitem__(slice(None), ctx.zeros((8, 8), "i4")),
+        lambda: queue.map(x, "w"),
+        lambda: queue.map(x[1:], "rw"),
+        lambda: record(lambda: queue.fill(x, 1)),
+        lambda: record(lambda: bump(x)),
+    ]
+    if ctx.device.backend == "opencl":
+        writes.append(lambda: queue.fill(ctx.wrap(x.native(), dtype="i4"), 1))
+    for write in writes:
+        with pytest.raises(xb.ArgumentError, match="read-only"):
+            write()
+    with queue.map(x, "r") as array:
+        array[:] = 0  # it is a copy
+    bump(copy := x.copy())
+    assert x.get().tolist() == list(range(64))
+    assert total(copy).item() == total(x).item() + 64
