@@ -8,7 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from xbackend.plugin import Capability, DeviceInfo
-from xbackend_khronos import drivers
+from xbackend_khronos import drivers, signals
 
 from ._capi import sub_group_sizes
 
@@ -24,12 +24,14 @@ _ALWAYS = {
 
 def list_devices() -> list[DeviceInfo]:
     try:
-        platforms = cl.get_platforms()
+        with signals.loading_drivers():
+            platforms = cl.get_platforms()
     except cl.Error:  # how loaders say that there are none
         return []
     found = []
     for platform in dict.fromkeys(platforms):  # a driver that is named twice is listed twice
-        with contextlib.suppress(cl.Error):  # a broken driver must not hide the others
+        # A broken driver must not hide the others.
+        with contextlib.suppress(cl.Error), signals.loading_drivers():
             found += [describe(device) for device in platform.get_devices()]
     return found
 

@@ -26,7 +26,7 @@ class OpenCLKernel(Kernel):
         )
         self._set_handle: Any = kernel.set_arg
         # `set_arg` tries every other type before bytes, which costs 20 µs. The private setter costs 0.3.
-        self._set_value: Any = getattr(kernel, "_set_arg_buf", kernel.set_arg)
+        self._set_value: Any = self.native._set_arg_buf
         self._unknown: list[Any] = [object()] * kernel.num_args
         self._last = self._unknown
         """The arguments that the driver holds."""

@@ -33,12 +33,6 @@ PARAMETERS = {
     "_enqueue_copy_buffer_to_image": "queue src dest offset origin region wait_for",
     "_enqueue_copy_image_to_buffer": "queue src dest origin region offset wait_for",
 }
-# If one of these is gone, its caller uses the public function.
-_OPTIONAL = {
-    "Kernel._set_arg_buf",
-    "_Program._build",
-    "_create_program_with_il",
-}
 
 
 @functools.cache
@@ -50,8 +44,7 @@ def check_private_calls() -> None:
         function: object = cl
         for part in ("_cl", *name.split(".")):
             function = getattr(function, part, None)
-        usable = name in _OPTIONAL if function is None else _takes(function, expected.split())
-        if not usable:
+        if function is None or not _takes(function, expected.split()):
             changed.append(name)
     if changed:
         raise BackendUnavailable(

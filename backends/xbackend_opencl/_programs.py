@@ -9,14 +9,13 @@ from __future__ import annotations
 import functools
 import os
 import sqlite3
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
 
 from xbackend import BuildError
-from xbackend.plugin import Binaries, Handle
+from xbackend.plugin import Binaries, Handle, keep_signal_handlers
 from xbackend_khronos import drivers
 
 from ._capi import OpenDevice, translate, translated
@@ -27,19 +26,15 @@ _BUILD_FAULTS = (
     cl.status_code.INVALID_BINARY,
 )
 
-# Private, with `cl.Program` as the fallback.
-_Program: Any = getattr(cl._cl, "_Program", None)
-_with_il: Any = getattr(cl._cl, "_create_program_with_il", None)
-if not (_with_il and hasattr(_Program, "_build")):
-    _Program = None
+_binding: Any = cl._cl  # `_loading` checks the private functions
 
 
 def from_source(context: cl.Context, device: cl.Device, source: str, options: Sequence[str]) -> Handle:
-    return _build((_Program or cl.Program)(context, source), device, options)
+    return _build(_binding._Program(context, source), device, options)
 
 
 def from_spirv(context: cl.Context, device: cl.Device, module: bytes, options: Sequence[str]) -> Handle:
-    return _build((_with_il if _Program else cl.Program)(context, module), device, options)
+    return _build(_binding._create_program_with_il(context, module), device, options)
 
 
 class OpenCLBinaries(Binaries):
@@ -49,12 +44,13 @@ class OpenCLBinaries(Binaries):
     @translated
     def binary(self, program: Handle) -> bytes:
         devices = program.get_info(cl.program_info.DEVICES)
-        return bytes(program.get_info(cl.program_info.BINARIES)[devices.index(self._session.device)])
+        with keep_signal_handlers():  # a driver may finish compiling only now
+            return bytes(program.get_info(cl.program_info.BINARIES)[devices.index(self._session.device)])
 
     @translated
     def build_binary(self, binary: bytes, options: Sequence[str]) -> Handle:
         context, device = self._session.context, self._session.device
-        return _build((_Program or cl.Program)(context, [device], [binary]), device, options)
+        return _build(_binding._Program(context, [device], [binary]), device, options)
 
 
 def create_kernel(program: Handle, name: str) -> cl.Kernel:
@@ -86,14 +82,11 @@ def _turn_off_code_cache() -> None:
 
 def _build(program: Handle, device: cl.Device, options: Sequence[str]) -> Handle:
     try:
-        if _Program:
+        with keep_signal_handlers():
             program._build(options=" ".join(options).encode(), devices=[device])
-        else:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program.build(list(options), [device], cache_dir=False)
     except cl.Error as error:
         refusal = translate(error)
-        log = build_log(program, device) if _Program else str(error)
+        log = build_log(program, device)
         if log.strip() or getattr(refusal, "code", None) in _BUILD_FAULTS:
             raise BuildError(str(error).partition("\n")[0], log) from None
         raise refusal from None

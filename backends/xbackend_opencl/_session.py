@@ -10,8 +10,17 @@ import numpy as np
 import pyopencl as cl
 
 from xbackend import ArgumentError, ClosedError
-from xbackend.plugin import Bytes, Capability, DeviceInfo, Foreign, Handle, Kernel, Session
-from xbackend_khronos import drivers
+from xbackend.plugin import (
+    Bytes,
+    Capability,
+    DeviceInfo,
+    Foreign,
+    Handle,
+    Kernel,
+    Session,
+    keep_signal_handlers,
+)
+from xbackend_khronos import drivers, signals
 from xbackend_khronos.host_help import IntelHostHelp
 
 from . import _capi, _programs
@@ -57,7 +66,9 @@ class OpenCLSession(Session):
     @translated
     def __init__(self, info: DeviceInfo, context: cl.Context | None = None) -> None:
         self.device: cl.Device = info.handle
-        self._context: cl.Context | None = cl.Context([self.device]) if context is None else context
+        with keep_signal_handlers():
+            self._context: cl.Context | None = cl.Context([self.device]) if context is None else context
+        signals.opened(info.nickname, info.kind)
         self.maps, self.interop = OpenCLMaps(), OpenCLInterop(self)
         self.native_events = OpenCLNativeEvents(self)
         if Capability.IMAGES in info.capabilities:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session
-from xbackend_khronos import icd
+from xbackend_khronos import icd, signals
 
 from ._loading import install_advice, load_dpctl, version_problem
 
@@ -19,11 +19,12 @@ class SyclBackend(Backend):
 
     def devices(self) -> Sequence[DeviceInfo]:
         icd.expose_embedded_drivers()
-        load_dpctl()
-        from ._devices import list_devices
+        with signals.loading_drivers():
+            load_dpctl()
+            from ._devices import list_devices
 
-        with icd.first_query():
-            return list_devices()
+            with icd.first_query():
+                return list_devices()
 
     def open(self, device: DeviceInfo) -> Session:
         from ._session import SyclSession

@@ -20,8 +20,9 @@ from xbackend.plugin import (
     Handle,
     Kernel,
     Session,
+    keep_signal_handlers,
 )
-from xbackend_khronos import drivers
+from xbackend_khronos import drivers, signals
 from xbackend_khronos.host_help import IntelHostHelp
 
 from . import _capi
@@ -48,7 +49,8 @@ class SyclBinaries(Binaries):
         return self._adapter.binary(program)
 
     def build_binary(self, binary: bytes, options: Sequence[str]) -> Handle:
-        return self._adapter.build_binary(binary, options)
+        with keep_signal_handlers():
+            return self._adapter.build_binary(binary, options)
 
 
 class SyclSession(Session):
@@ -60,9 +62,11 @@ class SyclSession(Session):
         self.device = device = info.handle
         try:
             # The platform's default context is the one that dpctl programs get.
-            self.context = dpctl.SyclQueue(device).sycl_context if context is None else context
+            with keep_signal_handlers():
+                self.context = dpctl.SyclQueue(device).sycl_context if context is None else context
         except (dpctl.SyclQueueCreationError, dpctl.SyclContextCreationError) as error:
             raise DriverError(str(error)) from None
+        signals.opened(info.nickname, info.kind)
         self._adapter = adapter_for(self.context, device)
         vars(self)["status"] = self._adapter.status  # spares a Python frame
         self._home: Queue = self.create_queue()
@@ -189,10 +193,12 @@ class SyclSession(Session):
         return times
 
     def build(self, source: str, options: Sequence[str]) -> Handle:
-        return self._adapter.build(source, options)
+        with keep_signal_handlers():
+            return self._adapter.build(source, options)
 
     def build_spirv(self, module: bytes, options: Sequence[str]) -> Handle:
-        return self._adapter.build_spirv(module, options)
+        with keep_signal_handlers():
+            return self._adapter.build_spirv(module, options)
 
     def build_log(self, program: Handle) -> str:
         return self._adapter.build_log(program)

@@ -6,6 +6,7 @@ orders commands and keeps things alive.
 
 from .._base.child import Child, ChildCrashed, ChildFailed, ChildHung, run_function, run_program
 from .._base.errors import DriverError
+from .._base.signals import SignalAction, keep_signal_handlers
 from .._base.threads import Threads, start_thread
 from ._backend import Backend
 from ._forwarding import GROUPS, ForwardingSession
@@ -66,9 +67,11 @@ __all__ = [
     "Rects",
     "Session",
     "Sharing",
+    "SignalAction",
     "Size",
     "Threads",
     "backend_names",
+    "keep_signal_handlers",
     "load_backend",
     "run_function",
     "run_program",
