@@ -1,0 +1,71 @@
+// Counter-based random numbers. A result depends only on the arguments, so there is no state to store.
+#pragma once
+
+#define XB_FUNCTION static inline __attribute__((overloadable, unused))
+
+// Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
+static inline __attribute__((unused)) uint4 xb_philox(uint4 counter, uint2 key) {
+    uint a = counter.x, b = counter.y, c = counter.z, d = counter.w, low = key.x, high = key.y;
+    #pragma unroll
+    for (int turn = 0; turn < 10; turn++) {
+        const ulong p = (ulong)a * 0xD2511F53u, q = (ulong)c * 0xCD9E8D57u;
+        a = (uint)(q >> 32) ^ b ^ low;
+        b = (uint)q;
+        c = (uint)(p >> 32) ^ d ^ high;
+        d = (uint)p;
+        low += 0x9E3779B9u;
+        high += 0xBB67AE85u;
+    }
+    return (uint4)(a, b, c, d);
+}
+
+// Returns 128 random bits, which are independent for each seed, index and step.
+XB_FUNCTION uint4 xb_random(ulong seed, ulong index, ulong step) {
+    const uint4 counter = (uint4)((uint)index, (uint)(index >> 32), (uint)step, (uint)(step >> 32));
+    return xb_philox(counter, (uint2)((uint)seed, (uint)(seed >> 32)));
+}
+
+// Returns two integers in [0, bound). The probability of each value is within 2^-64 of 1 / bound.
+XB_FUNCTION ulong2 xb_integers(uint4 bits, ulong bound) {
+    return (ulong2)(mul_hi(upsample(bits.y, bits.x), bound), mul_hi(upsample(bits.w, bits.z), bound));
+}
+
+// Returns four multiples of 2^-24 in [0, 1). Nothing is rounded, so all devices agree.
+XB_FUNCTION float4 xb_uniform(uint4 bits) { return convert_float4(bits >> 8) * 0x1p-24f; }
+
+// Returns four standard normal numbers, by the Box-Muller transform.
+XB_FUNCTION float4 xb_normal(uint4 bits) {
+    const float2 positive = convert_float2(bits.even) * 0x1p-32f + 0x1p-33f;
+    // With relaxed maths, the logarithm of a number just below 1 may be above 0.
+    const float2 radius = sqrt(fmax(-2 * log(positive), 0.0f)), angle = 2 * xb_uniform(bits).odd;
+    const float2 x = radius * cospi(angle), y = radius * sinpi(angle);
+    return (float4)(x.s0, y.s0, x.s1, y.s1);
+}
+
+// OpenCL C would copy a scalar to all four lanes, and the results would not be random.
+#define XB_REFUSED __attribute__((overloadable, unavailable("pass the uint4 from xb_random or xb_philox")))
+XB_REFUSED ulong2 xb_integers(uint bits, ulong bound);
+XB_REFUSED float4 xb_uniform(uint bits);
+XB_REFUSED float4 xb_normal(uint bits);
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+
+// Returns two multiples of 2^-53 in [0, 1). Nothing is rounded, so all devices agree.
+XB_FUNCTION double2 xb_uniform_double(uint4 bits) {
+    return convert_double2(upsample(bits.odd, bits.even) >> 11) * 0x1p-53;
+}
+
+// Returns two standard normal numbers, by the Box-Muller transform.
+XB_FUNCTION double2 xb_normal_double(uint4 bits) {
+    const double2 uniform = xb_uniform_double(bits);
+    const double radius = sqrt(-2 * log(1 - uniform.x)), angle = 2 * uniform.y;
+    return radius * (double2)(cospi(angle), sinpi(angle));
+}
+
+XB_REFUSED double2 xb_uniform_double(uint bits);
+XB_REFUSED double2 xb_normal_double(uint bits);
+#endif
+
+#undef XB_FUNCTION
+#undef XB_REFUSED
