@@ -58,6 +58,7 @@ class Check(NamedTuple):
     """The module that declared it."""
     backends: frozenset[str] = frozenset()
     """The plugins that bring it. With none it is the suite's own, and runs on every backend."""
+    exclusive: bool = False
 
     def runs_on(self, backend: str) -> bool:
         return not self.backends or backend in self.backends
@@ -78,10 +79,12 @@ def check(
     forms: Iterable[object] | Mapping[str, object] | None = None,
     needs: Iterable[Capability] = (),
     taints: bool = False,
+    exclusive: bool = False,
 ) -> Callable[[Body], Body]:
     """Declare a check. One that `taints` may spoil its process even by passing, so it ends its worker.
 
     A driver check that taints spoils only a context of its own, and so more of its kind may follow it.
+    An `exclusive` check measures time, so no other job runs beside it.
     """
     variants: dict[str, tuple[object, ...]]
     if forms is None:
@@ -93,7 +96,8 @@ def check(
 
     def declare(body: Body) -> Body:
         for name, arguments in variants.items():
-            _add(Check(name, rule, clause, frozenset(needs), taints, body, arguments, body.__module__))
+            declared = Check(name, rule, clause, frozenset(needs), taints, body, arguments, body.__module__)
+            _add(declared._replace(exclusive=exclusive))
         return body
 
     return declare

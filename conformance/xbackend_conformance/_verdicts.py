@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,50 +16,70 @@ from . import record
 from .record import Claim as Claim
 from .record import all_of as all_of
 from .record import pause as pause
+from .report.report import Measurement, Symptom
 
 _TICK = 0.002
-_patience = 3.0
+_poll_seconds = 3.0
 
 
 class Verdict(BaseException):
     """Ends a check. It is no `Exception`, so that the code under test can't swallow it."""
 
-    def __init__(self, outcome: str, message: str) -> None:
+    def __init__(self, outcome: str, message: str, symptom: Symptom = "") -> None:
         super().__init__(message)
-        self.outcome, self.message = outcome, message
+        self.outcome, self.message, self.symptom = outcome, message, symptom
+        self.measurements: dict[str, Measurement] = {}
 
 
-def failure(expected: str, happened: object) -> Verdict:
-    return Verdict("fail", f"expected: {expected}\nhappened: {happened}")
+class SetupFailed(Verdict):
+    """A step of a check's set-up went wrong. The fault belongs to the check of that step, `culprit`."""
+
+    def __init__(self, culprit: str, failure: Verdict) -> None:
+        super().__init__(failure.outcome, failure.message, failure.symptom)
+        self.culprit = culprit
 
 
-def fail(expected: str, happened: object) -> NoReturn:
+class _NeverHeld(Claim):
+    """What `eventually` returns when it gives up. To an application, such a failure is a hang."""
+
+
+def failure(expected: str, happened: object, symptom: Symptom = "status") -> Verdict:
+    return Verdict("fail", f"expected: {expected}\nhappened: {happened}", symptom)
+
+
+def fail(expected: str, happened: object, *, symptom: Symptom = "status") -> NoReturn:
+    """End the check as a failure. The symptom decides how high its cause stands in a report."""
     record.expected(False, expected)
-    raise failure(expected, happened)
+    raise failure(expected, happened, symptom)
 
 
 def inconclusive(reason: str) -> NoReturn:
-    """The check could not set up what it tests."""
+    """End a check that could not set up what it tests."""
     raise Verdict("inconclusive", reason)
 
 
 def unsupported(reason: str) -> NoReturn:
-    """The backend or the device has no such feature."""
+    """End a check of a feature that the backend or the device lacks."""
     raise Verdict("unsupported", reason)
 
 
-def info(observation: str) -> NoReturn:
-    """Report a measurement, or behaviour that the specification leaves open."""
-    raise Verdict("info", observation)
+def info(observation: str, measurements: Mapping[str, Measurement] | None = None) -> NoReturn:
+    """Report behaviour that the specification leaves open, or times for `xbackend compare` to compare."""
+    verdict = Verdict("info", observation)
+    verdict.measurements.update(measurements or {})
+    raise verdict
 
 
-def expect(condition: object, expected: str, happened: object = "it was not so") -> None:
+def expect(
+    condition: object, expected: str, happened: object = "it was not so", *, symptom: Symptom = "status"
+) -> None:
+    """Fail unless the condition holds."""
     if not record.expected(condition, expected):
-        raise failure(expected, happened)
+        raise failure(expected, happened, "hang" if isinstance(condition, _NeverHeld) else symptom)
 
 
 def same(actual: Any, wanted: Any) -> Claim:
-    """Whether arrays, or what a driver told and a value, are equal, in a form that the record can keep."""
+    """Compare arrays, or a driver's answer with a value, in a way that a reproducer can repeat."""
     equal = actual.value == wanted if isinstance(actual, record.Told) else np.array_equal(actual, wanted)
     return Claim(record.equality(actual, wanted), bool(equal))
 
@@ -67,18 +87,20 @@ def same(actual: Any, wanted: Any) -> Claim:
 def expect_equal(actual: ArrayLike, wanted: ArrayLike, what: str) -> None:
     """Compare numbers or arrays exactly. A single wanted number stands for every element."""
     got, want = np.asarray(actual), np.asarray(wanted)
+    symptom: Symptom = "data" if isinstance(actual, np.ndarray | np.generic) else "status"
     if want.ndim and got.shape != want.shape:
-        fail(f"{what} to have the shape {want.shape}", f"it has the shape {got.shape}")
+        fail(f"{what} to have the shape {want.shape}", f"it has the shape {got.shape}", symptom=symptom)
     differs = got != want
     claim = Claim(record.equality(actual, wanted), not differs.any())
     if record.expected(claim, f"{what} to hold the right values" if got.ndim else f"{what} to be {want}"):
         return
     if not got.ndim:
-        raise failure(f"{what} to be {want}", f"it is {got}")
+        raise failure(f"{what} to be {want}", f"it is {got}", symptom)
     first = int(differs.argmax())
     raise failure(
         f"{what} to hold {np.broadcast_to(want, got.shape).flat[first]} at index {first}",
         f"it holds {got.flat[first]}; {np.count_nonzero(differs)} of {got.size} elements differ",
+        symptom,
     )
 
 
@@ -104,9 +126,24 @@ def may_fail() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def setting_up(culprit: str) -> Iterator[None]:
+    """If the block fails, the check is inconclusive, and the fault is reported under the id `culprit`."""
+    try:
+        yield
+    except DriverError as error:
+        record.escaped(error)
+        raise SetupFailed(culprit, failure("no error", error)) from error
+    except Verdict as verdict:
+        if verdict.outcome != "fail" or isinstance(verdict, SetupFailed):
+            raise
+        raise SetupFailed(culprit, verdict) from verdict
+
+
 def set_patience(seconds: float) -> None:
-    global _patience
-    _patience = seconds
+    """Set how long `eventually` polls by default."""
+    global _poll_seconds
+    _poll_seconds = seconds
 
 
 def eventually(condition: Callable[[], object], seconds: float | None = None) -> Claim:
@@ -126,5 +163,6 @@ def eventually(condition: Callable[[], object], seconds: float | None = None) ->
             left -= _TICK if others() - before < _TICK / 4 else _TICK / 4
             yield left
 
-    limit = _patience if seconds is None else seconds
-    return record.poll(condition, rounds(limit), limit)
+    limit = _poll_seconds if seconds is None else seconds
+    claim = record.poll(condition, rounds(limit), limit)
+    return claim if claim.holds else _NeverHeld(claim.term, False)

@@ -132,7 +132,7 @@ def _conformance(arguments: argparse.Namespace, terminal: Terminal) -> int:
     expectations = [item for path in files for item in _expectations.read_expectations(path)]
     outputs = _outputs(arguments, files)
     settings = Settings(arguments.seed, arguments.timeout)
-    report = Report(settings.seed, interrupted=True, xbackend_version=xbackend.__version__)
+    report = Report(settings.seed, [], interrupted=True, xbackend_version=xbackend.__version__)
     targets = find_targets(
         arguments.selectors, arguments.driver, arguments.env, settings.timeout, terminal.line
     )

@@ -33,8 +33,9 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-16", "\r\n")])
-def test_a_byte_order_mark_or_crlf_reads_the_same(read, encoding, end):
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+def test_a_file_reads_the_same_however_it_was_saved(read, encoding, end):
     assert read(GOOD.replace("\n", end), encoding) == read(GOOD) != []
 
 
@@ -46,15 +47,15 @@ def test_a_byte_order_mark_or_crlf_reads_the_same(read, encoding, end):
         ("format = 1", "\nformat = 2", 2, "upgrade xbackend"),
         ('"fail"', "fail", 5, "not valid TOML"),
         ('"A race"\n', '"A race', 13, "not valid TOML"),
-        ('"fail"', '"failed"', 5, "'failed' is not one of"),
-        ('"crash"', "3", 12, "is not one of"),
-        ('["hang", "crash"]', "[]", 12, "is not one of"),
+        ('"fail"', '"failed"', 5, "'failed'; an outcome is one of pass"),
+        ('"crash"', "3", 12, "an outcome is one of"),
+        ('["hang", "crash"]', "[]", 12, "an outcome is one of"),
         ('"3.*"', "[]", 8, "or a list of such"),
         ('"3.*"', "3.1", 8, "text in quotes"),
-        ("platform", "plattform", 7, "unknown key 'plattform'"),
-        ('reason = "A race"', "", 10, "has no 'reason'"),
+        ("platform", "plattform", 7, "unknown field `plattform`"),
+        ('reason = "A race"', "", 10, "missing required field `reason`"),
         ('"A race"', '" "', 13, "not empty"),
-        ('[[expect]]\nid = "driver.a.b"', '[[expects]]\nid = "driver.a.b"', 10, "unknown key 'expects'"),
+        ('[[expect]]\nid = "driver.a.b"', '[[expects]]\nid = "driver.a.b"', 10, "unknown field `expects`"),
         (GOOD, "format = 1\n[expect]\n", 2, "double brackets"),
     ],
 )
@@ -64,9 +65,14 @@ def test_a_malformed_file_names_the_line(read, old, new, line, told):
     assert told in str(caught.value)
 
 
-def test_another_encoding_names_the_line(read):
-    with pytest.raises(xb.Error, match=r"line 6: .* not UTF-8"):
-        read(GOOD, "latin-1")
+def test_a_file_that_is_no_text_is_refused(read):
+    with pytest.raises(xb.Error, match="not UTF-8 text"):
+        read("format = 1\n\x81\x8d\xff", "latin-1")
+
+
+@pytest.mark.parametrize("reason", ["é", "日本語のバグ", "naïve “quotes” ¿¡¤§ ####", "Ã©"])
+def test_utf_8_is_never_taken_for_another_encoding(read, reason):
+    assert read(GOOD.replace("Ça casse", reason))[0].reason == reason
 
 
 def test_an_endless_file_is_refused():
@@ -121,7 +127,7 @@ def test_an_expectation_is_stale_only_when_all_its_checks_ran_and_ended_otherwis
 
 def test_the_shipped_file_names_real_checks_and_driver_versions():
     shipped = read_expectations(SHIPPED)
-    assert stale(shipped, Report(0), all_checks()) == []
+    assert stale(shipped, Report(0, []), all_checks()) == []
     # The faults of SYCL's runtime show on every driver.
     drivers = [item.narrowing for item in shipped if item.narrowing.get("backend") != "sycl"]
     assert all(driver["driver_version"].strip("*") and driver["platform"] for driver in drivers)

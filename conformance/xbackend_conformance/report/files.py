@@ -1,18 +1,20 @@
-"""Reads the files that users write."""
+"""Reads the files that users give: reports, expectations and Markdown pages."""
 
 from __future__ import annotations
 
-import codecs
-import re
+import io
+from collections.abc import Sequence
 from pathlib import Path
+
+import charset_normalizer
 
 from xbackend import ArgumentError
 
+UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_32")
 _MAX_FILE_BYTES = 64 << 20
 
 
-def read_text(path: Path, what: str) -> str:
-    """Read UTF-8, or UTF-16 with a byte order mark, with any line ends."""
+def read_bytes(path: Path, what: str) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
@@ -20,9 +22,24 @@ def read_text(path: Path, what: str) -> str:
         raise ArgumentError(f"can't read the {what} {path}: {error.strerror}") from None
     if len(data) > _MAX_FILE_BYTES:
         raise ArgumentError(f"the {what} {path} is larger than {_MAX_FILE_BYTES >> 20} MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return re.sub("\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ArgumentError(f"{path}, line {line}: the {what} is not UTF-8 text") from None
+    return data
+
+
+def read_text(path: Path, what: str, encodings: Sequence[str] = UNICODE) -> str:
+    """Read text in one of these encodings, with any line ends."""
+    text = charset_normalizer.from_bytes(
+        read_bytes(path, what), cp_isolation=list(encodings), threshold=10
+    ).best()
+    if text is None:
+        raise ArgumentError(f"the {what} {path} is not UTF-8 text")
+    return io.StringIO(str(text), newline=None).read()
+
+
+def require_format(data: object, known: int, path: object, number: str) -> None:
+    """Refuse a file of another format before its other fields are looked at. `number` names what it lacks."""
+    found = data.get("format") if isinstance(data, dict) else None
+    if type(found) is not int:
+        raise ArgumentError(f"{path} lacks {number}")
+    if found != known:
+        advice = "; upgrade xbackend" if found > known else ""
+        raise ArgumentError(f"{path} has format {found}, and this version reads format {known}{advice}")

@@ -2,22 +2,50 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated
+
+import msgspec
 
 from xbackend import ArgumentError
 from xbackend.testing import one_line
 
-from .files import read_text
+from .files import read_bytes, require_format
 
 FORMAT = 1
 RED = ("fail", "hang", "crash")
 OUTCOMES = ("pass", *RED, "inconclusive", "unsupported", "info")
+SYMPTOMS = {
+    "data": "wrong data",
+    "order": "wrong order",
+    "crash": "crash",
+    "hang": "hang",
+    "leak": "leak",
+    "status": "wrong status",
+    "slow": "slow",
+}
+"""How a fault shows, worst first, each with its label in reports."""
+
+FUZZ_PREFIX = "driver.fuzz."
+"""Ids that start so name what random programs have found, so a run has them only if it found that fault."""
+
+Symptom = str
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+@dataclass
+class Measurement:
+    """The time of an operation, and of a control that ran in turn with it and used no driver."""
+
+    seconds: Seconds
+    control: Seconds
+    delay: Seconds = 0.0
+    """How long the machine's load typically kept a thread of the process waiting for a core."""
 
 
 @dataclass
@@ -28,14 +56,14 @@ class Result:
     expected: bool = False
     """Whether an expectation covers this outcome. `reason` is then that expectation's."""
     message: str = ""
-    seconds: float = 0.0
+    seconds: Seconds = 0.0
     reason: str = ""
     rule: str = ""
     clause: str = ""
     rerun: str = ""
     output: str = ""
     note: str = ""
-    """What trying a red check again has shown, if it is not red by itself."""
+    """What trying a red check again has shown, if it is not always red by itself."""
     links: list[str] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
     """The last calls of a red driver check."""
@@ -43,10 +71,29 @@ class Result:
     """A program that shows the fault. If `no_reproducer` says why there is none, all the calls."""
     reproducer_suffix: str = ""
     no_reproducer: str = ""
+    symptom: Symptom = ""
+    """For a red result, one of `SYMPTOMS`."""
+    summary: str = ""
+    """The cause in a sentence, where the check knows it. Results with the same summary have one cause."""
+    commands: list[str] = field(default_factory=list)
+    """The kinds of command that a red driver check enqueued, apart from its set-up."""
+    stuck_call: str = ""
+    """The driver's function in which a check hung or crashed."""
+    blocked_by: str = ""
+    """For an inconclusive result, the id of the red check that explains why its set-up failed."""
+    attempts: Count = 1
+    red_attempts: Count = 0
+    flaky: bool = False
+    """Whether the check was red in some attempts and passed in others."""
+    measurements: dict[str, Measurement] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.outcome not in OUTCOMES:
+            raise ValueError(f"the outcome {self.outcome!r} is not one of {', '.join(OUTCOMES)}")
 
     @property
     def file_name(self) -> str:
-        """For the reproducer. A report may come from anywhere, so this is never a path."""
+        """The name of the reproducer's file. A report may come from anywhere, so this is never a path."""
         return re.sub(r"[^\w.\[\]-]|^\.", "_", self.id[:180] + self.reproducer_suffix[:10], flags=re.ASCII)
 
     @property
@@ -58,14 +105,19 @@ class Result:
         """The outcome, or "known" for an expected fault."""
         return "known" if self.outcome in RED and self.expected else self.outcome
 
-    def details(self) -> dict[str, str]:
-        """Everything that a reader needs to judge and repeat the result, under short labels."""
+    def message_parts(self) -> dict[str, str]:
+        """Split the message into "expected" and "happened", if it has that form."""
         expected, _, happened = self.message.partition("\nhappened: ")
         if happened and expected.startswith("expected: "):
-            told = {"expected": expected.removeprefix("expected: "), "happened": happened}
-        else:
-            told = {"message": self.message}
-        rest = {
+            return {"expected": expected.removeprefix("expected: "), "happened": happened}
+        return {"message": self.message}
+
+    def details(self) -> dict[str, str]:
+        """Return everything that a reader needs to judge and repeat the result, under short labels."""
+        details = {
+            "rule": self.rule,
+            **self.message_parts(),
+            "flaky": f"red in {self.red_attempts} of {self.attempts} runs" * self.flaky,
             "note": self.note,
             "known": self.reason,
             "clause": self.clause,
@@ -75,7 +127,7 @@ class Result:
             "no program": self.no_reproducer and f"There is no reproducer, because {self.no_reproducer}.",
             "output": self.output,
         }
-        return {label: text for label, text in {"rule": self.rule, **told, **rest}.items() if text}
+        return {label: text for label, text in details.items() if text}
 
 
 @dataclass
@@ -89,7 +141,7 @@ class DeviceRecord:
     driver: str = ""
     """The library of `--driver`."""
     variables: list[str] = field(default_factory=list)
-    """Those that chose or configured the driver, each as a shell would set it."""
+    """The environment variables that chose or configured the driver, each as a shell would set it."""
 
     def __str__(self) -> str:
         return one_line(f"{self.selector}: {self.name} ({self.platform}, driver {self.driver_version})")
@@ -99,18 +151,23 @@ class DeviceRecord:
 class Run:
     device: DeviceRecord
     results: list[Result] = field(default_factory=list)
-    seconds: float = 0.0
+    seconds: Seconds = 0.0
+
+    def __post_init__(self) -> None:
+        for id, count in Counter(result.id for result in self.results).items():
+            if count > 1:
+                raise ValueError(f"a run has two results for {id!r}")
 
     def tally(self, level: str | None = None) -> dict[str, int]:
-        """How many results have each standing, in a fixed order."""
+        """Count the results of each standing, in a fixed order."""
         counts = Counter(result.standing for result in self.results if level in (None, result.level))
         return {name: counts[name] for name in ("pass", "known", *OUTCOMES[1:]) if counts[name]}
 
 
 @dataclass
 class Report:
-    seed: int
-    runs: list[Run] = field(default_factory=list)
+    seed: Count
+    runs: list[Run]
     interrupted: bool = False
     stale_expectations: list[str] = field(default_factory=list)
     xbackend_version: str = ""
@@ -125,82 +182,32 @@ class Report:
 
 
 def behaviour(id: str) -> str:
-    """An id without its form."""
+    """Return an id without its form."""
     return id.partition("[")[0]
 
 
+def area(id: str) -> str:
+    """Return the level and the area of an id, such as "driver.copy"."""
+    return ".".join(id.split(".")[:2])
+
+
+# The standard library writes and parses the JSON: unlike msgspec it keeps the lone surrogates that stand for
+# a driver's undecodable bytes, and it reads UTF-16 and byte order marks.
+
+
 def to_json(report: Report) -> str:
-    return json.dumps({"format": FORMAT, **dataclasses.asdict(report)}, indent=1) + "\n"
-
-
-class _Malformed(Exception):
-    pass
-
-
-Record = TypeVar("Record", Result, DeviceRecord, Run, Report)
-_JSON_TYPES: dict[str, Any] = {"str": str, "bool": bool, "int": int, "float": (int, float), "list[str]": list}
-_MAX_SECONDS = 1e9
+    return json.dumps({"format": FORMAT, **msgspec.to_builtins(report)}, indent=1) + "\n"
 
 
 def read_report(path: Path) -> Report:
+    """Read a JSON report. Keys that this version doesn't know are ignored."""
+    contents = read_bytes(path, "report")
     try:
-        data = json.loads(read_text(path, "report"))
-    except json.JSONDecodeError as error:
-        raise ArgumentError(f"{path}, line {error.lineno}: not a JSON report ({error.msg})") from None
-    except (RecursionError, ValueError):
-        raise ArgumentError(
-            f"{path} is not a report: it is nested too deeply, or has a huge number"
-        ) from None
-    if not isinstance(data, dict) or type(data.get("format")) is not int:
-        raise ArgumentError(f'{path} is not a report of `xbackend conformance`: it has no "format" number')
-    if data["format"] != FORMAT:
-        raise ArgumentError(f"{path} has {format_mismatch(data['format'], FORMAT)}")
+        data = json.loads(contents)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"{path} is not a JSON report: {error}") from None
+    require_format(data, FORMAT, path, 'the "format" number of a report of `xbackend conformance`')
     try:
-        runs = [_run(run, f"runs[{i}]") for i, run in enumerate(_list(data, "runs", "the report"))]
-        stale = [str(text) for text in _list({"stale_expectations": [], **data}, "stale_expectations", "it")]
-        return _record(Report, data, "the report", runs=runs, stale_expectations=stale)
-    except _Malformed as error:
+        return msgspec.convert(data, Report)
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise ArgumentError(f"{path} is malformed: {error}") from None
-
-
-def format_mismatch(found: int, known: int) -> str:
-    advice = "; upgrade xbackend" if found > known else ""
-    return f"format {found}, and this version reads format {known}{advice}"
-
-
-def _run(data: Any, where: str) -> Run:
-    results: dict[str, Result] = {}
-    for i, item in enumerate(_list(data, "results", where)):
-        result = _record(Result, item, f"{where}.results[{i}]")
-        if result.outcome not in OUTCOMES:
-            raise _Malformed(f"{where}.results[{i}] has the unknown outcome {result.outcome!r}")
-        if results.setdefault(result.id, result) is not result:
-            raise _Malformed(f"{where} has two results for {result.id!r}")
-    device = _record(DeviceRecord, data.get("device"), f"{where}.device")
-    return _record(Run, data, where, device=device, results=list(results.values()))
-
-
-def _list(data: Any, key: str, where: str) -> list[Any]:
-    if not isinstance(data, dict) or not isinstance(data.get(key), list):
-        raise _Malformed(f'{where} has no list "{key}"')
-    return list(data[key])
-
-
-def _record(kind: type[Record], data: Any, where: str, **values: Any) -> Record:
-    """Fill a record's plain fields from a JSON object. Keys that it doesn't know are for later versions."""
-    if not isinstance(data, dict):
-        raise _Malformed(f"{where} is not an object")
-    for item in dataclasses.fields(kind):
-        optional = item.default is not dataclasses.MISSING or item.default_factory is not dataclasses.MISSING
-        if item.name in values or (item.name not in data and optional):
-            continue
-        value = values[item.name] = data.get(item.name)
-        if not isinstance(value, _JSON_TYPES[str(item.type)]) or (
-            isinstance(value, list) and not all(isinstance(text, str) for text in value)
-        ):
-            raise _Malformed(f'{where} has no "{item.name}" of type {item.type}')
-        if item.type == "float" and not 0 <= value <= _MAX_SECONDS:
-            raise _Malformed(f'{where} has "{item.name}" that are not between 0 and {_MAX_SECONDS:g}')
-        if item.type == "int" and value < 0:
-            raise _Malformed(f'{where} has a negative "{item.name}"')
-    return kind(**values)

@@ -1,0 +1,188 @@
+"""Groups the red results of a run by their likely cause, and describes each cause in a sentence."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from xbackend.testing import one_line
+
+from .report import RED, SYMPTOMS, Result, Run, area, behaviour
+
+_MAX_QUOTE = 160
+_MAX_FORMS = 4
+_RANKS = {name: rank for rank, name in enumerate(SYMPTOMS)}
+
+
+class Cause(NamedTuple):
+    results: list[Result]
+    """The red results that have this cause. The first shows it best, and stands for the others."""
+    blocked: list[Result]
+    """The inconclusive results whose set-up this cause has spoiled."""
+
+    @property
+    def example(self) -> Result:
+        return self.results[0]
+
+    @property
+    def known(self) -> bool:
+        return self.example.expected
+
+    @property
+    def label(self) -> str:
+        return SYMPTOMS[symptom(self.example)]
+
+    @property
+    def sentence(self) -> str:
+        example = self.example
+        sentence = one_line(example.reason or example.summary or _describe(example))
+        if all(result.flaky for result in self.results):
+            sentence += f" It is flaky: red in {example.red_attempts} of {example.attempts} runs."
+        return sentence
+
+    @property
+    def checks(self) -> list[str]:
+        """The ids of the red checks, with the forms of each behaviour folded into one item."""
+        return fold_ids([result.id for result in self.results])
+
+
+def causes(run: Run) -> list[Cause]:
+    """Return the causes worst first, the unexpected ones before the known."""
+    red = sorted((result for result in run.results if result.outcome in RED), key=_simplest_first)
+    groups = _group([result for result in red if not result.expected])
+    groups += _group([result for result in red if result.expected])
+    found = []
+    for group in groups:
+        ids = {result.id for result in group}
+        found.append(Cause(group, [result for result in run.results if result.blocked_by in ids]))
+    return found
+
+
+def symptom(result: Result) -> str:
+    """Return a key of `SYMPTOMS`. For a report that names none, it is told from the outcome and the message."""
+    if result.symptom in SYMPTOMS:
+        return result.symptom
+    if result.outcome in SYMPTOMS:
+        return result.outcome
+    return "data" if "elements differ" in result.message else "status"
+
+
+def fold_ids(ids: Sequence[str]) -> list[str]:
+    """Fold the forms of each behaviour: "a.b.c[x]" and "a.b.c[y]" become "a.b.c[x, y]"."""
+    forms: dict[str, list[str]] = {}
+    for id in ids:
+        forms.setdefault(behaviour(id), []).append(_form(id))
+    return [
+        one_line(f"{name} ({len(own)} forms)" if len(own) > _MAX_FORMS else f"{name}[{', '.join(own)}]")
+        if any(own)
+        else one_line(name)
+        for name, own in forms.items()
+    ]
+
+
+def _simplest_first(result: Result) -> tuple[object, ...]:
+    """The best example of a cause is the worst, steadiest and smallest of its driver checks."""
+    unsteady = result.flaky or bool(result.note)
+    return _RANKS[symptom(result)], result.level != "driver", unsteady, len(result.commands)
+
+
+def _group(red: Sequence[Result]) -> list[list[Result]]:
+    """Join the results that share a sign, and add each library check to a driver's fault that can explain it."""
+    red_forms = Counter(behaviour(result.id) for result in red)
+    leaders = list(range(len(red)))
+
+    def leader(index: int) -> int:
+        while leaders[index] != index:
+            index = leaders[index]
+        return index
+
+    def join(one: int, other: int) -> None:
+        first, second = sorted((leader(one), leader(other)))
+        leaders[second] = first
+
+    seen: dict[Hashable, int] = {}
+    for index, result in enumerate(red):
+        for sign in _signs(result, only_form=red_forms[behaviour(result.id)] == 1):
+            join(index, seen.setdefault(sign, index))
+    for index in sorted(range(len(red)), key=lambda index: len(red[index].commands)):
+        simpler = (other for other in range(len(red)) if other != index and _explains(red[other], red[index]))
+        if (best := min(simpler, key=lambda other: _explanation_rank(red[other]), default=None)) is not None:
+            join(index, best)
+    groups: dict[int, list[Result]] = {}
+    for index, result in enumerate(red):
+        groups.setdefault(leader(index), []).append(result)
+    return list(groups.values())
+
+
+def _signs(result: Result, only_form: bool) -> Iterator[Hashable]:
+    """Yield marks such that two results with a mark in common very likely have one cause."""
+    if stated := result.reason or result.summary:
+        yield stated
+        return
+    shown, form, parts = symptom(result), _form(result.id), result.message_parts()
+    if result.stuck_call:
+        yield shown, result.stuck_call
+    if only_form and form:  # several rules of an area are broken by one command alone
+        yield area(result.id), form
+    if shown == "data" and result.commands:  # `_explains` tells these apart by their commands
+        yield shown, frozenset(result.commands)
+        return
+    yield shown, behaviour(result.id)
+    if result.outcome == "fail" and shown != "data" and "happened" in parts:
+        happened = re.sub(r"\d+", "0", parts["happened"].partition(" (at ")[0])
+        yield shown, re.sub(r"\d+", "0", parts["expected"]), happened
+        if shown != "status":
+            yield shown, area(result.id), happened
+    if shown in ("leak", "slow"):
+        yield shown, area(result.id)
+
+
+def _explains(simple: Result, other: Result) -> bool:
+    """Whether wrong data or a wrong order in a driver check would also turn the other check red."""
+    if simple.level != "driver" or simple.expected or simple.summary or other.summary:
+        return False
+    mine, theirs = symptom(simple), symptom(other)
+    corrupts = mine in ("data", "order") and theirs in ("data", "order")
+    if other.level != "driver":  # the library uses every kind of command, and keeps no record of them
+        return corrupts or (mine == theirs and mine in ("crash", "hang"))
+    fewer = set(simple.commands) < set(other.commands)
+    same = set(simple.commands) == set(other.commands) and (mine, theirs) == ("order", "data")
+    return corrupts and bool(simple.commands) and (fewer or same)
+
+
+def _explanation_rank(result: Result) -> tuple[int, int]:
+    return len(result.commands), _RANKS[symptom(result)]
+
+
+def _describe(result: Result) -> str:
+    """Say what went wrong, in terms of the rule and of what the check saw."""
+    parts, shown = result.message_parts(), symptom(result)
+    happened = _shorten(parts.get("happened") or parts.get("message") or f"its outcome is {result.outcome}")
+    rule = _lower(result.rule.removesuffix(".")) or f"{result.id} passes"
+    form = f" ({form})" if (form := _form(result.id)) else ""
+    if result.outcome == "crash":
+        place = f"{result.stuck_call} crashes" if result.stuck_call else "The driver crashes"
+        return f"{place} ({happened}) in the check that {rule}."
+    if result.outcome == "hang":
+        place = f"{result.stuck_call} never returns" if result.stuck_call else "Nothing moves on"
+        return f"{place} in the check that {rule}."
+    if shown == "data" and "expected" in parts:
+        return f"It is not true that {rule}{form}: expected {_shorten(parts['expected'])}, but {happened}."
+    return f"It is not true that {rule}{form}: {happened}."
+
+
+def _shorten(text: str) -> str:
+    line = text.strip().partition("\n")[0].partition(" (at ")[0].rstrip(".: ")
+    return line if len(line) <= _MAX_QUOTE else f"{line[: _MAX_QUOTE - 3]}.."
+
+
+def _lower(sentence: str) -> str:
+    """Lower the first letter, unless it starts a name such as "OpenCL"."""
+    first, space, rest = sentence.partition(" ")
+    return (first.lower() if first[1:] == first[1:].lower() else first) + space + rest
+
+
+def _form(id: str) -> str:
+    return id.partition("[")[2].removesuffix("]")
