@@ -34,7 +34,7 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_a_file_reads_the_same_however_it_was_saved(read, encoding, end):
     assert read(GOOD.replace("\n", end), encoding) == read(GOOD) != []
 

@@ -10,7 +10,7 @@ import charset_normalizer
 
 from xbackend import ArgumentError
 
-UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_32")
+UNICODE = ("utf_8", "utf_16", "utf_32")
 _MAX_FILE_BYTES = 64 << 20
 
 
