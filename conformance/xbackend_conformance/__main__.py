@@ -1,4 +1,4 @@
-"""`python -m xbackend_conformance conformance|compare|merge ...`"""
+"""`python -m xbackend_conformance conformance|fuzz|compare|merge ...`"""
 
 import sys
 

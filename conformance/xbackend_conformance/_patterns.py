@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from xbackend import ArgumentError
 
@@ -29,15 +29,30 @@ def matches_id(pattern: str, id: str) -> bool:
     return matches(pattern, id) or matches(pattern, behaviour(id))
 
 
-def select(checks: Iterable[Check], level: str | None, patterns: list[str]) -> list[Check]:
-    """A pattern that is a whole id selects that check alone; any other, the ids that contain it."""
+def select(
+    checks: Iterable[Check], level: str | None, patterns: Sequence[str], excluded: Sequence[str] = ()
+) -> list[Check]:
+    """Return the checks that `--level`, `-k` and `--exclude` leave."""
+    checks = list(checks)
     candidates = [check for check in checks if level in (None, check.level)]
-    chosen = set()
-    for pattern in patterns or ["*"]:
-        exact = {check.id for check in candidates if pattern in (check.id, behaviour(check.id))}
-        found = exact or {check.id for check in candidates if matches(f"*{pattern}*", check.id)}
-        if not found:
-            kind = f"{level} check" if level else "check"
-            raise ArgumentError(f"no {kind} matches {pattern!r}; --list shows them all")
-        chosen |= found
+    kind = f"{level} check" if level else "check"
+    chosen = {id for pattern in patterns or ["*"] for id in _matching(pattern, candidates, kind)}
+    chosen -= {id for pattern in excluded for id in _matching(pattern, checks, "check")}
+    if not chosen:
+        raise ArgumentError("--exclude leaves no check to run")
     return [check for check in candidates if check.id in chosen]
+
+
+def _matching(pattern: str, checks: Sequence[Check], kind: str) -> list[str]:
+    """A whole id matches that check alone, FIRST..LAST a range, and anything else the ids that contain it."""
+    ids = [check.id for check in checks]
+    first, is_range, last = pattern.partition("..")
+    if is_range:
+        start, end = _matching(first, checks, kind)[0], _matching(last, checks, kind)[-1]
+        found = ids[ids.index(start) : ids.index(end) + 1]
+    else:
+        found = [id for id in ids if pattern in (id, behaviour(id))]
+        found = found or [id for id in ids if matches(f"*{pattern}*", id)]
+    if not found:
+        raise ArgumentError(f"no {kind} matches {pattern!r}; --list shows them all")
+    return found

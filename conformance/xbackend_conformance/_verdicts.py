@@ -25,18 +25,12 @@ _poll_seconds = 3.0
 class Verdict(BaseException):
     """Ends a check. It is no `Exception`, so that the code under test can't swallow it."""
 
-    def __init__(self, outcome: str, message: str, symptom: Symptom = "") -> None:
+    def __init__(self, outcome: str, message: str, symptom: Symptom = "", culprit: str = "") -> None:
         super().__init__(message)
         self.outcome, self.message, self.symptom = outcome, message, symptom
-        self.measurements: dict[str, Measurement] = {}
-
-
-class SetupFailed(Verdict):
-    """A step of a check's set-up went wrong. The fault belongs to the check of that step, `culprit`."""
-
-    def __init__(self, culprit: str, failure: Verdict) -> None:
-        super().__init__(failure.outcome, failure.message, failure.symptom)
         self.culprit = culprit
+        """If a step of the set-up went wrong, the id of the check that tests that step."""
+        self.measurements: dict[str, Measurement] = {}
 
 
 class _NeverHeld(Claim):
@@ -133,14 +127,14 @@ def setting_up(culprit: str) -> Iterator[None]:
         yield
     except DriverError as error:
         record.escaped(error)
-        raise SetupFailed(culprit, failure("no error", error)) from error
+        raise Verdict("fail", failure("no error", error).message, "status", culprit) from error
     except Verdict as verdict:
-        if verdict.outcome != "fail" or isinstance(verdict, SetupFailed):
-            raise
-        raise SetupFailed(culprit, verdict) from verdict
+        if verdict.outcome == "fail":
+            verdict.culprit = verdict.culprit or culprit
+        raise
 
 
-def set_patience(seconds: float) -> None:
+def set_poll_limit(seconds: float) -> None:
     """Set how long `eventually` polls by default."""
     global _poll_seconds
     _poll_seconds = seconds

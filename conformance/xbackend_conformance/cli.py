@@ -1,31 +1,29 @@
-"""The commands `conformance`, `compare` and `merge`."""
+"""The commands `conformance`, `fuzz`, `compare` and `merge`."""
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import dataclasses
-import functools
-import math
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import xbackend
 
-from ._check import LEVELS, Check, all_checks
+from ._arguments import parser
+from ._check import all_checks
 from ._patterns import select
-from .report import expectations as _expectations
+from .report.causes import causes, counted
 from .report.compare import pair_runs
-from .report.expectations import Expectation
+from .report.expectations import SHIPPED, Expectation, read_expectations, stale
 from .report.outputs import FORMATS, Outputs, Reproducers
 from .report.report import RED, Report, Run, read_report
 from .report.terminal import Terminal
-from .runner.crew import DEFAULT_TIMEOUT, Settings
 from .runner.process import require_posix
-from .runner.runner import Runner, device_record
+from .runner.runner import Runner, Settings, device_record
 from .runner.targets import Target, find_targets
 
 __all__ = ["main"]
@@ -36,74 +34,15 @@ _INTERRUPTED = 130
 def main(argv: list[str]) -> int:
     """Run the command that `argv` starts with, and return its exit code. Bad input raises `xb.Error`."""
     try:
-        arguments = _parser().parse_args(argv)
+        arguments = parser().parse_args(argv)
     except SystemExit as exit:
         return int(exit.code or 0)
+    commands = {"conformance": _conformance, "compare": _compare, "merge": _merge}
     try:
         with _termination_as_interrupt():
-            return int(arguments.command(arguments, Terminal()))
+            return commands[arguments.command](arguments, Terminal())
     except KeyboardInterrupt:
         return _INTERRUPTED
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="xbackend")
-    commands = parser.add_subparsers(required=True, metavar="conformance|compare|merge")
-
-    run = commands.add_parser(
-        "conformance",
-        description="Check drivers, and the library on them.",
-        epilog="Exit 0: nothing unexpected. 1: an unexpected fail, hang or crash. "
-        "2: bad usage, a missing device or driver, or no check passed or failed.",
-    )
-    run.set_defaults(command=_conformance)
-    add = run.add_argument
-    add("selectors", nargs="*", metavar="SELECTOR", help="the devices (default: XBACKEND, else all)")
-    add("--driver", action="append", default=[], metavar="LIBRARY", help="test only this OpenCL library")
-    env_help = "a variable of the driver's, to keep in reports and rerun commands; * is a wildcard"
-    add("--env", action="append", default=[], metavar="NAME", help=env_help)
-    add("--level", choices=LEVELS, help="run only the checks of this level")
-    add("-k", action="append", default=[], metavar="PATTERN", help="an id or a part of one; * is a wildcard")
-    add("--list", action="store_true", help="print the checks, and run nothing")
-    add("--seed", type=_seed, default=0, metavar="N", help="for random data and graphs (default: 0)")
-    timeout_help = f"seconds for each check (default: {DEFAULT_TIMEOUT:g})"
-    add("--timeout", type=_seconds, default=DEFAULT_TIMEOUT, metavar="S", help=timeout_help)
-    add(
-        "--expect", action="append", default=[], type=Path, metavar="FILE", help="a file of expected outcomes"
-    )
-    strict_help = "ignore the shipped known faults; exit 1 on an inconclusive check or a stale expectation"
-    add("--strict", action="store_true", help=strict_help)
-
-    compare = commands.add_parser(
-        "compare", description="Show what changed between two JSON reports.", epilog="Exit 1 on a regression."
-    )
-    compare.set_defaults(command=_compare)
-    compare.add_argument("old", type=Path, metavar="OLD.json")
-    compare.add_argument("new", type=Path, metavar="NEW.json")
-
-    merge = commands.add_parser("merge", description="Join JSON reports into one matrix.")
-    merge.set_defaults(command=_merge)
-    merge.add_argument("reports", nargs="+", type=Path, metavar="REPORT.json")
-
-    for command in (run, merge):
-        for name, purpose in FORMATS.items():
-            command.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"write {purpose}")
-        reproduce_help = "write a program that shows the fault, for each red driver check"
-        command.add_argument("--reproduce", type=Path, metavar="DIR", help=reproduce_help)
-    return parser
-
-
-def _seed(text: str) -> int:
-    if not (text.isascii() and text.isdigit()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, zero or more")
-    return int(text)
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
 
 
 @contextlib.contextmanager
@@ -117,33 +56,45 @@ def _termination_as_interrupt() -> Iterator[None]:
         yield
 
 
-def _outputs(arguments: argparse.Namespace, inputs: Sequence[Path]) -> Outputs:
-    return Outputs({name: getattr(arguments, name) for name in FORMATS}, inputs)
-
-
-def _conformance(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    known = all_checks()
-    checks = select(known.values(), arguments.level, arguments.k)
+def _conformance(arguments: Namespace, terminal: Terminal) -> int:
+    chosen = select(all_checks().values(), arguments.level, arguments.k, arguments.exclude)
     if arguments.list:
-        terminal.list_checks(checks)
+        terminal.list_checks(chosen)
         return 0
+
+    def test(target: Target, expectations: Sequence[Expectation], run: Run) -> None:
+        settings = Settings(arguments.seed, arguments.timeout, arguments.jobs, arguments.repeat, expectations)
+        checks = [check for check in chosen if check.runs_on(run.device.backend)]
+        with terminal.progress(len(checks)) as show:
+            Runner(target, settings, run).run(checks, show)
+
+    return _test_devices(arguments, terminal, test)
+
+
+def _test_devices(
+    arguments: Namespace, terminal: Terminal, test: Callable[[Target, Sequence[Expectation], Run], None]
+) -> int:
+    """Have `test` fill in a run for each device, then write the reports and return the exit code."""
     require_posix()
-    files = arguments.expect + [_expectations.SHIPPED] * (not arguments.strict)
-    expectations = [item for path in files for item in _expectations.read_expectations(path)]
+    files = arguments.expect + [SHIPPED] * (not arguments.strict)
+    expectations = [item for path in files for item in read_expectations(path)]
     outputs = _outputs(arguments, files)
-    settings = Settings(arguments.seed, arguments.timeout)
-    report = Report(settings.seed, [], interrupted=True, xbackend_version=xbackend.__version__)
-    targets = find_targets(
-        arguments.selectors, arguments.driver, arguments.env, settings.timeout, terminal.line
-    )
+    report = Report(arguments.seed, [], interrupted=True, xbackend_version=xbackend.__version__)
+    targets = find_targets(arguments.selectors, arguments.driver, arguments.env, arguments.timeout, terminal.line)
     reproducers = arguments.reproduce and Reproducers(arguments.reproduce)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             for target in targets:
-                _run_device(target, checks, settings, expectations, report, terminal)
-            report.stale_expectations = _expectations.stale(
-                expectations, report, known, lambda id, backend: known[id].runs_on(backend)
-            )
+                report.runs.append(run := Run(device_record(target)))
+                terminal.device(run.device)
+                start = time.monotonic()
+                try:
+                    test(target, expectations, run)
+                finally:
+                    run.seconds = round(time.monotonic() - start, 2)
+                    terminal.findings(run, arguments.verbose)
+            known = all_checks()
+            report.stale_expectations = stale(expectations, report, known, lambda id, on: known[id].runs_on(on))
             report.interrupted = False
     finally:
         outputs.write(report, arguments.strict)
@@ -153,6 +104,10 @@ def _conformance(arguments: argparse.Namespace, terminal: Terminal) -> int:
     return code
 
 
+def _outputs(arguments: Namespace, inputs: Sequence[Path]) -> Outputs:
+    return Outputs({name: getattr(arguments, name) for name in FORMATS}, inputs)
+
+
 def _write(reproducers: Reproducers | None, report: Report, terminal: Terminal) -> None:
     if reproducers:
         terminal.line()
@@ -160,38 +115,14 @@ def _write(reproducers: Reproducers | None, report: Report, terminal: Terminal) 
             terminal.line(line)
 
 
-def _run_device(
-    target: Target,
-    checks: Sequence[Check],
-    settings: Settings,
-    expectations: Sequence[Expectation],
-    report: Report,
-    terminal: Terminal,
-) -> None:
-    checks = [check for check in checks if check.runs_on(target.device["backend"])]
-    run = Run(device_record(target))
-    expect = functools.partial(_expectations.apply, expectations, run.device)
-    report.runs.append(run)
-    start = time.monotonic()
-    try:
-        with (
-            contextlib.closing(Runner(target, settings, expect)) as runner,
-            terminal.progress(run, len(checks)) as starting,
-        ):
-            for result in runner.results(checks, starting):
-                run.results.append(result)
-    finally:
-        run.seconds = round(time.monotonic() - start, 2)
-        terminal.findings(run)
-
-
 def _conclude(report: Report, strict: bool) -> tuple[int, str]:
     results = report.results
     if report.interrupted:
         return _INTERRUPTED, "Interrupted: these results are partial."
     if count := sum(result.unexpected for result in results):
-        return 1, f"{count} unexpected result{'s' * (count > 1)}."
-    if not any(result.outcome in ("pass", *RED) for result in results):
+        found = sum(not cause.known for run in report.runs for cause in causes(run))
+        return 1, f"{counted(count, 'unexpected result')}, from {counted(found, 'cause')}."
+    if not any(result.outcome in ("pass", *RED) or result.measurements for result in results):
         return 2, "No check passed or failed, so nothing was tested."
     if strict and any(result.outcome == "inconclusive" and not result.expected for result in results):
         return 1, "A check was inconclusive, which --strict does not allow."
@@ -200,23 +131,20 @@ def _conclude(report: Report, strict: bool) -> tuple[int, str]:
     return 0, "Nothing unexpected."
 
 
-def _compare(arguments: argparse.Namespace, terminal: Terminal) -> int:
+def _compare(arguments: Namespace, terminal: Terminal) -> int:
     old, new = read_report(arguments.old), read_report(arguments.new)
     pairs, only_old, only_new = pair_runs(old, new)
-    regressed = False
     for pair in pairs:
-        changes = pair.changes()
-        terminal.comparison(pair, changes)
-        regressed |= any(change.kind == "regression" for change in changes)
+        terminal.comparison(pair)
     for path, report, unpaired in ((arguments.old, old, only_old), (arguments.new, new, only_new)):
         for run in unpaired:
             terminal.line(f"only in {path}: {run.device}")
         if report.interrupted:
             terminal.line(f"{path} is from an interrupted run")
-    return int(regressed)
+    return int(any(change.kind in ("regression", "slowdown") for pair in pairs for change in pair.changes()))
 
 
-def _merge(arguments: argparse.Namespace, terminal: Terminal) -> int:
+def _merge(arguments: Namespace, terminal: Terminal) -> int:
     if not any(getattr(arguments, name) for name in (*FORMATS, "reproduce")):
         raise xbackend.ArgumentError(f"name what to write with one of --{', --'.join(FORMATS)}, --reproduce")
     reports = [read_report(path) for path in arguments.reports]

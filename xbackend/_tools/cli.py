@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    if arguments[:1] in (["conformance"], ["compare"]):
+    if arguments[:1] in (["conformance"], ["fuzz"], ["compare"], ["merge"]):
         from xbackend_conformance import cli
 
         return cli.main(arguments)
@@ -57,7 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     devices.add_argument("--json", action="store_true", help="print a JSON list")
     commands.add_parser("doctor", help="say why a device is missing or unusable, and what mends it")
     commands.add_parser("conformance", help="test drivers and plugins")
+    commands.add_parser("fuzz", help="run random programs on drivers, to find faults that no check names")
     commands.add_parser("compare", help="show what changed between two conformance reports")
+    commands.add_parser("merge", help="join conformance reports into one")
     cache = commands.add_parser("cache", help="show or clear the kernel cache")
     cache.add_argument("action", choices=["info", "clear"])
     return parser

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ from .report import RED, SYMPTOMS, Result, Run, area, behaviour
 
 _MAX_QUOTE = 160
 _MAX_FORMS = 4
+_MANY_COMMANDS = 3
+"""Wrong data from this many kinds of command, under one rule, is taken for one fault in what they share."""
 _RANKS = {name: rank for rank, name in enumerate(SYMPTOMS)}
 
 
@@ -47,6 +48,13 @@ class Cause(NamedTuple):
         """The ids of the red checks, with the forms of each behaviour folded into one item."""
         return fold_ids([result.id for result in self.results])
 
+    def extent(self) -> dict[str, str]:
+        """Return the other checks that this cause reaches, under labels like those of `Result.details`."""
+        extent = {"checks": "\n".join(self.checks)} if self.results[1:] else {}
+        if self.blocked:
+            extent["set-up"] = f"It left {counted(len(self.blocked), 'other check')} inconclusive."
+        return extent
+
 
 def causes(run: Run) -> list[Cause]:
     """Return the causes worst first, the unexpected ones before the known."""
@@ -67,6 +75,10 @@ def symptom(result: Result) -> str:
     if result.outcome in SYMPTOMS:
         return result.outcome
     return "data" if "elements differ" in result.message else "status"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def fold_ids(ids: Sequence[str]) -> list[str]:
@@ -90,7 +102,9 @@ def _simplest_first(result: Result) -> tuple[object, ...]:
 
 def _group(red: Sequence[Result]) -> list[list[Result]]:
     """Join the results that share a sign, and add each library check to a driver's fault that can explain it."""
-    red_forms = Counter(behaviour(result.id) for result in red)
+    forms: dict[str, list[Result]] = {}
+    for result in red:
+        forms.setdefault(behaviour(result.id), []).append(result)
     leaders = list(range(len(red)))
 
     def leader(index: int) -> int:
@@ -104,9 +118,9 @@ def _group(red: Sequence[Result]) -> list[list[Result]]:
 
     seen: dict[Hashable, int] = {}
     for index, result in enumerate(red):
-        for sign in _signs(result, only_form=red_forms[behaviour(result.id)] == 1):
+        for sign in _signs(result, forms[behaviour(result.id)]):
             join(index, seen.setdefault(sign, index))
-    for index in sorted(range(len(red)), key=lambda index: len(red[index].commands)):
+    for index in range(len(red)):
         simpler = (other for other in range(len(red)) if other != index and _explains(red[other], red[index]))
         if (best := min(simpler, key=lambda other: _explanation_rank(red[other]), default=None)) is not None:
             join(index, best)
@@ -116,40 +130,49 @@ def _group(red: Sequence[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
-def _signs(result: Result, only_form: bool) -> Iterator[Hashable]:
-    """Yield marks such that two results with a mark in common very likely have one cause."""
+def _signs(result: Result, forms: Sequence[Result]) -> Iterator[Hashable]:
+    """Yield marks such that two results with a mark in common very likely have one cause.
+
+    `forms` has the red forms of this result's behaviour.
+    """
     if stated := result.reason or result.summary:
         yield stated
         return
     shown, form, parts = symptom(result), _form(result.id), result.message_parts()
-    if result.stuck_call:
+    if result.stuck_call and not _in_wait(result):
         yield shown, result.stuck_call
-    if only_form and form:  # several rules of an area are broken by one command alone
+    if shown in ("leak", "slow") or area(result.id) == "driver.setup":
+        yield shown, area(result.id)
+    if form and len(forms) == 1:  # several rules of an area are broken by one command alone
         yield area(result.id), form
-    if shown == "data" and result.commands:  # `_explains` tells these apart by their commands
-        yield shown, frozenset(result.commands)
-        return
-    yield shown, behaviour(result.id)
+    if shown == "data" or _in_wait(result):
+        yield shown, result.stuck_call, frozenset(result.commands) or behaviour(result.id)
+    if shown != "data" or len({frozenset(other.commands) for other in forms}) >= _MANY_COMMANDS:
+        yield shown, behaviour(result.id)
     if result.outcome == "fail" and shown != "data" and "happened" in parts:
         happened = re.sub(r"\d+", "0", parts["happened"].partition(" (at ")[0])
         yield shown, re.sub(r"\d+", "0", parts["expected"]), happened
         if shown != "status":
             yield shown, area(result.id), happened
-    if shown in ("leak", "slow"):
-        yield shown, area(result.id)
+
+
+def _in_wait(result: Result) -> bool:
+    """A crash or a hang in a wait is the fault of a command, or of the wait. Its commands tell which."""
+    return re.search("wait(forevents)?$|finish", result.stuck_call.lower().replace("enqueuewait", "")) is not None
 
 
 def _explains(simple: Result, other: Result) -> bool:
-    """Whether wrong data or a wrong order in a driver check would also turn the other check red."""
+    """Whether the fault that a driver check has shown would also turn the other check red."""
     if simple.level != "driver" or simple.expected or simple.summary or other.summary:
         return False
     mine, theirs = symptom(simple), symptom(other)
     corrupts = mine in ("data", "order") and theirs in ("data", "order")
+    stuck_alike = mine == theirs and _in_wait(simple) and _in_wait(other)
     if other.level != "driver":  # the library uses every kind of command, and keeps no record of them
         return corrupts or (mine == theirs and mine in ("crash", "hang"))
     fewer = set(simple.commands) < set(other.commands)
     same = set(simple.commands) == set(other.commands) and (mine, theirs) == ("order", "data")
-    return corrupts and bool(simple.commands) and (fewer or same)
+    return (corrupts or stuck_alike) and bool(simple.commands) and (fewer or same)
 
 
 def _explanation_rank(result: Result) -> tuple[int, int]:

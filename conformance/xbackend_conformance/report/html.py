@@ -10,8 +10,9 @@ from pathlib import Path
 
 from xbackend.testing import printable
 
+from .causes import causes, counted
 from .matrix import Cell, Row, headings, rows
-from .report import Report, Result, Run
+from .report import Report, Result, Run, area
 
 
 def to_html(report: Report) -> str:
@@ -21,11 +22,12 @@ def to_html(report: Report) -> str:
     notes = ["The run was interrupted, so these results are partial."] * report.interrupted
     notes += [f"Stale expectation: {text}" for text in report.stale_expectations]
     titles = [" ".join(heading) for heading in headings(report)]
-    areas = itertools.groupby(matrix, key=lambda row: ".".join(row.id.split(".")[:2]))
+    areas = itertools.groupby(matrix, key=lambda row: area(row.id))
     template = string.Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
     return template.substitute(
         subtitle=_text(f"{len(matrix)} behaviours in {forms} checks, seed {report.seed}"),
         notes="".join(f'<p class="note">{_text(note)}</p>' for note in notes),
+        causes="".join(map(_causes, report.runs, titles)) or "<p>No check failed, hung or crashed.</p>",
         faults=_table(
             report, "".join(_row(row, titles, files=True) for row in faulty) or _none(report), totals=True
         ),
@@ -38,6 +40,17 @@ def to_html(report: Report) -> str:
 
 def _text(text: str) -> str:
     return html.escape(printable(text))
+
+
+def _causes(run: Run, title: str) -> str:
+    entries = []
+    for cause in causes(run):
+        example, label = cause.example, cause.label + ", known" * cause.known
+        summary = f'<span class="{example.standing}">{label}</span> {_text(cause.sentence)}'
+        count = f"<small>{counted(len(cause.results), 'check')}</small>"
+        details = _definitions({"example": example.id, **cause.extent(), **example.details()})
+        entries.append(f"<li><details><summary>{summary} {count}</summary>{details}{_download(example)}</details></li>")
+    return f"<h3>{_text(title)}</h3><ol>{''.join(entries)}</ol>" if entries else ""
 
 
 def _table(report: Report, body: str, totals: bool) -> str:

@@ -54,6 +54,7 @@ def _add_case(suite: ElementTree.Element, device: str, result: Result, strict: b
     else:
         tag = "skipped"
     label = f"known fault ({result.outcome})" if result.standing == "known" else result.outcome
+    label = f"flaky {label}" if result.flaky else label
     element = ElementTree.SubElement(
         case, tag, message=one_line(f"{label}: {result.reason or result.message}")
     )

@@ -1,21 +1,24 @@
-"""The matrix of faults as a Markdown table, for a manual or a CI job's summary."""
+"""The causes and the matrix of faults in Markdown, for a manual or a CI job's summary."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
-from xbackend.testing import one_line
+from xbackend.testing import one_line, printable
 
+from .causes import causes
 from .matrix import Cell, headings, rows
 from .report import RED, Report
 
 BEGIN, END = "<!-- matrix -->", "<!-- end of matrix -->"
 
+_MAX_CHECKS = 3
 _TOTALS = {"pass": ("pass",), "fail, hang or crash": ("known", *RED), "are unsupported": ("unsupported",)}
 
 
 def to_markdown(report: Report, page: str) -> str:
-    """The table between its two marker lines. Where `page` has them, the rest of it is kept."""
+    """Return the report between its two marker lines. Where `page` has them, the rest of it is kept."""
     table = [
         ["Check", *(_escape(" ".join(heading)) for heading in headings(report))],
         ["---"] * (len(report.runs) + 1),
@@ -23,10 +26,24 @@ def to_markdown(report: Report, page: str) -> str:
         *(_total(report, level, verb) for level in report.levels for verb in _TOTALS),
         ["Seconds for the run", *(f"{run.seconds:.0f}" for run in report.runs)],
     ]
-    block = "\n".join([BEGIN, "", *(f"| {' | '.join(row)} |" for row in table), "", END])
+    block = "\n".join([BEGIN, "", *_causes(report), *(f"| {' | '.join(row)} |" for row in table), "", END])
     before, _, rest = page.partition(BEGIN)
     _, ended, after = rest.partition(END)
     return before + block + after if ended else block + "\n"
+
+
+def _causes(report: Report) -> Iterator[str]:
+    for run, heading in zip(report.runs, headings(report), strict=True):
+        if found := causes(run):
+            yield from [f"**{_escape(' '.join(heading))}**", ""]
+            for number, cause in enumerate(found, 1):
+                label = cause.label.capitalize() + ", known" * cause.known
+                checks = ", ".join(map(_code, cause.checks[:_MAX_CHECKS]))
+                more = f" and {len(cause.checks) - _MAX_CHECKS} more" * (len(cause.checks) > _MAX_CHECKS)
+                yield f"{number}. **{label}.** {_escape(cause.sentence)} ({checks}{more})"
+                if cause.example.rerun and not cause.known:
+                    yield from ["", f"        {printable(cause.example.rerun).replace(chr(10), ' ')}", ""]
+            yield ""
 
 
 def _total(report: Report, level: str, verb: str) -> list[str]:
@@ -45,4 +62,4 @@ def _escape(text: str) -> str:
 
 
 def _code(id: str) -> str:
-    return f"`{id}`" if re.fullmatch(r"[\w.]+", id) else _escape(one_line(id))
+    return f"`{id}`" if re.fullmatch(r"[\w.,()\[\] -]+", id) else _escape(one_line(id))

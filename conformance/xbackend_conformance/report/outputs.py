@@ -10,6 +10,7 @@ from pathlib import Path
 from xbackend import ArgumentError
 from xbackend.testing import printable
 
+from .expectations import to_expectations
 from .files import read_text
 from .html import to_html
 from .junit import to_junit
@@ -20,12 +21,13 @@ FORMATS = {
     "json": "every result, for `compare` and for programs",
     "junit": "JUnit XML, for CI services",
     "html": "one self-contained page with the matrix of checks by driver",
-    "markdown": "the matrix of faults; between the marker lines, if FILE has them",
+    "markdown": "the causes and the matrix of faults; between the marker lines, if FILE has them",
+    "write-expectations": "a file for --expect, under which these results are known faults",
 }
 
 
 class Outputs:
-    """Made before the run, so that a path that can't be written costs no run."""
+    """The paths are tried before the run, so that one which can't be written costs no run."""
 
     def __init__(self, paths: Mapping[str, Path | None], inputs: Iterable[Path] = ()) -> None:
         self._paths = {name: path for name, path in paths.items() if path is not None}
@@ -43,11 +45,16 @@ class Outputs:
             "junit": lambda path: to_junit(report, strict),
             "html": lambda path: to_html(report),
             "markdown": lambda path: to_markdown(report, read_text(path, "page") if path.is_file() else ""),
+            "write-expectations": lambda path: to_expectations(report),
         }
         problems = []
         for name, path in self._paths.items():
+            if name == "write-expectations" and report.interrupted:
+                continue  # a part of a baseline would replace the whole one
             try:
                 path.write_text(renderers[name](path), encoding="utf-8")
+            except ArgumentError as error:
+                problems.append(str(error))
             except OSError as error:
                 problems.append(f"can't write --{name} {path}: {error.strerror}")
         if problems:

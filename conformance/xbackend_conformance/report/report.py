@@ -77,8 +77,6 @@ class Result:
     """The cause in a sentence, where the check knows it. Results with the same summary have one cause."""
     commands: list[str] = field(default_factory=list)
     """The kinds of command that a red driver check enqueued, apart from its set-up."""
-    stuck_call: str = ""
-    """The driver's function in which a check hung or crashed."""
     blocked_by: str = ""
     """For an inconclusive result, the id of the red check that explains why its set-up failed."""
     attempts: Count = 1
@@ -97,13 +95,23 @@ class Result:
         return re.sub(r"[^\w.\[\]-]|^\.", "_", self.id[:180] + self.reproducer_suffix[:10], flags=re.ASCII)
 
     @property
+    def stuck_call(self) -> str:
+        """The driver's function in which a check hung or crashed."""
+        found = re.findall(r"^(?:in \w+: )?(\w+)\(.* -> did not return$", "\n".join(self.calls), re.MULTILINE)
+        return str(found[-1]) if found and self.outcome != "fail" else ""
+
+    @property
+    def red(self) -> bool:
+        return self.outcome in RED
+
+    @property
     def unexpected(self) -> bool:
-        return self.outcome in RED and not self.expected
+        return self.red and not self.expected
 
     @property
     def standing(self) -> str:
         """The outcome, or "known" for an expected fault."""
-        return "known" if self.outcome in RED and self.expected else self.outcome
+        return "known" if self.red and self.expected else self.outcome
 
     def message_parts(self) -> dict[str, str]:
         """Split the message into "expected" and "happened", if it has that form."""

@@ -1,8 +1,10 @@
-"""The progress display, the summaries and the comparison, as a terminal shows them."""
+"""The progress display, the findings and the comparison, as a terminal shows them."""
 
 from __future__ import annotations
 
 import contextlib
+import re
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -13,10 +15,10 @@ from rich.text import Text
 from xbackend.testing import one_line, printable
 
 from .._check import Check
-from ..runner.no_compiler import REASON
-from .compare import Change, Comparison
+from .causes import Cause, causes, counted, fold_ids
+from .compare import Comparison
 from .matrix import headings
-from .report import RED, Report, Result, Run, behaviour
+from .report import RED, DeviceRecord, Report, Result, Run, behaviour
 
 _STYLES = {
     "pass": "green",
@@ -25,9 +27,13 @@ _STYLES = {
     "inconclusive": "magenta",
     "unsupported": "dim",
     "info": "cyan",
-    **dict.fromkeys((*RED, "regression"), "bold red"),
+    **dict.fromkeys((*RED, "regression", "slowdown"), "bold red"),
 }
-_LABEL_WIDTH = 13
+_LABEL_WIDTH = 14
+_LOG_SECONDS = 120
+"""A log gets a line of progress this often, since CI services end a job that is silent for long."""
+_BRIEF_LINES = {"checks": 6, "happened": 12, "calls": 4, "output": 4}
+_PYTHON_STACKS = re.compile(r"^(Fatal Python error|(Current t|T)hread 0x).*", re.MULTILINE | re.DOTALL)
 
 
 class Terminal:
@@ -47,60 +53,46 @@ class Terminal:
             only = f" [only on {', '.join(sorted(check.backends))}]" if check.backends else ""
             self.line((check.id, "bold"), f"  {check.rule} ", (f"({check.clause}){only}", "dim"))
 
+    def device(self, device: DeviceRecord) -> None:
+        self.line("\n", (str(device), "bold"))
+        if device.variables:
+            self.line((f"  with {one_line(' '.join(device.variables))}", "dim"))
+
     @contextlib.contextmanager
-    def progress(self, run: Run, total: int) -> Iterator[Callable[[Check], None]]:
-        """Show a device's run. Call the function before each check; an area gets its line when it ends."""
-        self.line("\n", (str(run.device), "bold"))
-        if run.device.variables:
-            self.line((f"  with {one_line(' '.join(run.device.variables))}", "dim"))
+    def progress(self, total: int, unit: str = "checks") -> Iterator[Callable[[int, str], None]]:
+        """Give a function that shows how much is done, and what is running now."""
+        if not self._console.is_interactive:
+            logged = time.monotonic()
+
+            def log(done: int, text: str) -> None:
+                nonlocal logged
+                if time.monotonic() - logged > (_LOG_SECONDS if unit == "checks" else _LOG_SECONDS / 12):
+                    logged = time.monotonic()
+                    self.line((f"  {done} of {total} {unit}: {one_line(text)}", "dim"))
+
+            yield log
+            return
         columns = TextColumn(" "), BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn()
-        bar = Progress(
-            *columns,
-            TextColumn("{task.description}", markup=False),
-            console=self._console,
-            transient=True,
-            disable=not self._console.is_interactive,
-        )
-        task, shown = bar.add_task("", total=total), 0
+        status = TextColumn("{task.description}", markup=False)
+        with Progress(*columns, status, console=self._console, transient=True) as bar:
+            task = bar.add_task("", total=total)
+            yield lambda done, text: bar.update(task, completed=done, description=one_line(text))
 
-        def show_area(upcoming: str) -> None:
-            nonlocal shown
-            if (results := run.results[shown:]) and (area := _area(results[0].id)) != _area(upcoming):
-                self.line(f"  {area:<24}", *_tally(Run(run.device, results).tally()))
-                shown = len(run.results)
-
-        def starting(check: Check) -> None:
-            show_area(check.id)
-            bar.update(task, completed=len(run.results), description=check.id)
-
-        with contextlib.nullcontext() if bar.disable else bar:
-            try:
-                yield starting
-            finally:
-                show_area("")
-
-    def findings(self, run: Run) -> None:
-        """Everything but the passes and the unsupported checks, with what is unexpected last."""
-        for standing in ("info", "inconclusive", "known"):
-            groups: dict[tuple[str, str, str], list[Result]] = {}
-            for result in run.results:
-                if result.standing == standing:
-                    text = result.reason or result.message
-                    key = "" if text == REASON else behaviour(result.id), result.outcome, text
-                    groups.setdefault(key, []).append(result)
-            if groups:
-                self.line()
-            for (name, outcome, text), results in groups.items():
-                several = f"{name} ({len(results)} forms)" if name else f"each of {len(results)} checks"
-                name = results[0].id if len(results) == 1 else several
-                label, note = ("known fault", f" ({outcome})") if standing == "known" else (standing, "")
-                self.line(
-                    (f"  {label:<{_LABEL_WIDTH}}", _STYLES[standing]), f"{name}{note}: {one_line(text)}"
-                )
-        for result in run.results:
-            if result.unexpected:
-                self.line("\n", (f"  {result.outcome.upper():<{_LABEL_WIDTH}}{result.id}", _STYLES["fail"]))
-                self._details(result.details())
+    def findings(self, run: Run, verbose: bool = False) -> None:
+        """Print a line for each cause, then the details of the unexpected ones, then what is not red."""
+        found = causes(run)
+        unexpected = [cause for cause in found if not cause.known]
+        if found:
+            self.line()
+        for number, cause in enumerate(found, 1):
+            label, style = ("known fault", "known") if cause.known else (cause.label.upper(), "fail")
+            ids = f"{cause.label}: {'; '.join(cause.checks)}" if cause.known else counted(len(cause.results), "check")
+            self.line((f"{number:>3}. {label:<{_LABEL_WIDTH - 1}}", _STYLES[style]), cause.sentence, (f" ({ids})", "dim"))
+        for number, cause in enumerate(found if verbose else unexpected, 1):
+            self._cause(number, cause, verbose, brief=len(unexpected) > 1 and not verbose)
+        explained = {result.id for cause in unexpected for result in cause.blocked}
+        for outcome in ("inconclusive", "info"):
+            self._remarks([one for one in run.results if one.outcome == outcome and one.id not in explained])
 
     def summary(self, report: Report, conclusion: str, good: bool) -> None:
         self.line()
@@ -109,35 +101,73 @@ class Terminal:
             for level in report.levels:
                 if counts := run.tally(level):
                     self.line(f"  {level + ':':<{_LABEL_WIDTH}}", *_tally(counts))
+            if flaky := fold_ids([result.id for result in run.results if result.flaky]):
+                self.line(f"  {'flaky:':<{_LABEL_WIDTH}}", "; ".join(flaky))
         for text in report.stale_expectations:
             self.line(("stale expectation: ", "yellow"), one_line(text))
         self.line((conclusion, "bold green" if good else "bold red"))
 
-    def comparison(self, pair: Comparison, changes: Sequence[Change]) -> None:
+    def comparison(self, pair: Comparison) -> None:
         self.line(("old ", "dim"), str(pair.old.device))
         self.line(("new ", "dim"), str(pair.new.device))
+        changes = pair.changes()
+        regressions = [change.new for change in changes if change.kind == "regression" and change.new]
+        found = causes(Run(pair.new.device, regressions))
+        if found:
+            self.line()
+        for number, cause in enumerate(found, 1):
+            self.line((f"{number:>3}. {cause.label.upper():<{_LABEL_WIDTH - 1}}", _STYLES["fail"]), cause.sentence)
+        for number, cause in enumerate(found, 1):
+            self._cause(number, cause, verbose=False, brief=len(found) > 1)
+        if found:
+            self.line()
         for change in sorted(changes, key=lambda change: change.kind):
-            old, new = (result.outcome if result else "-" for result in (change.old, change.new))
             label = f"  {change.kind:<{_LABEL_WIDTH}}", _STYLES.get(change.kind, "")
-            self.line(label, f"{one_line(change.id)}: {old} -> {new}")
-            if change.kind == "regression" and change.new:
-                self._details(change.new.details())
+            self.line(label, one_line(f"{change.id}: {change.description}"))
         counts = Counter(change.kind for change in changes)
         self.line(*(_tally(counts) if changes else ["no change"]), "\n")
 
-    def _details(self, details: Mapping[str, str]) -> None:
-        for label, text in details.items():
-            indented = text.replace("\n", "\n  " + " " * _LABEL_WIDTH)
-            self.line((f"    {label:<{_LABEL_WIDTH - 2}}", "dim"), indented)
+    def _cause(self, number: int, cause: Cause, verbose: bool, brief: bool) -> None:
+        for result in cause.results if verbose else [cause.example]:
+            style = _STYLES[result.standing]
+            self.line("\n", (f"{number:>3}. {result.outcome.upper():<{_LABEL_WIDTH - 1}}{one_line(result.id)}", style))
+            details = result.details()
+            if result is cause.example:
+                details = cause.extent() | details
+            for label, text in details.items():
+                if text := _shorten(label, text) if brief else text:
+                    indented = text.replace("\n", "\n    " + " " * _LABEL_WIDTH)
+                    self.line((f"     {label:<{_LABEL_WIDTH - 1}}", "dim"), indented)
+
+    def _remarks(self, results: Sequence[Result]) -> None:
+        groups: dict[tuple[str, str], list[Result]] = {}
+        for result in results:
+            key = "" if result.blocked_by else behaviour(result.id), result.reason or result.message
+            groups.setdefault(key, []).append(result)
+        if groups:
+            self.line()
+        for (_, text), group in groups.items():
+            ids = fold_ids([result.id for result in group])
+            name = f"each of {len(group)} checks" if ids[1:] else ids[0]
+            label = f"  {group[0].outcome:<{_LABEL_WIDTH}}", _STYLES[group[0].outcome]
+            self.line(label, f"{name}: {one_line(text)}")
 
 
-def _area(id: str) -> str:
-    return ".".join(id.split(".")[:2])
+def _shorten(label: str, text: str) -> str:
+    """Among several causes each gets only a few lines. Its rerun line prints all of them."""
+    lines = (_PYTHON_STACKS.sub("", text) if label == "output" else text).strip().splitlines()
+    most = _BRIEF_LINES.get(label, len(lines))
+    if len(lines) <= most:
+        return "\n".join(lines)
+    if label in ("calls", "output"):
+        stuck = [line for line in lines[:-most] if line.endswith("did not return")]
+        return "\n".join([*stuck, *lines[-most:]])
+    return "\n".join([*lines[: most - 1], f"... and {len(lines) - most + 1} more"])
 
 
 def _tally(counts: Mapping[str, int]) -> list[tuple[str, str]]:
     parts = []
     for name, count in counts.items():
-        label = "known fault" + "s" * (count > 1) if name == "known" else name
-        parts += [(", ", ""), (f"{count} {label}", _STYLES.get(name, ""))]
+        text = counted(count, "known fault") if name == "known" else f"{count} {name}"
+        parts += [(", ", ""), (text, _STYLES.get(name, ""))]
     return parts[1:]

@@ -14,20 +14,13 @@ from ..checks.driver.compiler import WORKS
 REASON = f"it needs a kernel, and the device can't build and launch one: see {WORKS}"
 
 
-class NeedsKernel(Verdict):
-    """Nothing has gone wrong in the worker, so it can go on."""
-
-    def __init__(self) -> None:
-        super().__init__("inconclusive", REASON)
-
-
 def refuse_kernels() -> None:
-    """For the rest of this worker's life."""
+    """Replace every way to build a kernel, for the rest of this worker's life."""
 
     def refuse(*arguments: object, **keywords: object) -> NoReturn:
-        raise NeedsKernel
+        raise Verdict("inconclusive", REASON, culprit=WORKS)
 
-    for name in ("program", "program_from_spirv", "elementwise", "reduction"):
+    for name in ("program", "program_from_spirv", "elementwise", "reduction", "scan"):
         setattr(xb.Context, name, refuse)
     Bench.build = refuse  # type: ignore[method-assign]
     _scripts.before_kernels = refuse

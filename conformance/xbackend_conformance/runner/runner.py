@@ -1,103 +1,203 @@
-"""Gives each check on one device its verdict, and a red one what a reader needs to see it again."""
+"""Runs checks on one device, and gives each its result."""
 
 from __future__ import annotations
 
-import os
-import shlex
-import sys
-import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from xbackend.plugin import Capability, load_backend
 
 from .._check import Check, all_checks
 from ..checks.driver.compiler import WORKS
+from ..checks.driver.setup import KERNEL, READ, WRITE
 from ..record import Reproducer
 from ..record.steps import Call
+from ..report import expectations
 from ..report.links import links
-from ..report.report import DeviceRecord, Result
-from . import evidence as _evidence
-from .blame import Finding, Inquiry
-from .crew import DEFAULT_TIMEOUT, Attempt, Crew, Settings
+from ..report.report import DeviceRecord, Result, Run, area
+from . import evidence, rerun
+from .job import Attempt, DeviceState, Job, share_out
+from .limits import DEFAULT_TIMEOUT, Limits
 from .no_compiler import REASON
+from .retry import Finding, Retries, summarize
 from .targets import Target
-from .variables import import_path
+from .worker import Reply
+
+_SETUP_CHECKS = (WRITE, READ, KERNEL)
+"""Nearly every other check rests on what these test."""
 
 
-class Runner:
-    def __init__(self, target: Target, settings: Settings, expect: Callable[[Result], None]) -> None:
-        """`expect` marks a result that an expectation covers."""
-        self._target, self._settings, self._expect = target, settings, expect
-        self._backend = load_backend(target.device["backend"])
-        self._crew = Crew(target, settings)
-        self._inquiry = Inquiry(self._crew)
-        self._compiler: Check | None = all_checks([])[WORKS]
-        """Until it has been run."""
-        if {Capability.OPENCL_C, Capability.SPIRV}.isdisjoint(target.device["capabilities"]):
-            self._compiler = None
-        self._command = _command(target, settings, import_path(self._backend))
-
-    def results(self, checks: Sequence[Check], starting: Callable[[Check], None]) -> Iterator[Result]:
-        """The compiler's check comes first. If it was not chosen, it is there when it explains another."""
-        for check in sorted(checks, key=lambda check: check.id != WORKS):
-            starting(check)
-            attempt = self._attempt(check)
-            if attempt.red and self._compiler and not self._result(check, attempt).expected:
-                compiler = self._compiler
-                if (compiled := self._attempt(compiler)).red:
-                    yield self._reported(compiler, Finding(compiled))
-                    starting(check)
-                    attempt = self._attempt(check)
-            if attempt.red and not self._result(check, attempt).expected:
-                yield self._reported(check, self._inquiry.examine(check, attempt))
-            else:
-                yield self._reported(check, Finding(attempt))
-
-    def close(self) -> None:
-        self._crew.close()
-
-    def _attempt(self, check: Check) -> Attempt:
-        crew = self._crew
-        if check.id == WORKS:
-            self._compiler = None
-        if missing := sorted(check.needs.difference(self._target.device["capabilities"])):
-            return Attempt("unsupported", f"the device does not declare {' or '.join(missing)}")
-        if not crew.compiler_works and Capability.OPENCL_C in check.needs:
-            return Attempt("inconclusive", REASON)
-        attempt = crew.attempt(check)
-        if attempt.red and check.id == WORKS:
-            crew.compiler_works = not _has_built(attempt)
-        elif attempt.red and not crew.compiler_works and _has_built(attempt):
-            return Attempt("inconclusive", REASON, attempt.seconds)
-        return attempt
-
-    def _result(self, check: Check, attempt: Attempt) -> Result:
-        result = Result(
-            check.id, check.level, attempt.outcome, message=attempt.message, output=attempt.output
-        )
-        result.seconds, result.rule, result.clause = round(attempt.seconds, 4), check.rule, check.clause
-        self._expect(result)
-        return result
-
-    def _reported(self, check: Check, finding: Finding) -> Result:
-        result = self._result(check, finding.attempt)
-        chosen = [word for other in (*finding.needs, check) for word in ("-k", other.id)]
-        result.rerun, result.note = f"{self._command} {shlex.join(chosen)}", finding.note
-        if finding.attempt.red:
-            result.links = links(check.clause)
-        if (evidence := finding.attempt.evidence) is not None:
-            offered = self._backend.reproducer()
-            reproducer = offered if isinstance(offered, Reproducer) else None
-            _evidence.attach(
-                result, evidence, reproducer, str(device_record(self._target)), self._settings.timeout
-            )
-        return result
+class Settings(NamedTuple):
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    jobs: int = 1
+    repeat: int = 1
+    expectations: Sequence[expectations.Expectation] = ()
 
 
 def device_record(target: Target) -> DeviceRecord:
     fields = ("backend", "name", "platform", "driver_version", "selector", "platform_version")
     described = {field: target.device[field] for field in fields}
-    return DeviceRecord(**described, driver=target.driver, variables=_assignments(target.variables))
+    return DeviceRecord(**described, driver=target.driver, variables=rerun.assignments(target.variables))
+
+
+class Runner:
+    def __init__(self, target: Target, settings: Settings, run: Run) -> None:
+        self._target, self._settings, self._run = target, settings, run
+        self._known = all_checks([target.device["backend"]])
+        self._state = DeviceState(Limits.of(settings.timeout))
+        self._retries = Retries()
+        self._shipped = expectations.read_expectations(expectations.SHIPPED)
+        self._results: dict[str, Result] = {}
+        """These include the set-up checks that were not chosen, and that ran to explain others."""
+        self._setup_lock = threading.RLock()
+
+    def run(self, checks: Sequence[Check], starting: Callable[[int, str], None]) -> None:
+        """Add the checks' results to the run, also after an interrupt.
+
+        `starting` is told how many checks have ended, and the id of the next.
+        """
+        chosen = {check.id for check in checks}
+
+        def decide(job: Job, check: Check) -> None:
+            starting(len(chosen.intersection(self._results.copy())), check.id)
+            if check.id in (WORKS, *_SETUP_CHECKS):
+                self._setup_result(job, check.id)
+            elif check.id not in self._results:
+                self._store(self._decide(job, check))
+
+        first = [check for check in self._known.values() if check.id in chosen.intersection(_SETUP_CHECKS)]
+        shared = [check for check in checks if not check.exclusive]
+        areas = [list(group) for _, group in itertools.groupby(shared, key=lambda check: area(check.id))]
+        jobs = [Job(self._target, self._settings.seed, self._state) for _ in areas[: self._settings.jobs] or [0]]
+        try:
+            share_out(jobs[:1], [[self._known[WORKS], *first]], decide)
+            if len(jobs) == 1:
+                share_out(jobs, [checks], decide)
+            else:
+                share_out(jobs, areas, decide)
+                for job in jobs:
+                    job.close()
+                share_out(jobs[:1], [[check for check in checks if check.exclusive]], decide)
+        finally:
+            for job in jobs:
+                job.close()
+            results = self._results.copy()
+            chosen |= {result.blocked_by for result in results.values() if result.id in chosen}
+            self._run.results += [results[id] for id in self._known if id in chosen and id in results]
+
+    def _decide(self, job: Job, check: Check) -> Result:
+        repeat = 1 if check.id == WORKS else self._settings.repeat
+        attempts = [self._attempt(job, check) for _ in range(repeat)]
+        finding = summarize(attempts)
+        if not finding.attempt.red:
+            return self._result(check, finding)
+        if not finding.attempt.reply.culprit:
+            if self._result(check, finding, detailed=False).expected or check.id == WORKS:
+                return self._result(check, finding)
+            if culprit := self._broken_setup(job, check, finding):
+                return self._blocked(check, finding, culprit)
+        finding = self._retries.examine(job, check, attempts)
+        if (culprit := finding.attempt.reply.culprit) in self._known:
+            self._store(self._result(self._known[culprit], finding, rerun_of=check))
+            self._state.broken.add(culprit)
+            return self._blocked(check, finding, culprit)
+        return self._result(check, finding)
+
+    def _store(self, result: Result) -> None:
+        """A set-up check stays red once another check's set-up has failed, though it may pass by itself."""
+        if result.id not in self._state.broken or result.id not in self._results:
+            self._results[result.id] = result
+
+    def _attempt(self, job: Job, check: Check) -> Attempt:
+        capabilities, broken = self._target.device["capabilities"], self._state.broken
+        if missing := sorted(check.needs.difference(capabilities)):
+            return Attempt(Reply("unsupported", f"the device does not declare {' or '.join(missing)}"))
+        if check.id == WORKS and {Capability.OPENCL_C, Capability.SPIRV}.isdisjoint(capabilities):
+            return Attempt(Reply("unsupported", "the device takes neither OpenCL C nor SPIR-V"))
+        no_compiler = Attempt(Reply("inconclusive", REASON, culprit=WORKS))
+        if WORKS in broken and Capability.OPENCL_C in check.needs:
+            return no_compiler
+        attempt = job.attempt(check)
+        if check.id != WORKS:
+            return no_compiler if WORKS in broken and attempt.red and _has_built(attempt) else attempt
+        if not attempt.red:
+            limits = Limits.of(self._settings.timeout, attempt.reply.seconds)
+            self._state.limits = max(self._state.limits, limits)
+        elif _has_built(attempt):
+            broken.add(WORKS)
+        return attempt
+
+    def _setup_result(self, job: Job, id: str) -> Result:
+        """Run one of the checks that others rest on, unless it has been run."""
+        with self._setup_lock:
+            if id not in self._results:
+                self._store(result := self._decide(job, self._known[id]))
+                if result.red and id != WORKS:
+                    self._state.broken.add(id)
+            return self._results[id]
+
+    def _broken_setup(self, job: Job, check: Check, finding: Finding) -> str:
+        """Return the id of a red set-up check whose fault is enough to make this check red, if there is one."""
+        attempt = finding.attempt
+        if area(check.id) == area(WRITE):
+            return ""
+        shown = attempt.reply.symptom or attempt.reply.outcome
+        suspects: Sequence[str] = ()
+        if check.level == "library" or (attempt.reply.outcome != "fail" and not attempt.commands):
+            suspects = _SETUP_CHECKS  # it has no record, or ended before it enqueued a command of its own
+        elif shown == "data" and "kernel" in attempt.commands and area(check.id) != "driver.kernel":
+            suspects = [KERNEL]  # it uses a kernel only to show the order, and has verified its transfers
+        return next((id for id in suspects if self._setup_result(job, id).symptom == shown), "")
+
+    def _blocked(self, check: Check, finding: Finding, culprit: str) -> Result:
+        reply = Reply("inconclusive", f"its set-up failed: see {culprit}", finding.attempt.reply.seconds)
+        return self._result(check, Finding(Attempt(reply._replace(culprit=culprit))))
+
+    def _result(
+        self, check: Check, finding: Finding, *, detailed: bool = True, rerun_of: Check | None = None
+    ) -> Result:
+        attempt, reply = finding.attempt, finding.attempt.reply
+        result = Result(
+            check.id,
+            check.level,
+            reply.outcome,
+            message=reply.message,
+            seconds=round(reply.seconds, 4),
+            rule=check.rule,
+            clause=check.clause,
+            output=attempt.output,
+            note=finding.note,
+            symptom=(reply.symptom or reply.outcome) if attempt.red else "",
+            commands=list(attempt.commands),
+            blocked_by="" if attempt.red else reply.culprit,
+            attempts=finding.attempts,
+            red_attempts=finding.red_attempts,
+            flaky=finding.flaky,
+            measurements=dict(reply.measurements),
+        )
+        expectations.apply(self._settings.expectations, self._run.device, result)
+        if detailed:
+            result.rerun = self._rerun(rerun_of or check, finding, result)
+            result.links = links(check.clause) if attempt.red else []
+        if detailed and attempt.evidence is not None:
+            offered = load_backend(self._run.device.backend).reproducer()
+            reproducer = offered if isinstance(offered, Reproducer) else None
+            evidence.attach(result, attempt.evidence, reproducer, str(self._run.device), self._settings.timeout)
+        return result
+
+    def _rerun(self, check: Check, finding: Finding, result: Result) -> str:
+        settings = self._settings
+        options = ["--seed", str(settings.seed)] if settings.seed else []
+        if finding.flaky:
+            options += ["--repeat", str(rerun.repeats(finding.red_attempts, finding.attempts))]
+        if result.red and any(known.concerns(self._run.device, result.id) for known in self._shipped):
+            options.append("--strict")  # or the rerun would excuse its own fault
+        ids = [other.id for other in (*finding.needs, check)]
+        options += rerun.selection(ids, list(self._known) if finding.needs else ids)
+        return rerun.command_line(self._target, "conformance", *options, timeout=settings.timeout)
 
 
 def _has_built(attempt: Attempt) -> bool:
@@ -106,20 +206,3 @@ def _has_built(attempt: Attempt) -> bool:
         return True
     calls = (step.name.lower() for _, step in attempt.evidence.entries if isinstance(step, Call))
     return any("build" in name or "compile" in name for name in calls)
-
-
-def _assignments(variables: dict[str, str]) -> list[str]:
-    return [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-
-
-def _command(target: Target, settings: Settings, more_variables: dict[str, str]) -> str:
-    """It must work in a new shell, which has neither this one's variables nor its virtual environment."""
-    script = os.path.join(sysconfig.get_path("scripts"), "xbackend")
-    words = [script] if os.access(script, os.X_OK) else [sys.executable, "-m", "xbackend"]
-    words += ["conformance", target.device["selector"]]
-    if target.driver:
-        words += ["--driver", target.driver]
-    if settings.timeout != DEFAULT_TIMEOUT:
-        words += ["--timeout", f"{settings.timeout:g}"]
-    words += ["--seed", str(settings.seed)]
-    return " ".join([*_assignments(more_variables | target.variables), shlex.join(words)])

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xbackend import DeviceNotFound, Error
-from xbackend.plugin import backend_names, load_backend
+from xbackend.plugin import ChildFailed, backend_names, load_backend, run_function
 from xbackend.testing import parse_selector
 
-from .process import Worker, WorkerLost
+from .limits import START_SECONDS
 from .variables import driver_variables
-
-START_SECONDS = 60.0
-"""What a worker is given, at least, to import a binding and list its devices."""
+from .worker import list_devices
 
 
 class Target(NamedTuple):
@@ -36,7 +33,7 @@ def find_targets(
     timeout: float,
     note: Callable[[str], None],
 ) -> list[Target]:
-    """Every match of each selector, on each driver. With no selector, a backend without devices is noted."""
+    """Match each selector on each driver. With no selector, a backend without devices is noted."""
     if not selectors and (chosen := os.environ.get("XBACKEND", "").strip()):
         selectors = [chosen]
     targets: list[Target] = []
@@ -60,7 +57,7 @@ def find_targets(
 
 
 def _library(driver: str) -> str:
-    """A path is made absolute. A bare name is left for the dynamic linker to find."""
+    """Make a path absolute. A bare name is left for the dynamic linker to find."""
     if os.path.isfile(driver):
         return os.path.abspath(driver)
     if os.path.isdir(driver):
@@ -71,7 +68,7 @@ def _library(driver: str) -> str:
 
 
 def _match(selector: str, driver: str, named: Sequence[str], timeout: float) -> list[Target]:
-    """The devices of the first fallback that has some. Each backend has its own way to choose a driver."""
+    """Return the devices of the first fallback that has some. Each backend has its own way to choose a driver."""
     misses = []
     for choice in parse_selector(selector):
         try:
@@ -89,13 +86,12 @@ def _match(selector: str, driver: str, named: Sequence[str], timeout: float) -> 
 
 
 def _list(selector: str, environment: Mapping[str, str | None], timeout: float) -> list[dict[str, Any]]:
-    with contextlib.closing(Worker(environment)) as worker:
-        worker.send({"list": selector})
-        try:
-            reply = worker.answer(max(timeout, START_SECONDS))
-        except WorkerLost as lost:
-            message = f"while listing the devices of {selector!r}, {lost}\n{worker.output()}"
-            raise DeviceNotFound(message.strip()) from None
-    if "error" in reply:
-        raise DeviceNotFound(reply["error"])
-    return list(reply["devices"])
+    try:
+        return run_function(list_devices, selector, timeout=max(timeout, START_SECONDS), environment=environment)
+    except ChildFailed as error:
+        message = f"while listing the devices of {selector!r}, the worker {error}\n{error.output}"
+        raise DeviceNotFound(message.strip()) from None
+    except Error:
+        raise
+    except Exception as error:  # a mistake in a plugin
+        raise DeviceNotFound(f"listing {selector!r} raised {type(error).__name__}: {error}") from None

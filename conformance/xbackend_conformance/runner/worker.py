@@ -1,94 +1,88 @@
-"""The process that loads drivers. It answers each line of JSON from the runner with one of its own."""
+"""What runs in a worker, the process that loads a driver."""
 
 from __future__ import annotations
 
 import _thread
-import contextlib
 import ctypes
 import faulthandler
-import json
 import os
-import resource
 import signal
-import sys
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import xbackend as xb
-from xbackend.plugin import Capability
 from xbackend.testing import resolve_device
 
 from .._check import all_checks
-from .._verdicts import set_patience
+from .._verdicts import set_poll_limit
+from ..checks.driver.compiler import WORKS
 from ..record import _actors
 from ..record._journal import Journal
+from ..report.report import Measurement
 from .execute import Executor, is_clean
 from .no_compiler import refuse_kernels
-from .process import STACK_SIGNAL
 
-_PR_SET_PDEATHSIG = 1
+STACK_SIGNAL = getattr(signal, "SIGWINCH", 0)
+"""Makes a worker print its Python stacks. LLVM, which most drivers hold, takes SIGUSR1 and SIGUSR2."""
 
 
-def _serve(requests: Iterator[dict[str, Any]], survey_fd: int) -> Iterator[dict[str, Any]]:
-    first = next(requests)
-    if "list" in first:
-        found = xb.devices(first["list"])
-        yield {"devices": [{**d._asdict(), "capabilities": sorted(d.capabilities)} for d in found]}
-        return
-    capabilities = frozenset(map(Capability, first["device"]["capabilities"]))
-    device = xb.Device(**{**first["device"], "capabilities": capabilities})
-    executor, checks = Executor(device, *resolve_device(device), first["seed"]), all_checks([device.backend])
-    set_patience(first["patience"])
-    _thread.start_new_thread(_survey, (executor, survey_fd))  # unknown to `threading`, and so to the checks
-    yield {}
-    for request in requests:
-        if not request["compiler_works"]:
+class Reply(NamedTuple):
+    outcome: str
+    message: str
+    seconds: float = 0.0
+    symptom: str = ""
+    culprit: str = ""
+    """If the check's set-up failed, the id of the check that the fault belongs to."""
+    measurements: Mapping[str, Measurement] = {}
+    clean: bool = False
+    """Whether the worker can go on to another check."""
+
+
+def list_devices(selector: str) -> list[dict[str, Any]]:
+    _prepare_process()
+    return [device._asdict() for device in xb.devices(selector)]
+
+
+class Worker:
+    def __init__(self, device: Mapping[str, Any], seed: int, record: int, commands: int, survey: int) -> None:
+        """The last three are file descriptors. What is written there reaches the runner after a crash too."""
+        _prepare_process()
+        for descriptor in (record, commands, survey):
+            os.set_inheritable(descriptor, False)
+        _actors.use(Journal(record))
+        chosen = xb.Device(**device)
+        self._executor = Executor(
+            chosen, *resolve_device(chosen), seed, lambda name: os.write(commands, f"{name}\n".encode())
+        )
+        self._checks = all_checks([chosen.backend])
+        # Checks wait for each thread that `threading` knows to block or end, so it must not know this one.
+        _thread.start_new_thread(self._survey, (survey,))
+
+    def run(self, id: str, poll_limit: float, broken: Collection[str], one_record: bool) -> Reply:
+        """Run a check. `broken` has the ids of the set-up checks that are known to be red."""
+        set_poll_limit(poll_limit)
+        if WORKS in broken:
             refuse_kernels()
-        check, start = checks[request["check"]], time.perf_counter()
-        verdict = executor.run(check, request["one_record"])
-        yield {
-            "outcome": verdict.outcome,
-            "message": verdict.message,
-            "seconds": time.perf_counter() - start,
-            "spoiled": not is_clean(verdict),
-        }
-    _end()  # while the executor lives
+        start = time.perf_counter()
+        verdict = self._executor.run(self._checks[id], one_record, broken)
+        seconds = time.perf_counter() - start
+        ctypes.CDLL(None).fflush(None)  # what the driver printed belongs to this check
+        told = verdict.symptom, verdict.culprit, verdict.measurements
+        return Reply(verdict.outcome, verdict.message, seconds, *told, is_clean(verdict))
+
+    def _survey(self, socket: int) -> None:
+        """When asked, tell the statuses of events. That can work while the main thread hangs."""
+        if os.read(socket, 1):
+            for pair in self._executor.survey():
+                os.write(socket, b"%d %d\n" % pair)
+        os.close(socket)
 
 
-def _survey(executor: Executor, fd: int) -> None:
-    """When asked, tell the statuses of events. That can work while the main thread hangs."""
-    if os.read(fd, 1):
-        for pair in executor.survey():
-            os.write(fd, b"%d %d\n" % pair)
-    os.close(fd)
+def _prepare_process() -> None:
+    import resource  # which Windows lacks
 
-
-def _end() -> None:
-    """End this process and those that it started, with no destructor that could block."""
-    os.killpg(os.getpid(), signal.SIGKILL)
-
-
-def main(request_fd: int, reply_fd: int, record_fd: int, survey_fd: int) -> None:
-    if sys.platform == "linux":  # end with the runner, even if it is killed while a driver hangs here
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL)
-    for fd in (request_fd, reply_fd, record_fd, survey_fd):
-        os.set_inheritable(fd, False)
-    _actors.use(Journal(record_fd))
-    replies = open(reply_fd, "w", buffering=1)  # noqa: SIM115
-    with contextlib.suppress(BrokenPipeError):
-        try:
-            for reply in _serve(map(json.loads, open(request_fd)), survey_fd):  # noqa: SIM115
-                ctypes.CDLL(None).fflush(None)  # what the driver printed belongs to this check
-                print(json.dumps(reply), file=replies)
-        except xb.Error as error:
-            print(json.dumps({"error": str(error)}), file=replies)
-    _end()
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

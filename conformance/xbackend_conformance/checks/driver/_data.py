@@ -85,7 +85,7 @@ class Data:
         self._maps: list[tuple[Bytes, Bytes]] = []
         self._key = 1
         if "unmap" in kinds:
-            self._other_mapped, event = rig.queue().map(self._other_buffer, 0, NBYTES, "w")
+            self._other_mapped, event = rig.queue(for_setup=True).map(self._other_buffer, 0, NBYTES, "w")
             rig.wait(event)
         self.commands = {kind: kind(rig, self) for kind in kinds if not isinstance(kind, str)}
 
@@ -144,7 +144,7 @@ class Data:
             expect_equal(effect.look(), effect.after, effect.what)
         for seen, wanted in self._maps:
             expect_equal(seen, wanted, "the mapped memory")
-            rig.wait(rig.queue().unmap(self.buffer, seen))
+            rig.wait(rig.queue(for_setup=True).unmap(self.buffer, seen))
         self._maps.clear()
         expect_equal(rig.contents(self.buffer), self.model, "the buffer")
         expect_equal(rig.contents(self._other_buffer), self._other, "the second buffer")

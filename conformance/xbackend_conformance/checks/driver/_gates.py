@@ -39,7 +39,7 @@ class Gate(Event, ABC):
         self.settle(*events)
         for event in events:
             status = event.status
-            expect(status > COMPLETE, f"the {event.name} to be held back", f"its status is {spell(status)}")
+            expect(status > COMPLETE, f"the {event.name} to be held back", f"its status is {spell(status)}", symptom="order")
 
     def expect_blocks(self, call: Callable[[], object], what: str) -> None:
         """The call, made in another thread, must not return before the gate opens. This opens it."""
@@ -47,7 +47,7 @@ class Gate(Event, ABC):
         self.settle()
         if (done := task.done()).holds:
             task.raise_error()
-        expect(~done, f"{what} to block while work is held back", "it returned")
+        expect(~done, f"{what} to block while work is held back", "it returned", symptom="order")
         self.open()
         task.result()
 
@@ -80,7 +80,7 @@ class DeviceGate(Gate):
         self._flags = array.view(np.uint32)
         self._flags[:] = 0
         self._helpers: list[Task[None]] = []
-        kernel, queue = rig.kernel("hold"), rig.queue()
+        kernel, queue = rig.kernel("hold"), rig.queue(for_setup=True)
         kernel.set_memory(0, memory)
         super().__init__(rig, queue.launch(kernel, (1,), (1,)).handle, "gate kernel", queue)
         self._rig = rig

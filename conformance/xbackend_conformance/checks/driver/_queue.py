@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +29,13 @@ def spell(status: int) -> str:
 
 def word(value: int) -> bytes:
     return struct.pack("=I", value)
+
+
+@functools.cache
+def _kind(name: str) -> str:
+    """Give OpenCL's name for a command, such as "WriteBuffer", the form that the plugin interface has."""
+    kind = re.sub("^NDRange|(?<!To)Buffer$|MemObject$|WithWaitList$", "", name)
+    return re.sub("(?<=[a-z])(?=[A-Z])|(?<=SVM)", "_", kind).lower()
 
 
 class Buffer(NamedTuple):
@@ -59,6 +68,8 @@ class Event:
     def __init__(self, rig: Rig, handle: Handle, name: str, queue: Queue | None = None) -> None:
         self._session, self.handle, self.name, self.queue = rig.session, handle, name, queue
         rig.keep(self)
+        if queue is not None and not queue.for_setup:
+            rig.enqueued(_kind(name))
 
     @property
     def status(self) -> int:
@@ -76,8 +87,10 @@ After = Sequence[Event]
 
 
 class Queue:
-    def __init__(self, rig: Rig, handle: Handle) -> None:
+    def __init__(self, rig: Rig, handle: Handle, *, for_setup: bool = False) -> None:
         self._rig, self._session, self.handle = rig, rig.session, handle
+        self.for_setup = for_setup
+        """Whether its commands only prepare or verify what the check tests."""
 
     def flush(self) -> None:
         self._session.flush(self.handle)

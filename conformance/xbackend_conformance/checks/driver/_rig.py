@@ -12,15 +12,15 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xbackend.plugin import COMPLETE, Bytes, Capability, Handle, Interop, Maps, NativeEvents
+from xbackend.plugin import COMPLETE, Bytes, Capability, DriverError, Handle, Interop, Maps, NativeEvents
 
 from ... import record
-from ..._verdicts import eventually, expect, unsupported
+from ..._verdicts import eventually, expect, expect_equal, fail, setting_up, unsupported
 from ...record import Task
 from ._bench import SLAB_BYTES, Bench
 from ._data import Data, Kind
@@ -29,6 +29,8 @@ from ._queue import Buffer, Event, Kernel, Queue, spell
 from ._threads import let_threads_block
 
 T = TypeVar("T")
+
+WRITE, READ = "driver.setup.write", "driver.setup.read"
 
 _WITNESS_POLLS = 200
 _POLL_SECONDS = 0.0005
@@ -52,10 +54,11 @@ class Calls(record.Listener):
 
 
 class Rig:
-    def __init__(self, bench: Bench, seed: int, id: str) -> None:
+    def __init__(self, bench: Bench, seed: int, id: str, note_command: Callable[[str], object] = lambda name: None) -> None:
         self.bench, self.session, self.device = bench, bench.session, bench.device
-        if id.startswith("driver.measure."):  # recording takes longer than some of what they measure
-            self.session = record.unwrapped(self.session)
+        self.tested = {id}
+        """The set-up checks whose step this check tests too. If that step fails, so does this check."""
+        self._note_command, self._commands = note_command, set[str]()
         self.rng = np.random.default_rng([seed, zlib.crc32(id.encode())])
         self._kept: list[object] = []
         self._queues: list[Queue] = []
@@ -74,8 +77,19 @@ class Rig:
             unsupported(f"the device does not declare {capability}")
 
     def keep(self, thing: T) -> T:
+        """Keep an object alive until the check has ended."""
         self._kept.append(thing)
         return thing
+
+    def stop_recording(self) -> None:
+        """Call this first in a check that measures, since recording a call can take longer than making it."""
+        self.session = record.unwrapped(self.session)
+
+    def enqueued(self, name: str) -> None:
+        """Note a command of the check's own. Reports tell causes apart by the commands that they need."""
+        if name not in self._commands:
+            self._commands.add(name)
+            self._note_command(name)
 
     # The session's optional groups. A check that uses one which is missing ends as `unsupported`.
 
@@ -131,8 +145,12 @@ class Rig:
         return self.keep(Buffer(self.session.allocate(nbytes), nbytes))
 
     def buffer(self, contents: Bytes) -> Buffer:
+        """Return a new buffer that is known to hold these bytes."""
         buffer = self.empty(contents.size)
-        self._complete(self._service.write(buffer, 0, contents))
+        with setting_up(WRITE):
+            self._complete(self._service.write(buffer, 0, contents))
+        if not self._reads_back(buffer, contents):
+            self._find_faulty_transfer(buffer, contents)
         return buffer
 
     def contents(self, buffer: Buffer) -> Bytes:
@@ -146,10 +164,12 @@ class Rig:
 
     # Queues, kernels and gates
 
-    def queue(self, out_of_order: bool = False, *, profiling: bool = False) -> Queue:
+    def queue(self, out_of_order: bool = False, *, profiling: bool = False, for_setup: bool = False) -> Queue:
         if out_of_order:
             self.require(Capability.OUT_OF_ORDER)
-        return self.cover(self.session.create_queue(out_of_order=out_of_order, profiling=profiling))
+        queue = self.cover(self.session.create_queue(out_of_order=out_of_order, profiling=profiling))
+        queue.for_setup = for_setup
+        return queue
 
     def cover(self, handle: Handle) -> Queue:
         """Make a plugin's queue one of the rig's."""
@@ -262,9 +282,40 @@ class Rig:
         gc.collect(0)
         gc.enable()
 
+    def _reads_back(self, buffer: Buffer, contents: Bytes) -> bool:
+        """This is not recorded, so that the reproducers of other faults stay short."""
+        session, queue, seen = record.unwrapped(self.session), self._service.handle, ~contents
+        try:
+            event = session.read(queue, buffer.handle, 0, seen, [])
+            self.keep(event)
+            session.flush(queue)
+            session.wait([event])
+        except DriverError:
+            self.keep(seen)
+            return False
+        return bool(np.array_equal(seen, contents))
+
+    def _find_faulty_transfer(self, buffer: Buffer, contents: Bytes) -> NoReturn:
+        """Fail in the name of the write or of the read. A third way to see the buffer tells which it was."""
+        what = f"a new buffer of {contents.size} bytes"
+        with setting_up(WRITE):
+            if self.has(Capability.MAP):
+                mapped, event = self._service.map(buffer, 0, buffer.nbytes, "r")
+                self._complete(event)
+                expect_equal(mapped, contents, f"a map of {what}, after a write of all of it,")
+                self._complete(self._service.unmap(buffer, mapped))
+            elif self.has(Capability.SHARED_MEMORY):
+                memory, shared = self.keep(self.session.allocate_shared(buffer.nbytes))
+                self._complete(self._service.copy(Buffer(memory, buffer.nbytes), 0, buffer, 0, buffer.nbytes))
+                expect_equal(shared[: buffer.nbytes], contents, f"a copy of {what}, after a write of all of it,")
+        with setting_up(READ):
+            self._complete(self._service.read(buffer, 0, seen := ~contents))
+            expect_equal(seen, contents, f"the host memory, after a read of {what},")
+            fail(f"each read of {what} to give its bytes", "the first did not, and the next did", symptom="data")
+
     @functools.cached_property
     def _service(self) -> Queue:
-        return Queue(self, self.session.create_queue())
+        return Queue(self, self.session.create_queue(), for_setup=True)
 
     @functools.cached_property
     def _scratch(self) -> Buffer:

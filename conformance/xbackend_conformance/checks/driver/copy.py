@@ -26,6 +26,7 @@ class Transfer:
 
     def __init__(self, rig: Rig, direction: str, nbytes: int) -> None:
         self._rig = rig
+        rig.tested.add(f"driver.setup.{direction.partition('_')[0]}")
         self._contents = rig.random(nbytes)
         self._model = ~self._contents
         self._source = self._place(self._contents, direction.startswith("write"), direction)

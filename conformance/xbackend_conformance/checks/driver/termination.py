@@ -127,7 +127,7 @@ def terminated_does_not_run(rig: Rig, kind: str) -> None:
     event = data.run(kind, rig.queue(), [gate])
     gate.fail()
     await_end(rig, event)
-    expect(~ran(rig, data), f"the {kind} not to run", "it has changed memory")
+    expect(~ran(rig, data), f"the {kind} not to run", "it has changed memory", symptom="order")
 
 
 @failure_check(
@@ -142,7 +142,7 @@ def one_failure_among_several(rig: Rig) -> None:
     bad.fail()
     late.open()
     await_end(rig, event)
-    expect(~ran(rig, data), "the fill not to run", "it has changed memory")
+    expect(~ran(rig, data), "the fill not to run", "it has changed memory", symptom="order")
 
 
 @failure_check(
@@ -160,7 +160,7 @@ def already_failed_dependency(rig: Rig) -> None:
         event = data.kernel(queue, [gate])
         rig.flush_all()
         ended = eventually(event.ended, 1.0).holds
-    expect(~ran(rig, data), "the kernel not to run", "it has changed memory")
+    expect(~ran(rig, data), "the kernel not to run", "it has changed memory", symptom="order")
     if not ended:
         info("the kernel did not run, and had not ended after 1 s: a wait for it would never return")
 

@@ -87,7 +87,7 @@ def holds_back(rig: Rig, kind: Kind) -> None:
     data, gate = rig.data(kind), rig.user_event()
     event = data.run(kind, rig.queue(), [gate])
     gate.expect_holds(event)
-    expect(data.untouched(), f"the {event.name} not to have run", "it has changed memory")
+    expect(data.untouched(), f"the {event.name} not to have run", "it has changed memory", symptom="order")
     gate.open()
     rig.wait(event)
     data.verify()

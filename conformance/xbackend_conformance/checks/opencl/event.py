@@ -97,7 +97,7 @@ def not_asked_for(rig: Rig, kind: type[Native]) -> None:
     data, queue, gate = rig.data(kind), rig.queue(), rig.gate()
     data.run(kind, queue, [gate])
     gate.settle()
-    expect(data.untouched(), "the command not to have run", "it has changed memory")
+    expect(data.untouched(), "the command not to have run", "it has changed memory", symptom="order")
     gate.open()
     rig.wait(queue.marker())
     data.verify()

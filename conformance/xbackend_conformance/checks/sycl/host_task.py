@@ -76,7 +76,7 @@ def holds_back_in_order_queue(rig: Rig, kind: Kind) -> None:
     held_task(rig, queue, gate)
     later = data.run(kind, queue)
     gate.expect_holds(later)
-    expect(data.untouched(), f"the {later.name} not to have run", "it has changed memory")
+    expect(data.untouched(), f"the {later.name} not to have run", "it has changed memory", symptom="order")
     gate.open()
     rig.wait(later)
     data.verify()
