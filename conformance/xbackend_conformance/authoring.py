@@ -27,6 +27,7 @@ from ._verdicts import (
     may_fail,
     pause,
     same,
+    setting_up,
     unsupported,
 )
 from .checks.driver._commands import command
@@ -70,6 +71,7 @@ __all__ = [
     "pause",
     "require_pending",
     "same",
+    "setting_up",
     "status_if_called",
     "unsupported",
     "while_busy",

@@ -80,7 +80,9 @@ def _test_devices(
     expectations = [item for path in files for item in read_expectations(path)]
     outputs = _outputs(arguments, files)
     report = Report(arguments.seed, [], interrupted=True, xbackend_version=xbackend.__version__)
-    targets = find_targets(arguments.selectors, arguments.driver, arguments.env, arguments.timeout, terminal.line)
+    targets = find_targets(
+        arguments.selectors, arguments.driver, arguments.env, arguments.timeout, terminal.line
+    )
     reproducers = arguments.reproduce and Reproducers(arguments.reproduce)
     try:
         with contextlib.suppress(KeyboardInterrupt):
@@ -94,7 +96,9 @@ def _test_devices(
                     run.seconds = round(time.monotonic() - start, 2)
                     terminal.findings(run, arguments.verbose)
             known = all_checks()
-            report.stale_expectations = stale(expectations, report, known, lambda id, on: known[id].runs_on(on))
+            report.stale_expectations = stale(
+                expectations, report, known, lambda id, on: known[id].runs_on(on)
+            )
             report.interrupted = False
     finally:
         outputs.write(report, arguments.strict)

@@ -198,4 +198,4 @@ def test_a_merged_report_can_neither_leave_the_folder_nor_link_a_script(suite, t
     Path("r").write_text(to_json(Report(0, [run, run])))
     assert suite("merge", "r", "--reproduce", "out", "--html", "h").code == 0
     assert sorted(path.name for path in Path("out").iterdir()) == ["_._.._x_y.2.c", "_._.._x_y.c"]
-    assert [link.rpartition(",")[2] for link in Page(Path("h").read_text()).links] == ["dGV4dA=="] * 2
+    assert [link.rpartition(",")[2] for link in Page(Path("h").read_text()).links] == ["dGV4dA=="] * 4

@@ -243,7 +243,7 @@ class WaitThrows(Sound):
 
 def hunt():
     """All in one process, so a fault is put in and taken out by changing the session's class."""
-    from xbackend_conformance._verdicts import Verdict, set_patience
+    from xbackend_conformance._verdicts import Verdict, set_poll_limit
     from xbackend_conformance.runner.execute import Executor
 
     device = xb.devices(os.environ["XBACKEND"])[0]
@@ -264,7 +264,7 @@ def hunt():
 
     for check in CHECKS:
         run(Sound, check)
-    set_patience(0.1)  # from here on, what is waited for never comes
+    set_poll_limit(0.1)  # from here on, what is waited for never comes
     for fault in FAULTS.values():
         for check in fault.checks:
             run(fault, check)

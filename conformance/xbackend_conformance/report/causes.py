@@ -38,7 +38,7 @@ class Cause(NamedTuple):
     @property
     def sentence(self) -> str:
         example = self.example
-        sentence = one_line(example.reason or example.summary or _describe(example))
+        sentence = one_line(example.reason or example.summary or _describe(self.results))
         if all(result.flaky for result in self.results):
             sentence += f" It is flaky: red in {example.red_attempts} of {example.attempts} runs."
         return sentence
@@ -69,7 +69,7 @@ def causes(run: Run) -> list[Cause]:
 
 
 def symptom(result: Result) -> str:
-    """Return a key of `SYMPTOMS`. For a report that names none, it is told from the outcome and the message."""
+    """Return a key of `SYMPTOMS`. An older report names none, and its outcome and message tell it."""
     if result.symptom in SYMPTOMS:
         return result.symptom
     if result.outcome in SYMPTOMS:
@@ -101,7 +101,7 @@ def _simplest_first(result: Result) -> tuple[object, ...]:
 
 
 def _group(red: Sequence[Result]) -> list[list[Result]]:
-    """Join the results that share a sign, and add each library check to a driver's fault that can explain it."""
+    """Join the results that share a sign, and join each result to the simplest one that explains it."""
     forms: dict[str, list[Result]] = {}
     for result in red:
         forms.setdefault(behaviour(result.id), []).append(result)
@@ -158,7 +158,10 @@ def _signs(result: Result, forms: Sequence[Result]) -> Iterator[Hashable]:
 
 def _in_wait(result: Result) -> bool:
     """A crash or a hang in a wait is the fault of a command, or of the wait. Its commands tell which."""
-    return re.search("wait(forevents)?$|finish", result.stuck_call.lower().replace("enqueuewait", "")) is not None
+    return (
+        re.search("wait(forevents)?$|finish", result.stuck_call.lower().replace("enqueuewait", ""))
+        is not None
+    )
 
 
 def _explains(simple: Result, other: Result) -> bool:
@@ -179,21 +182,27 @@ def _explanation_rank(result: Result) -> tuple[int, int]:
     return len(result.commands), _RANKS[symptom(result)]
 
 
-def _describe(result: Result) -> str:
-    """Say what went wrong, in terms of the rule and of what the check saw."""
-    parts, shown = result.message_parts(), symptom(result)
-    happened = _shorten(parts.get("happened") or parts.get("message") or f"its outcome is {result.outcome}")
+def _describe(results: Sequence[Result]) -> str:
+    """Say what went wrong in the first result, in terms of its rule and of what its check saw."""
+    result = results[0]
+    parts, call = result.message_parts(), result.stuck_call
+    happened = _shorten(parts.get("happened") or parts.get("message") or f"the outcome is {result.outcome}")
     rule = _lower(result.rule.removesuffix(".")) or f"{result.id} passes"
-    form = f" ({form})" if (form := _form(result.id)) else ""
+    place = f" for {' and '.join(result.commands)}" if _in_wait(result) and result.commands else ""
     if result.outcome == "crash":
-        place = f"{result.stuck_call} crashes" if result.stuck_call else "The driver crashes"
-        return f"{place} ({happened}) in the check that {rule}."
+        how = re.search(r"SIG[A-Z0-9]+|code \d+", happened)
+        return f"{call or 'The process'} crashes{f' ({how[0]})' if how else ''}{place}, against the rule that {rule}."
     if result.outcome == "hang":
-        place = f"{result.stuck_call} never returns" if result.stuck_call else "Nothing moves on"
-        return f"{place} in the check that {rule}."
-    if shown == "data" and "expected" in parts:
-        return f"It is not true that {rule}{form}: expected {_shorten(parts['expected'])}, but {happened}."
-    return f"It is not true that {rule}{form}: {happened}."
+        return (
+            f"{f'{call}{place} never returns' if call else 'The check hangs'}, against the rule that {rule}."
+        )
+    forms = {_form(other.id) for other in results if behaviour(other.id) == behaviour(result.id)}
+    lead = f"With [{_form(result.id)}], the" if len(forms) == 1 and any(forms) else "The"
+    if symptom(result) == "data" and 0 < len(result.commands) < _MANY_COMMANDS:
+        lead = f"With {' and '.join(result.commands)} commands, the"
+    if "expected" in parts and re.match("it (holds|is|has the)", happened):
+        happened = f"expected {_shorten(parts['expected'])}, but {happened}"
+    return f"{lead} {result.level} breaks the rule that {rule}: {happened}."
 
 
 def _shorten(text: str) -> str:

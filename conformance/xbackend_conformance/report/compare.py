@@ -9,7 +9,6 @@ from xbackend import ArgumentError
 
 from .report import FUZZ_PREFIX, DeviceRecord, Report, Result, Run
 
-
 _SLOWDOWN = 3
 _LEAST_SLOWDOWN_SECONDS = 100e-6
 
@@ -75,7 +74,7 @@ _LIKENESS: list[Callable[[DeviceRecord], object]] = [
 
 
 def pair_runs(old: Report, new: Report) -> tuple[list[Comparison], list[Run], list[Run]]:
-    """Return the pairs of runs on like devices, then those that only `old` has and those that only `new` has."""
+    """Return the pairs of runs on like devices, then the runs that only `old` has, then only `new`."""
     olds, news, pairs = list(old.runs), list(new.runs), []
     if len(olds) == len(news) == 1:
         pairs.append(Comparison(olds.pop(), news.pop()))

@@ -6,8 +6,6 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-import charset_normalizer
-
 from xbackend import ArgumentError
 
 UNICODE = ("utf_8", "utf_16", "utf_32")
@@ -27,6 +25,8 @@ def read_bytes(path: Path, what: str) -> bytes:
 
 def read_text(path: Path, what: str, encodings: Sequence[str] = UNICODE) -> str:
     """Read text in one of these encodings, with any line ends."""
+    import charset_normalizer  # each worker imports this module, and would pay for it
+
     text = charset_normalizer.from_bytes(
         read_bytes(path, what), cp_isolation=list(encodings), threshold=10
     ).best()

@@ -49,7 +49,9 @@ def _causes(run: Run, title: str) -> str:
         summary = f'<span class="{example.standing}">{label}</span> {_text(cause.sentence)}'
         count = f"<small>{counted(len(cause.results), 'check')}</small>"
         details = _definitions({"example": example.id, **cause.extent(), **example.details()})
-        entries.append(f"<li><details><summary>{summary} {count}</summary>{details}{_download(example)}</details></li>")
+        entries.append(
+            f"<li><details><summary>{summary} {count}</summary>{details}{_download(example)}</details></li>"
+        )
     return f"<h3>{_text(title)}</h3><ol>{''.join(entries)}</ol>" if entries else ""
 
 

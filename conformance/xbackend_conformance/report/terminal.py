@@ -86,8 +86,16 @@ class Terminal:
             self.line()
         for number, cause in enumerate(found, 1):
             label, style = ("known fault", "known") if cause.known else (cause.label.upper(), "fail")
-            ids = f"{cause.label}: {'; '.join(cause.checks)}" if cause.known else counted(len(cause.results), "check")
-            self.line((f"{number:>3}. {label:<{_LABEL_WIDTH - 1}}", _STYLES[style]), cause.sentence, (f" ({ids})", "dim"))
+            ids = (
+                f"{cause.label}: {'; '.join(cause.checks)}"
+                if cause.known
+                else counted(len(cause.results), "check")
+            )
+            self.line(
+                (f"{number:>3}. {label:<{_LABEL_WIDTH - 1}}", _STYLES[style]),
+                cause.sentence,
+                (f" ({ids})", "dim"),
+            )
         for number, cause in enumerate(found if verbose else unexpected, 1):
             self._cause(number, cause, verbose, brief=len(unexpected) > 1 and not verbose)
         explained = {result.id for cause in unexpected for result in cause.blocked}
@@ -116,7 +124,9 @@ class Terminal:
         if found:
             self.line()
         for number, cause in enumerate(found, 1):
-            self.line((f"{number:>3}. {cause.label.upper():<{_LABEL_WIDTH - 1}}", _STYLES["fail"]), cause.sentence)
+            self.line(
+                (f"{number:>3}. {cause.label.upper():<{_LABEL_WIDTH - 1}}", _STYLES["fail"]), cause.sentence
+            )
         for number, cause in enumerate(found, 1):
             self._cause(number, cause, verbose=False, brief=len(found) > 1)
         if found:
@@ -130,7 +140,10 @@ class Terminal:
     def _cause(self, number: int, cause: Cause, verbose: bool, brief: bool) -> None:
         for result in cause.results if verbose else [cause.example]:
             style = _STYLES[result.standing]
-            self.line("\n", (f"{number:>3}. {result.outcome.upper():<{_LABEL_WIDTH - 1}}{one_line(result.id)}", style))
+            self.line(
+                "\n",
+                (f"{number:>3}. {result.outcome.upper():<{_LABEL_WIDTH - 1}}{one_line(result.id)}", style),
+            )
             details = result.details()
             if result is cause.example:
                 details = cause.extent() | details

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -22,7 +23,7 @@ _SURVEYED_EVENTS = 8
 
 
 def is_clean(verdict: Verdict) -> bool:
-    """Whether the process can go on. After any other verdict, the driver or the library may be in any state."""
+    """Whether the process can go on. Otherwise the driver or the library may be in any state."""
     blocked = verdict.outcome == "inconclusive" and verdict.culprit
     return verdict.outcome in ("pass", "unsupported", "info") or bool(blocked)
 
@@ -104,7 +105,7 @@ class Executor:
             path = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[1:][-6:])
             verdict = failure("no error", f"{type(error).__name__}: {error} (at {path})")
         if verdict.outcome == "fail" and (culprit := verdict.culprit):
-            self._note_command(culprit.rpartition(".")[2])
+            self._note_command(re.findall(r"\w+", culprit)[-1])  # the id ends in the name of the step
             if culprit in tested:
                 verdict.culprit = ""
             elif culprit in self._broken:

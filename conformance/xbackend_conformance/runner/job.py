@@ -124,7 +124,7 @@ class Job:
 def share_out(
     jobs: Sequence[Job], batches: Sequence[Sequence[Check]], decide: Callable[[Job, Check], None]
 ) -> None:
-    """Let each job take batches, in a thread, until none is left. An interrupt or an error cancels them all."""
+    """Let each job take batches, in a thread, until none is left. An interrupt or error cancels all."""
     waiting = iter(batches)
     endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 

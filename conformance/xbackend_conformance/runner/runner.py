@@ -63,15 +63,17 @@ class Runner:
 
         def decide(job: Job, check: Check) -> None:
             starting(len(chosen.intersection(self._results.copy())), check.id)
-            if check.id in (WORKS, *_SETUP_CHECKS):
+            if check.id == WORKS or area(check.id) == area(WRITE):
                 self._setup_result(job, check.id)
             elif check.id not in self._results:
                 self._store(self._decide(job, check))
 
-        first = [check for check in self._known.values() if check.id in chosen.intersection(_SETUP_CHECKS)]
+        first = [check for check in checks if area(check.id) == area(WRITE)]
         shared = [check for check in checks if not check.exclusive]
         areas = [list(group) for _, group in itertools.groupby(shared, key=lambda check: area(check.id))]
-        jobs = [Job(self._target, self._settings.seed, self._state) for _ in areas[: self._settings.jobs] or [0]]
+        jobs = [
+            Job(self._target, self._settings.seed, self._state) for _ in areas[: self._settings.jobs] or [0]
+        ]
         try:
             share_out(jobs[:1], [[self._known[WORKS], *first]], decide)
             if len(jobs) == 1:
@@ -140,7 +142,7 @@ class Runner:
             return self._results[id]
 
     def _broken_setup(self, job: Job, check: Check, finding: Finding) -> str:
-        """Return the id of a red set-up check whose fault is enough to make this check red, if there is one."""
+        """Return the id of a red set-up check whose fault is enough to make this check red, if any."""
         attempt = finding.attempt
         if area(check.id) == area(WRITE):
             return ""
@@ -185,7 +187,9 @@ class Runner:
         if detailed and attempt.evidence is not None:
             offered = load_backend(self._run.device.backend).reproducer()
             reproducer = offered if isinstance(offered, Reproducer) else None
-            evidence.attach(result, attempt.evidence, reproducer, str(self._run.device), self._settings.timeout)
+            evidence.attach(
+                result, attempt.evidence, reproducer, str(self._run.device), self._settings.timeout
+            )
         return result
 
     def _rerun(self, check: Check, finding: Finding, result: Result) -> str:

@@ -68,7 +68,7 @@ def _library(driver: str) -> str:
 
 
 def _match(selector: str, driver: str, named: Sequence[str], timeout: float) -> list[Target]:
-    """Return the devices of the first fallback that has some. Each backend has its own way to choose a driver."""
+    """Return the devices of the first fallback that has some."""
     misses = []
     for choice in parse_selector(selector):
         try:
@@ -87,7 +87,9 @@ def _match(selector: str, driver: str, named: Sequence[str], timeout: float) -> 
 
 def _list(selector: str, environment: Mapping[str, str | None], timeout: float) -> list[dict[str, Any]]:
     try:
-        return run_function(list_devices, selector, timeout=max(timeout, START_SECONDS), environment=environment)
+        return run_function(
+            list_devices, selector, timeout=max(timeout, START_SECONDS), environment=environment
+        )
     except ChildFailed as error:
         message = f"while listing the devices of {selector!r}, the worker {error}\n{error.output}"
         raise DeviceNotFound(message.strip()) from None

@@ -13,7 +13,7 @@ import sys
 import xbackend as xb
 from xbackend.plugin import ForwardingSession
 from xbackend.testing import resolve_device
-from xbackend_conformance._verdicts import Verdict, set_patience
+from xbackend_conformance._verdicts import Verdict, set_poll_limit
 from xbackend_conformance.checks.driver._rig import Rig
 from xbackend_conformance.runner.execute import Executor
 
@@ -59,7 +59,7 @@ def hunt(base):
     controls = {(fault.faultless(), check.id): check for fault in faults for check in fault.checks}
     for (faultless, _), check in controls.items():
         run(faultless, check)
-    set_patience(0.1)  # from here on, what is waited for never comes
+    set_poll_limit(0.1)  # from here on, what is waited for never comes
     for fault in faults:
         for check in fault.checks:
             run(fault, check)

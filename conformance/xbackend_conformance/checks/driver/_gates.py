@@ -39,7 +39,12 @@ class Gate(Event, ABC):
         self.settle(*events)
         for event in events:
             status = event.status
-            expect(status > COMPLETE, f"the {event.name} to be held back", f"its status is {spell(status)}", symptom="order")
+            expect(
+                status > COMPLETE,
+                f"the {event.name} to be held back",
+                f"its status is {spell(status)}",
+                symptom="order",
+            )
 
     def expect_blocks(self, call: Callable[[], object], what: str) -> None:
         """The call, made in another thread, must not return before the gate opens. This opens it."""

@@ -54,7 +54,9 @@ class Calls(record.Listener):
 
 
 class Rig:
-    def __init__(self, bench: Bench, seed: int, id: str, note_command: Callable[[str], object] = lambda name: None) -> None:
+    def __init__(
+        self, bench: Bench, seed: int, id: str, note_command: Callable[[str], object] = lambda name: None
+    ) -> None:
         self.bench, self.session, self.device = bench, bench.session, bench.device
         self.tested = {id}
         """The set-up checks whose step this check tests too. If that step fails, so does this check."""
@@ -307,11 +309,17 @@ class Rig:
             elif self.has(Capability.SHARED_MEMORY):
                 memory, shared = self.keep(self.session.allocate_shared(buffer.nbytes))
                 self._complete(self._service.copy(Buffer(memory, buffer.nbytes), 0, buffer, 0, buffer.nbytes))
-                expect_equal(shared[: buffer.nbytes], contents, f"a copy of {what}, after a write of all of it,")
+                expect_equal(
+                    shared[: buffer.nbytes], contents, f"a copy of {what}, after a write of all of it,"
+                )
         with setting_up(READ):
             self._complete(self._service.read(buffer, 0, seen := ~contents))
             expect_equal(seen, contents, f"the host memory, after a read of {what},")
-            fail(f"each read of {what} to give its bytes", "the first did not, and the next did", symptom="data")
+            fail(
+                f"each read of {what} to give its bytes",
+                "the first did not, and the next did",
+                symptom="data",
+            )
 
     @functools.cached_property
     def _service(self) -> Queue:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from xbackend.plugin import Capability
 
 from ..._check import check
-from ..._verdicts import eventually, inconclusive, fail
+from ..._verdicts import eventually, fail, inconclusive
 from ._premises import status_if_called
 from ._queue import GROUP, Event, Queue, word
 from ._rig import Rig

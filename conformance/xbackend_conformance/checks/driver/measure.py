@@ -1,4 +1,4 @@
-"""Measurements. They depend on the machine, so their outcome is `info`, and `xbackend compare` judges them."""
+"""Measurements. They depend on the machine, so they are `info`, and `xbackend compare` judges them."""
 
 from __future__ import annotations
 

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xbackend.plugin import Bytes
-from xbackend_conformance.authoring import Buffer, Rig, expect_equal, unsupported
+from xbackend_conformance.authoring import Buffer, Rig, expect_equal, setting_up, unsupported
 
 from ...opencl._calls import CL, ImageDesc, ImageFormat, OpenCL, Region
 
 Triple: TypeAlias = tuple[int, int, int]
+
+SETUP = "driver.setup.initial_contents"
 
 NBYTES = 1024
 PIXEL = 4
@@ -44,7 +46,12 @@ class Modelled:
     name: str
 
     def __init__(self, rig: Rig, nbytes: int) -> None:
-        self.rig, self.cl, self.queue, self.model = rig, OpenCL(rig), rig.queue(), rig.random(nbytes)
+        self.rig, self.cl, self.queue, self.model = (
+            rig,
+            OpenCL(rig),
+            rig.queue(for_setup=True),
+            rig.random(nbytes),
+        )
 
     def contents(self) -> Bytes:
         """Read all of it, through a queue that no check holds back."""
@@ -54,6 +61,11 @@ class Modelled:
 
     def verify(self) -> None:
         expect_equal(self.contents(), self.model, self.name)
+
+    def _verify_setup(self, kind: str) -> None:
+        """If new memory doesn't read back right, a check can't tell what its own command did to it."""
+        with setting_up(f"{SETUP}[{kind}]"):
+            self.verify()
 
     def _read(self, target: Bytes) -> None:
         raise NotImplementedError
@@ -69,6 +81,7 @@ class Block(Modelled):
         self.whole = Buffer(self.cl.clCreateBuffer(self.cl.context, flags, size, self.model.copy()), size)
         self.name = "the parent buffer" if sub else "the buffer"
         self.buffer, self.part = self.sub_buffer(self.margin) if sub else (self.whole, self.model)
+        self._verify_setup("buffer")
 
     def sub_buffer(self, origin: int) -> tuple[Buffer, Bytes]:
         handle = self.cl.clCreateSubBuffer(
@@ -122,6 +135,7 @@ class Picture(Modelled):
             ImageDesc(getattr(CL, f"MEM_OBJECT_{shape.type}"), width, **sizes),
             self.model.copy(),
         )
+        self._verify_setup("image")
 
     def box(self, origin: Triple, region: Triple) -> Bytes:
         """The model's bytes for those pixels."""
@@ -151,6 +165,7 @@ class Shared(Modelled):
         flags = CL.MEM_READ_WRITE | CL.MEM_SVM_FINE_GRAIN_BUFFER if fine else CL.MEM_READ_WRITE
         self.array: Bytes = cl.clSVMAlloc(cl.context, flags, NBYTES, 0)
         cl.clEnqueueSVMMemcpy(self.queue, True, self.array, self.model.copy(), NBYTES, [])
+        self._verify_setup("svm")
 
     def _read(self, target: Bytes) -> None:
         self.cl.clEnqueueSVMMemcpy(self.queue, True, target, self.array, NBYTES, [])

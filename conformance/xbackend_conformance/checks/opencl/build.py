@@ -15,6 +15,7 @@ from xbackend_conformance.authoring import (
     check,
     expect,
     expect_equal,
+    info,
     may_fail,
     status_if_called,
     unsupported,
@@ -25,6 +26,8 @@ from ._clauses import cite
 
 GOOD = "kernel void stamp(global uint *x) { *x = 7; }"
 UNCOMPILABLE = "kernel void stamp(global uint *x) { *x = undeclared; }"
+UNLINKABLE = [GOOD, GOOD, "uint missing(void); kernel void call(global uint *x) { *x = missing(); }"]
+"""A kernel is defined twice and a function never. No clause says that either must make a link fail."""
 STEPS = ["build", "compile", "link"]
 
 build_check = functools.partial(
@@ -39,7 +42,7 @@ def compiled(cl: OpenCL, source: str) -> Any:
 
 
 def start(rig: Rig, step: str, *, failing: bool = False) -> tuple[Any, Calls]:
-    """Begin a step, with a callback that asks for the build status. A failing link defines a kernel twice."""
+    """Begin a step, with a callback that asks for the build status."""
     cl, program = OpenCL(rig), None
     if step != "build" and not cl.clGetDeviceInfo(cl.device, CL.DEVICE_LINKER_AVAILABLE):
         unsupported("the device has no linker")
@@ -48,7 +51,7 @@ def start(rig: Rig, step: str, *, failing: bool = False) -> tuple[Any, Calls]:
         then=lambda: cl.clGetProgramBuildInfo(calls.subject, cl.device, CL.PROGRAM_BUILD_STATUS),
     )
     if step == "link":
-        inputs = [compiled(cl, GOOD) for _ in range(1 + failing)]
+        inputs = [compiled(cl, source) for source in (UNLINKABLE if failing else [GOOD])]
     else:
         program = cl.clCreateProgramWithSource(cl.context, [UNCOMPILABLE if failing else GOOD])
     with may_fail() if failing else contextlib.nullcontext():  # a driver may finish before it returns
@@ -59,6 +62,16 @@ def start(rig: Rig, step: str, *, failing: bool = False) -> tuple[Any, Calls]:
         else:
             program = cl.clLinkProgram(cl.context, [cl.device], "", inputs, calls)
     return program, calls
+
+
+def links_without_callback(rig: Rig) -> bool:
+    """A link with no callback returns an error if it fails, which shows what the driver makes of its input."""
+    cl = OpenCL(rig)
+    inputs = [compiled(cl, source) for source in UNLINKABLE]
+    with may_fail():
+        cl.clLinkProgram(cl.context, [cl.device], "", inputs, None)
+        return True
+    return False
 
 
 def expect_one_call(rig: Rig, calls: Calls) -> None:
@@ -86,6 +99,8 @@ def calls_back(rig: Rig, step: str) -> None:
 def calls_back_on_failure(rig: Rig, step: str) -> None:
     _, calls = start(rig, step, failing=True)
     expect_one_call(rig, calls)
+    if step == "link" and calls.results[0] == CL.BUILD_SUCCESS and links_without_callback(rig):
+        info("the linker accepts a kernel that is defined twice and a call of a function that is not defined")
     expect(calls.results[0] == CL.BUILD_ERROR, "CL_BUILD_ERROR (-2) inside", f"it is {calls.results[0]}")
 
 
