@@ -32,7 +32,7 @@ from ._verdicts import (
 )
 from .checks.driver._commands import command
 from .checks.driver._data import ACCESSES, COMMANDS, Command, Data, advance
-from .checks.driver._forms import ORDERS, expect_refusal
+from .checks.driver._forms import ORDERS, expect_failed_wait_list, expect_refusal
 from .checks.driver._gates import Gate, UserGate
 from .checks.driver._premises import blocked_by, require_pending, status_if_called, while_busy
 from .checks.driver._queue import GROUP, After, Buffer, Event, Kernel, Queue
@@ -62,6 +62,7 @@ __all__ = [
     "eventually",
     "expect",
     "expect_equal",
+    "expect_failed_wait_list",
     "expect_raises",
     "expect_refusal",
     "fail",

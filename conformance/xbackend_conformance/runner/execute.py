@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import xbackend as xb
-from xbackend.plugin import Backend, DeviceInfo
+from xbackend.plugin import Backend, DeviceInfo, DriverError
 
 from .. import record
 from .._check import Check
@@ -56,7 +56,7 @@ class Executor:
         try:
             return self._run_driver(check) if check.level == "driver" else self._run_library(check)
         except (Verdict, Exception) as error:  # in opening the device, or in cleaning up
-            return self._verdict(error, ())
+            return self._verdict(error, None)
 
     def survey(self) -> Iterator[tuple[int, int]]:
         """Yield the number in the record, and the status, of the latest events of a check that went wrong."""
@@ -70,7 +70,7 @@ class Executor:
         bench = Bench(self._backend, self._info) if check.taints else self._bench
         rig = Rig(bench, self._seed, check.id, self._note_command)
         self.abandoned.append(rig)
-        verdict = self._run_body(check, rig, rig.tested)
+        verdict = self._run_body(check, rig)
         if is_clean(verdict) and not check.taints:
             rig.close()
             self.abandoned.remove(rig)
@@ -79,22 +79,26 @@ class Executor:
     def _run_library(self, check: Check) -> Verdict:
         context = xb.open(self._device)
         self.abandoned.append(context)
-        verdict = self._run_body(check, context, ())
+        verdict = self._run_body(check, context)
         if is_clean(verdict):
             context.close()
             self.abandoned.remove(context)
         return verdict
 
-    def _run_body(self, check: Check, subject: object, tested: Collection[str]) -> Verdict:
+    def _run_body(self, check: Check, subject: Rig | xb.Context) -> Verdict:
         try:
             check.body(subject, *check.arguments)
         except BaseException as error:
-            return self._verdict(error, tested)
+            return self._verdict(error, subject if isinstance(subject, Rig) else None)
         return Verdict("pass", "")
 
-    def _verdict(self, error: BaseException, tested: Collection[str]) -> Verdict:
+    def _verdict(self, error: BaseException, rig: Rig | None) -> Verdict:
         """Return a new verdict, which holds no traceback and so none of the check's objects."""
-        if isinstance(error, Verdict):
+        if rig and rig.terminated and isinstance(refusal := error.__cause__ or error, DriverError):
+            verdict = Verdict(
+                "inconclusive", f"a call failed after a termination, which is allowed: {refusal}"
+            )
+        elif isinstance(error, Verdict):
             verdict = Verdict(error.outcome, error.message, error.symptom, error.culprit)
             verdict.measurements = error.measurements
         elif isinstance(error, xb.Unsupported | xb.BackendUnavailable):  # a runtime may lack a function
@@ -106,7 +110,7 @@ class Executor:
             verdict = failure("no error", f"{type(error).__name__}: {error} (at {path})")
         if verdict.outcome == "fail" and (culprit := verdict.culprit):
             self._note_command(re.findall(r"\w+", culprit)[-1])  # the id ends in the name of the step
-            if culprit in tested:
+            if rig and culprit in rig.tested:
                 verdict.culprit = ""
             elif culprit in self._broken:
                 verdict = Verdict("inconclusive", f"its set-up failed: see {culprit}", culprit=culprit)

@@ -80,7 +80,12 @@ static cl_int wait_for(cl_uint count, const cl_event *list) {
     if (planted("waits_only_for_the_first")) count = 1;
     if (planted("wait_for_a_marker_hangs") && ask(list[0], CL_EVENT_COMMAND_TYPE) == CL_COMMAND_MARKER)
         for (;;) pause();
-    return real.clWaitForEvents(count, list);
+    static _Atomic int waits;
+    if (planted("waits_poll_slowly"))
+        while (is_pending(list[count - 1])) usleep(30000);
+    cl_int code = real.clWaitForEvents(count, list);
+    if (planted("some_waits_are_late") && ++waits % 10 == 0) usleep(30000);
+    return code;
 }
 
 static cl_int event_info(cl_event event, cl_event_info name, size_t size, void *value, size_t *needed) {
@@ -109,6 +114,8 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dimension
     static pthread_t first_thread;
     cl_event kept[count + 1];
     cl_uint left = 0;
+    if (!first_thread && planted("first_launch_is_slow")) sleep(2);
+    if (planted("launches_are_slow")) usleep(1000);
     if (!first_thread) first_thread = pthread_self();
     if (planted("only_one_thread_launches") && first_thread != pthread_self())
         return real.clEnqueueMarkerWithWaitList(queue, count, list, event);
@@ -122,12 +129,14 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dimension
 
 static cl_int read_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
                           void *host, WAIT_LIST) {
+    if (planted("reads_skip_an_odd_byte") && size > 1) size &= ~(size_t)1;
     if (planted("reads_ignore_their_list")) count = 0, list = NULL;
     return real.clEnqueueReadBuffer(queue, buffer, blocking || planted("reads_block"), offset, size, host, count, list, event);
 }
 
 static cl_int write_buffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
                            const void *host, WAIT_LIST) {
+    if (planted("writes_skip_an_odd_byte") && size > 1) size &= ~(size_t)1;
     if (planted("writes_stop_at_1_mib") && offset && size > 1 << 20) size = 1 << 20;
     return real.clEnqueueWriteBuffer(queue, buffer, blocking, offset, size, host, count, list, event);
 }

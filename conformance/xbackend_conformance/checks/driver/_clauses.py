@@ -28,7 +28,7 @@ RELEASE_KERNEL = _cite("clReleaseKernel", "Common reference semantics")
 IN_ORDER = _cite("Execution Model, In-order Execution", "property::queue::in_order")
 OUT_OF_ORDER = _cite("Out-of-Order Execution of Kernels and Memory Object Commands", "Queue class")
 QUEUES = _cite("Execution Model, multiple command-queues", "Queue class")
-INDEPENDENT_QUEUES = _cite("Execution Model, multiple command-queues", "Forward progress")
+INDEPENDENT_QUEUES = _cite("Execution Model, multiple command-queues")
 FLUSH = _cite("clFlush", "sycl_khr_queue_flush")
 FLUSH_RETURNS = _cite(
     "clFlush, which clSetEventCallback recommends where blocking calls are undefined", "sycl_khr_queue_flush"

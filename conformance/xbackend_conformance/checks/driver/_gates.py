@@ -25,6 +25,7 @@ class Gate(Event, ABC):
     """An event that ends when the host says so."""
 
     closed = True
+    failed = False
     _rig: Rig
 
     @abstractmethod
@@ -69,6 +70,7 @@ class UserGate(Gate):
     def set(self, status: int) -> None:
         self._rig.native_events.set_user_event(self.handle, status)
         self.closed = False
+        self.failed = status < COMPLETE
 
     def open(self) -> None:
         self.set(COMPLETE)

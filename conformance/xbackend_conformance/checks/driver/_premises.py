@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..._verdicts import eventually, inconclusive, unsupported
+from ..._verdicts import Claim, eventually, expect, inconclusive, info, unsupported
 from ...record import Task
 from ._gates import Gate
 from ._queue import GROUP, Event, Queue, word
@@ -25,6 +25,16 @@ def require_driver_events(rig: Rig, why: str) -> None:
     """The check's rule is OpenCL's, and a runtime whose user events are host tasks has another."""
     if rig.has_host_tasks:
         unsupported(why)
+
+
+def expect_progress(rig: Rig, progress: Claim, expected: str, happened: object) -> None:
+    """Expect other work to go on while a user event is unset.
+
+    OpenCL's queues are independent. SYCL promises nothing for work beside a host task that blocks.
+    """
+    if rig.has_host_tasks and not progress.holds:
+        info(f"a host task that blocks stops unrelated work, which SYCL allows: {happened}")
+    expect(progress, expected, happened)
 
 
 def status_if_called(calls: Calls) -> int:

@@ -258,6 +258,11 @@ class Rig:
 
         return [task.result() for task in [self.start(functools.partial(run, n)) for n in range(count)]]
 
+    @property
+    def terminated(self) -> bool:
+        """Whether a command may have been terminated. OpenCL then lets every call on the context fail."""
+        return bool(self._commands) and any(gate.failed for gate in self._gates)
+
     def events(self) -> list[Event]:
         """Those that have not been released, oldest first."""
         return [thing for thing in self._kept if isinstance(thing, Event) and thing.handle is not None]

@@ -10,7 +10,7 @@ from ..._check import check
 from ..._verdicts import eventually, expect, same
 from ._clauses import EVENT_INFO, FLUSH, RELEASE_EVENT, STATUS, WAIT
 from ._data import ACCESSES, COMMANDS, Kind
-from ._premises import require_pending
+from ._premises import expect_progress, require_pending
 from ._queue import spell
 from ._rig import Rig
 
@@ -77,7 +77,8 @@ def wait_ignores_later_commands(rig: Rig) -> None:
     data, queue, gate = rig.data(), rig.queue(), rig.user_event()
     first = data.kernel(queue)
     later = data.kernel(queue, [gate])
-    expect(
+    expect_progress(
+        rig,
         eventually(rig.start(lambda: rig.wait(first)).done),
         "the wait for the first kernel to return",
         "it blocks",

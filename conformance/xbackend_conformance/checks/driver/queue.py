@@ -18,7 +18,7 @@ from ._clauses import (
 )
 from ._data import ACCESSES, COMMANDS
 from ._forms import ORDERS
-from ._premises import require_pending, while_busy
+from ._premises import expect_progress, require_pending, while_busy
 from ._queue import Queue, spell
 from ._rig import Rig
 
@@ -122,8 +122,11 @@ def independent_progress(rig: Rig) -> None:
     rig.flush_all()
     event = free.kernel(queue)
     queue.flush()
-    expect(
-        eventually(event.ended), "the other queue's kernel to run", f"its status stays {spell(event.status)}"
+    expect_progress(
+        rig,
+        eventually(event.ended),
+        "the other queue's kernel to run",
+        f"its status stays {spell(event.status)}",
     )
     require_pending(waiting)
 
@@ -193,7 +196,9 @@ def finish_ignores_other_queues(rig: Rig) -> None:
     data, idle, gate = rig.data(), rig.queue(), rig.user_event()
     held = data.kernel(rig.queue(), [gate])
     gate.settle()
-    expect(eventually(rig.start(idle.finish).done), "the finish of an empty queue to return", "it blocks")
+    expect_progress(
+        rig, eventually(rig.start(idle.finish).done), "the finish of an empty queue to return", "it blocks"
+    )
     require_pending(held)
 
 

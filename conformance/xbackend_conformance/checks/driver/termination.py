@@ -14,7 +14,7 @@ from ..._check import check
 from ..._verdicts import Claim, eventually, expect, inconclusive, info, may_fail
 from ._clauses import CALLBACK, HOST_WAIT, PREREQUISITES, SET_USER_EVENT, TERMINATION
 from ._data import ACCESSES, Data
-from ._forms import expect_refusal
+from ._forms import expect_failed_wait_list
 from ._gates import FAILURE
 from ._premises import blocked_by, require_pending, status_if_called
 from ._queue import Event, spell
@@ -97,7 +97,7 @@ def terminated_status_is_negative(rig: Rig) -> None:
 )
 def wait_reports_termination(rig: Rig) -> None:
     event = terminated_kernel(rig)
-    with expect_refusal("the wait", "CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST", -14):
+    with expect_failed_wait_list("the wait"):
         rig.session.wait([event.handle])
 
 
@@ -112,7 +112,7 @@ def failure_wakes_waiter(rig: Rig) -> None:
     wait = blocked_by(rig, gate, lambda: rig.session.wait([gate.handle]))
     gate.fail()
     expect(eventually(wait.done), "the wait to return", "it still blocks")
-    with expect_refusal("the wait", "CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST", -14):
+    with expect_failed_wait_list("the wait"):
         wait.result()
 
 

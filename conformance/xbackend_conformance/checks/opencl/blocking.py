@@ -16,7 +16,7 @@ from xbackend_conformance.authoring import (
     eventually,
     expect,
     expect_equal,
-    expect_refusal,
+    expect_failed_wait_list,
 )
 
 from ...opencl._calls import OpenCL
@@ -41,7 +41,6 @@ _PLAIN: dict[str, type[Native]] = {
 }
 KINDS = {name: variant(kind, blocking=True) for name, kind in _PLAIN.items()}
 ON_BUFFERS = {name: KINDS[name] for name in ("read", "write", "map")}
-FAILED_WAIT_LIST = "CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST", -14
 
 thread_check = functools.partial(check, needs=[Capability.THREADS])
 
@@ -108,7 +107,7 @@ def source_reusable(rig: Rig) -> None:
 
 @check(
     "driver.blocking.reports_failed_dependency",
-    "A blocking call returns the error for a failed wait list if one of its events has already failed.",
+    "A blocking call returns an error if one of its events has already failed.",
     BLOCKING_ERROR,
     forms=ON_BUFFERS,
     taints=True,
@@ -116,13 +115,13 @@ def source_reusable(rig: Rig) -> None:
 def reports_failed_dependency(rig: Rig, kind: type[Command]) -> None:
     data, queue, gate = rig.data(kind), rig.queue(), rig.user_event()
     gate.fail()
-    with expect_refusal("the call", *FAILED_WAIT_LIST):
+    with expect_failed_wait_list("the call"):
         data.run(kind, queue, [gate])
 
 
 @thread_check(
     "driver.blocking.reports_termination",
-    "A blocking call returns the error for a failed wait list when one of its events fails meanwhile.",
+    "A blocking call returns an error when one of its events fails meanwhile.",
     BLOCKING_ERROR,
     forms=KINDS,
     taints=True,
@@ -132,5 +131,5 @@ def reports_termination(rig: Rig, kind: type[Command]) -> None:
     call = blocked_by(rig, gate, lambda: data.run(kind, queue, [gate]))
     gate.fail()
     expect(eventually(call.done), "the call to return", "it still blocks")
-    with expect_refusal("the call", *FAILED_WAIT_LIST):
+    with expect_failed_wait_list("the call"):
         call.result()
