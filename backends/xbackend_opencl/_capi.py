@@ -1,4 +1,4 @@
-"""What pyopencl doesn't offer: its errors as ours, and the C calls that it wraps unsuitably."""
+"""Translates pyopencl's errors, and makes the C calls that it lacks or makes with the GIL held."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def translated(function: Callable[P, T]) -> Callable[P, T]:
 
 @functools.cache
 def icd_loader() -> Any:
-    """The loader that pyopencl is linked to, or None. Calls through it release the GIL."""
+    """Return the loader that pyopencl is linked to, or None. Calls through it release the GIL."""
     try:
         # A library's handle reaches the symbols of its dependencies, except on Windows.
         library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
@@ -58,7 +58,7 @@ def icd_loader() -> Any:
 
 
 def release(memory: cl.MemoryObject) -> None:
-    """NVIDIA's last release waits for running kernels, and pyopencl would hold the GIL meanwhile."""
+    """Release memory without the GIL, since NVIDIA's last release waits for running kernels."""
     loader, pointer = icd_loader(), memory.int_ptr
     if loader is not None:
         loader.clRetainMemObject(pointer)

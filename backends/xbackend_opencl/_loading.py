@@ -1,4 +1,4 @@
-"""The private functions of pyopencl that we call, for speed, and a check that they are still what they were.
+"""Checks that the private functions of pyopencl that we call, for speed, still have the same parameters.
 
 We pass their arguments by position, so a release that reordered two offsets would move the wrong bytes in
 silence.
@@ -24,6 +24,8 @@ PARAMETERS = {
     "_enqueue_write_buffer": "queue mem hostbuf dst_offset wait_for is_blocking",
     "_enqueue_copy_buffer": "queue src dst byte_count src_offset dst_offset wait_for",
     "_enqueue_fill_buffer": "queue mem pattern offset size wait_for",
+    "_enqueue_marker_with_wait_list": "queue wait_for",
+    "_enqueue_barrier_with_wait_list": "queue wait_for",
     "_enqueue_copy_buffer_rect": _RECT_COPY,
     "_enqueue_read_buffer_rect": _RECT,
     "_enqueue_write_buffer_rect": _RECT,

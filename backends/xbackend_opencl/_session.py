@@ -42,6 +42,7 @@ _PAGE = 4096
 _binding: Any = cl._cl
 _write, _read = _binding._enqueue_write_buffer, _binding._enqueue_read_buffer
 _copy, _fill = _binding._enqueue_copy_buffer, _binding._enqueue_fill_buffer
+_marker, _barrier = _binding._enqueue_marker_with_wait_list, _binding._enqueue_barrier_with_wait_list
 
 
 class _Pinned:
@@ -187,13 +188,15 @@ class OpenCLSession(Session):
 
     def marker(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         try:
-            return cl.enqueue_marker(queue, wait_for or None)
+            return _marker(queue, wait_for or None)
         except cl.Error as error:
             raise translate(error) from None
 
-    @translated
     def barrier(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        return cl.enqueue_barrier(queue, wait_for)
+        try:
+            return _barrier(queue, wait_for or None)
+        except cl.Error as error:
+            raise translate(error) from None
 
     def flush(self, queue: Handle) -> None:
         try:
@@ -241,7 +244,7 @@ class OpenCLSession(Session):
         return OpenCLKernel(program, name, self.device)
 
     def close(self) -> None:
-        """A GPU's context takes hundreds of megabytes, so it must not wait for the garbage collector."""
+        """Release the context now, since on a GPU it takes hundreds of megabytes."""
         if self.host_help is not None:
             self.host_help.close()
         self._context = None

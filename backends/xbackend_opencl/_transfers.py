@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from xbackend.plugin import Bytes, Handle, Maps, Rects
 
-from ._capi import translated
+from ._capi import translate, translated
 
 MAP_FLAGS: dict[str, Any] = {
     "r": cl.map_flags.READ,
@@ -22,19 +22,23 @@ _binding: Any = cl._cl
 
 
 class OpenCLMaps(Maps):
-    @translated
     def map(
         self, queue: Handle, memory: Handle, offset: int, nbytes: int, mode: str, wait_for: Sequence[Handle]
     ) -> tuple[Bytes, Handle]:
-        mapped: Any = cl.enqueue_map_buffer(
-            queue, memory, MAP_FLAGS[mode], offset, (nbytes,), _BYTE, "C", None, wait_for, False
-        )
-        return mapped[0], mapped[1]
+        try:
+            mapped: tuple[Bytes, Handle] = _binding.enqueue_map_buffer(
+                queue, memory, MAP_FLAGS[mode], offset, nbytes, _BYTE, "C", None, wait_for or None, False
+            )
+        except cl.Error as error:
+            raise translate(error) from None
+        return mapped
 
-    @translated
     def unmap(self, queue: Handle, memory: Handle, array: Bytes, wait_for: Sequence[Handle]) -> Handle:
         mapping: Any = array.base
-        return mapping.release(queue, wait_for)
+        try:
+            return mapping.release(queue, wait_for or None)
+        except cl.Error as error:
+            raise translate(error) from None
 
 
 class OpenCLRects(Rects):
@@ -85,6 +89,6 @@ class OpenCLRects(Rects):
 
 
 def _origin(layout: tuple[int, int, int]) -> tuple[int, int, int]:
-    """An offset as a column, a row and a slice. Some drivers refuse a column beyond the row's pitch."""
+    """Split an offset into column, row and slice. Some drivers refuse a column beyond the row's pitch."""
     slices, rest = divmod(layout[0], layout[2])
     return rest % layout[1], rest // layout[1], slices

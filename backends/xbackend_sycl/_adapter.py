@@ -1,4 +1,4 @@
-"""Builds programs and drives queues in the ways that every SYCL backend has. Level Zero goes this way."""
+"""Builds programs and drives queues in the ways that every SYCL backend has, as on Level Zero."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Adapter:
         raise Unsupported("this device takes no program binaries")
 
     def build_log(self, program: Program) -> str:
-        """dpctl keeps none."""
+        """Return nothing, since dpctl keeps no log."""
         return ""
 
     def binary(self, program: Program) -> bytes:
@@ -86,7 +86,7 @@ class Adapter:
     # Progress
 
     def flusher(self, queue: c_void_p) -> Callable[[], int | None]:
-        """A function that flushes the queue, and returns the driver's error if there is one."""
+        """Return a function that flushes the queue, and returns the driver's error if there is one."""
         return functools.partial(_runtime.flush, queue)
 
     def finish(self, queue: c_void_p) -> None:
@@ -127,9 +127,9 @@ class Adapter:
         return COMPLETE if kind == _COMPLETE else event.failure or _PENDING.get(kind) or self.failure(event)
 
     def failure(self, event: _capi.Event) -> int:
-        """The status of an event that dpctl calls unknown. The runtime calls a queued command submitted."""
+        """Return the status of an event that dpctl calls unknown, which a queued command never is."""
         return UNEXPLAINED
 
     def wait_failure(self, event: _capi.Event) -> int:
-        """The status of a command that a wait has left unfinished."""
+        """Return the status of a command that a wait has left unfinished."""
         return UNEXPLAINED

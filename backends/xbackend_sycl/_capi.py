@@ -31,7 +31,7 @@ _CAPSULE_NAMES = {"SyclEvent": b"SyclEventRef", "SyclQueue": b"SyclQueueRef"}
 
 
 def bind(symbol: str, result: Any, *parameters: Any, blocks: bool = False) -> Any:
-    """A function of dpctl's library, or of one that it is linked to. One that `blocks` releases the GIL.
+    """Return a function of dpctl's library or of one that it links to. One that `blocks` releases the GIL.
 
     With no `parameters`, the arguments go unchecked, which is faster: they must be ctypes objects.
     """
@@ -50,12 +50,12 @@ def declare(name: str, result: Any, *parameters: Any, blocks: bool = False) -> A
 
 
 def destructor(function: Any) -> Any:
-    """A C function as `__del__`. It has no Python frame, in which a Ctrl-C would be raised and lost."""
+    """Make a C function a `__del__`. A Python one would have a frame in which Ctrl-C is raised and lost."""
     return _as_method(function)
 
 
 def python_object(kind: str, ref: object) -> Any:
-    """An instance of dpctl's class `kind`, with a copy of the reference."""
+    """Return an instance of dpctl's class `kind`, with a copy of the reference."""
     return getattr(dpctl, kind)(_new_capsule(ref, _CAPSULE_NAMES[kind], None))
 
 

@@ -14,7 +14,7 @@ from . import _capi
 from ._adapter import Adapter
 
 MOST_ITEMS = (1 << 31) - 1
-"""In one launch. dpctl is compiled on the promise that a work-item's number fits an int."""
+"""The most work-items in one launch. dpctl is compiled to assume that a work-item's number fits an int."""
 _ALIGNMENT = 128  # of the widest OpenCL C type, long16
 
 

@@ -70,7 +70,7 @@ class SyclInterop(Interop):
         return foreign._replace(shape=shape, dtype=dtype, read_only=_is_read_only(native))
 
     def ready_after(self, address: int, nbytes: int, native_queue: Any) -> Foreign:
-        """Memory that is ready once the commands now in that queue have ended."""
+        """Describe memory that is ready once the commands now in that queue have ended."""
         pending = []
         if native_queue is not None:
             pending.append(self._session.barrier(queue := Queue(native_queue, self._adapter), ()))
@@ -134,7 +134,7 @@ class SyclDLPack(DLPack):
         self._interop, self._adapter = interop, adapter
 
     def dlpack_device(self) -> tuple[int, int] | None:
-        """DLPack names no context, so its memory is that of the platform's default one."""
+        """Only the platform's default context has a DLPack device, since DLPack can't name a context."""
         device = self._adapter.device
         if self._adapter.context != device.sycl_platform.default_context:
             return None

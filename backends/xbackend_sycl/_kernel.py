@@ -11,7 +11,6 @@ from xbackend.plugin import Handle, Kernel, LocalMemory, Size
 
 from . import _capi
 from ._adapter import Entry
-from ._capi import event_list
 
 # DPCTLKernelArgType. Only a value's size matters to the driver, so unsigned types carry all scalars.
 _UNSIGNED = {1: 1, 2: 3, 4: 5, 8: 7}
@@ -89,7 +88,7 @@ class SyclKernel(Kernel):
         if global_size != self._global_size:
             self._global[:rank], self._global_size = global_size[::-1], global_size
         if wait_for:
-            events, count = event_list(wait_for), c_size_t(len(wait_for))
+            events, count = (c_void_p * len(wait_for))(*wait_for), c_size_t(len(wait_for))
         else:
             events, count = None, _COUNTS[0]
         if local_size is None:

@@ -20,7 +20,7 @@ def install_advice(extras: str = "sycl,cpu") -> str:
 
 
 def version_problem(version: str) -> str:
-    """Empty if this release of dpctl will do."""
+    """Return why this release of dpctl can't be used, or "" if it can."""
     numbers = re.match(r"(\d+)\.(\d+)\.(\d+)", version)
     if numbers and _OLDEST <= tuple(map(int, numbers.groups())) < _TOO_NEW:
         return ""

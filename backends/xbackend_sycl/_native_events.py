@@ -24,7 +24,7 @@ _POOL_SIZE, _MOST_GATES = "SYCL_QUEUE_THREAD_POOL_SIZE", 320
 
 @functools.cache
 def _groups() -> Any:
-    """Imported late, so that a runtime without one of these functions still serves the library."""
+    """Import the module late, so that a runtime without one of these functions still serves the library."""
     from . import _command_groups
 
     # A closed gate occupies one of the runtime's threads, and there is one unless this is set in time.
@@ -76,7 +76,7 @@ class SyclNativeEvents(NativeEvents):
         while self._closed_gates:
             self._closed_gates.popitem()[1].set()
 
-    # What the plugin's own checks call
+    # The suite's SYCL checks call the rest.
 
     def host_task(self, queue: Handle, call: Callable[[], object], wait_for: Sequence[Handle]) -> Handle:
         self._adapter.expect_host_tasks(foreign=False)
@@ -94,7 +94,7 @@ class SyclNativeEvents(NativeEvents):
     def shortcut_copy(
         self, queue: Handle, target: Handle, source: Handle, nbytes: int, wait_for: Sequence[Handle]
     ) -> Handle:
-        """`queue::memcpy`, which the runtime doesn't send the way of a command group."""
+        """Call `queue::memcpy`, which takes another path through the runtime than a command group."""
         return _groups().shortcut_copy(queue.ref, target, source, nbytes, wait_for)
 
     def shortcut_barrier(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
@@ -113,7 +113,7 @@ class SyclNativeEvents(NativeEvents):
         return Queue(dpctl.SyclQueue(context, device, property="in_order"), adapter_for(context, device))
 
     def queue_wait(self, queue: Handle) -> None:
-        """With none of the precautions of `finish`."""
+        """Call `queue::wait`, with none of the precautions of `Session.finish`."""
         _capi.wait_queue(queue.ref)
 
     def event_wait_and_throw(self, event: Handle) -> None:

@@ -1,4 +1,4 @@
-"""What is better asked of the OpenCL driver under the runtime, on devices that have one.
+"""Builds, flushes and asks for failures through the OpenCL driver, on devices that have one.
 
 A program made by dpctl is built again, with no options, if its context has a second device. dpctl also gives
 no build log, no binary and no code for a failed command. SYCL's interoperability gives the driver's objects.
@@ -109,7 +109,7 @@ class OpenCLAdapter(Adapter):
     # Progress
 
     def flusher(self, queue: c_void_p) -> Callable[[], int | None]:
-        """The runtime's flush is this call, and an exception if it fails."""
+        """Call the driver, since the runtime's flush would throw a C++ exception on failure."""
         return functools.partial(_cl.clFlush, _native_queue(queue))
 
     def _drain(self, queue: c_void_p) -> None:
@@ -122,7 +122,7 @@ class OpenCLAdapter(Adapter):
         return _cl.clGetEventInfo(native, _EVENT_STATUS, c_size_t(4), byref(status), None) or status.value
 
     def wait_failure(self, event: _capi.Event) -> int:
-        """A faulty driver's wait may have returned early, and then the command has not failed."""
+        """Wait again in the driver. A faulty one may have returned early from a command that is sound."""
         native = _native_event(event)
         return UNEXPLAINED if native is None else int(_cl.clWaitForEvents(1, byref(native)))
 
@@ -146,7 +146,7 @@ def _native_queue(queue: c_void_p) -> c_void_p:
 
 
 def _native_event(event: _capi.Event) -> c_void_p | None:
-    """None for a host task, and for a command that has not reached the driver."""
+    """Return None for a host task, and for a command that has not reached the driver."""
     if not _runtime.native_references(event):
         return None
     return _borrow(_runtime.native_event(event), _cl.clReleaseEvent)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from collections.abc import Mapping, Sequence
+from ctypes import addressof, c_char
 from typing import Any
 
 import dpctl
@@ -34,11 +34,8 @@ from ._interop import SyclDLPack, SyclInterop
 from ._kernel import SyclKernel
 from ._native_events import SyclNativeEvents
 
-
-def _address(array: Any) -> int:
-    if array.flags.writeable:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the line below
-    return int(array.ctypes.data)
+_memcpy = _capi.memcpy
+_first_byte = c_char.from_buffer  # with `addressof`, it takes a third of the time of `array.ctypes.data`
 
 
 class SyclBinaries(Binaries):
@@ -110,22 +107,25 @@ class SyclSession(Session):
             self.host_help.release_late(queue, queue.native)
         return queue
 
-    def _memcpy(
-        self, queue: Queue, target: int, source: int, nbytes: int, wait_for: Sequence[Handle]
-    ) -> Handle:
-        if event := _capi.memcpy(queue.ref, target, source, nbytes, event_list(wait_for), len(wait_for)):
-            return event
-        raise refused(f"copy {nbytes} bytes")
+    # The three copies share no helper, which spares each of them a Python call.
 
     def write(
         self, queue: Handle, memory: Handle, offset: int, source: Bytes, wait_for: Sequence[Handle]
     ) -> Handle:
-        return self._memcpy(queue, memory + offset, _address(source), source.size, wait_for)
+        events, nbytes = event_list(wait_for) if wait_for else None, len(source)
+        address = addressof(_first_byte(source)) if source.flags.writeable else source.ctypes.data
+        if event := _memcpy(queue.ref, memory + offset, address, nbytes, events, len(wait_for)):
+            return event
+        raise refused(f"copy {nbytes} bytes")
 
     def read(
         self, queue: Handle, memory: Handle, offset: int, target: Bytes, wait_for: Sequence[Handle]
     ) -> Handle:
-        return self._memcpy(queue, _address(target), memory + offset, target.size, wait_for)
+        events, nbytes = event_list(wait_for) if wait_for else None, len(target)
+        address = addressof(_first_byte(target))
+        if event := _memcpy(queue.ref, address, memory + offset, nbytes, events, len(wait_for)):
+            return event
+        raise refused(f"copy {nbytes} bytes")
 
     def reaches(self, other: Session) -> bool:
         return isinstance(other, SyclSession) and (other.context, other.device) == (self.context, self.device)
@@ -140,7 +140,10 @@ class SyclSession(Session):
         nbytes: int,
         wait_for: Sequence[Handle],
     ) -> Handle:
-        return self._memcpy(queue, target + target_offset, source + source_offset, nbytes, wait_for)
+        events, to = event_list(wait_for) if wait_for else None, target + target_offset
+        if event := _memcpy(queue.ref, to, source + source_offset, nbytes, events, len(wait_for)):
+            return event
+        raise refused(f"copy {nbytes} bytes")
 
     def fill(
         self,

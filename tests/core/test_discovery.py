@@ -8,12 +8,17 @@ from pathlib import Path
 import pytest
 
 import xbackend as xb
-from xbackend_opencl import _private
+from xbackend_opencl import _loading
 
 PLUGINS = {
     "unimportable": "import a_missing_binding",
     "crashing": "class B(Base):\n    def devices(self): os.abort()",
     "raising": "class B(Base):\n    def devices(self): raise RuntimeError('bad \\x1b[2J driver')",
+    "old": "class B(Backend):\n    interface_version = 1",
+    "old_import": "from xbackend.plugin import provides",
+    "old_module": "from xbackend.plugin.icd import diagnose",
+    "old_member": "from xbackend import plugin\nadopt = plugin.Session.adopt",
+    "old_capability": "from xbackend.plugin import Capability\nCapability.WAIT_HELPS",
     "future": "class B(Base):\n    interface_version = 99",
 }
 BASE = """
@@ -61,6 +66,22 @@ def test_broken_plugins_leave_the_others(python, with_plugins):
         assert fragment in done.stdout, done
 
 
+def test_a_plugin_for_interface_1_is_pointed_to_the_upgrade_step(python, with_plugins):
+    names = [name for name in PLUGINS if name.startswith("old")]
+    script = f"""
+        import xbackend as xb
+        for name in {names}:
+            try:
+                xb.open(name)
+            except xb.BackendUnavailable as error:
+                print(error)
+    """
+    lines = python(script, PYTHONPATH=with_plugins(*names)).stdout.splitlines()
+    assert ["`interface_version` in xbackend's CHANGELOG.md" in line for line in lines] == [True] * len(names)
+    assert "version 1, and this xbackend has version 2" in lines[0]
+    assert "`interface_version = 2`" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+
+
 def test_a_mistaken_selector_loads_no_driver_here(python, with_plugins):
     script = """
         import sys, xbackend as xb
@@ -77,7 +98,7 @@ def test_a_mistaken_selector_loads_no_driver_here(python, with_plugins):
 def test_devices_survives_a_crash_and_prints_text_as_text(python, with_plugins):
     done = python(["-m", "xbackend", "devices", "--json"], PYTHONPATH=with_plugins("crashing", "raising"))
     assert [device["selector"] for device in json.loads(done.stdout)] == [d.selector for d in xb.devices()]
-    assert "crashing crashed with signal 6" in done.stderr
+    assert "crashing crashed: it was killed by SIGABRT" in done.stderr
     assert "bad \\x1b[2J driver" in done.stderr
 
 
@@ -117,7 +138,7 @@ def test_embedded_drivers_are_added_to_the_users_own(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def deaf_loader(lacking):
+def distribution_loader(lacking):
     """The path of a distribution's ICD loader, which ignores `OCL_ICD_FILENAMES`."""
     for path in (
         Path("/usr", folder, "libOpenCL.so.1") for folder in ("lib/x86_64-linux-gnu", "lib64", "lib")
@@ -128,7 +149,9 @@ def deaf_loader(lacking):
 
 
 @pytest.mark.parametrize("variable", ["LD_PRELOAD", "LD_LIBRARY_PATH"])
-def test_a_distributions_loader_finds_every_driver(python, embedded_driver, deaf_loader, variable, tmp_path):
+def test_a_distributions_loader_finds_every_driver(
+    python, embedded_driver, distribution_loader, variable, tmp_path
+):
     script = """
         import os, xbackend as xb
         before = os.environ.get("OCL_ICD_VENDORS")
@@ -139,7 +162,7 @@ def test_a_distributions_loader_finds_every_driver(python, embedded_driver, deaf
             assert ctx.zeros(1, "u1").get() == 0
     """
     (scratch := tmp_path / "scratch").mkdir()
-    value = deaf_loader if variable == "LD_PRELOAD" else deaf_loader.parent
+    value = distribution_loader if variable == "LD_PRELOAD" else distribution_loader.parent
     done = python(script, OCL_ICD_FILENAMES=None, TMPDIR=scratch, **{variable: value})
     assert (done.returncode, done.stdout.split()) == (0, sorted(d.selector for d in xb.devices())), done
     assert not list(scratch.glob("xbackend-icd-*"))
@@ -172,22 +195,7 @@ def test_a_pyopencl_that_changed_a_private_function(python, change, refused):
 
 def test_every_private_function_that_we_call_is_checked():
     source = "".join(
-        path.read_text() for path in Path(_private.__file__).parent.glob("*.py") if path.stem != "_private"
+        path.read_text() for path in Path(_loading.__file__).parent.glob("*.py") if path.stem != "_loading"
     )
     called = set(re.findall(r"(?<=[.\"])_(?:enqueue|set_arg|create_program)_\w+", source))
-    assert called and called <= {name.rpartition(".")[2] for name in _private.PARAMETERS}
-
-
-def test_pyopencl_without_its_private_functions(python):
-    script = """
-        import numpy as np, pyopencl as cl, xbackend as xb
-        xb.devices("opencl")
-        del cl.Kernel._set_arg_buf
-        ctx = xb.open("opencl")
-        x = ctx.to_device(np.arange(4, dtype="i4"))
-        x[1:3].set(np.array([7, 8], "i4"))
-        kernel = ctx.elementwise("int *x, int k", "x[i] += k;")
-        kernel(x, 10), kernel(x, 100)
-        print(x[1:].get())
-    """
-    assert python(script).stdout == "[117 118 113]\n"
+    assert called and called <= {name.rpartition(".")[2] for name in _loading.PARAMETERS}

@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 import sys
+import types
 
 import pytest
 
@@ -89,9 +90,7 @@ def test_what_is_installed_is_not_advised(doctor, embedded_driver, vendors):
     assert "fix: it needs libfoo.so.1" in done.stdout
     assert "unset ONEAPI_DEVICE_SELECTOR" in done.stdout
     assert problems(done)[-1] == "no device works"
-    # A core that is not compiled has advice of its own, which comes first.
-    backends = done.stdout[done.stdout.index("\nopencl\n") :]
-    assert not re.search(r"install\b", backends), done.stdout
+    assert not re.search(r"install\b", done.stdout), done.stdout
 
 
 def test_a_broken_driver_is_one_problem_with_its_cure(doctor, embedded_driver, vendors):
@@ -159,7 +158,7 @@ def test_with_no_driver_the_one_to_install_is_named(monkeypatch, vendors, system
     monkeypatch.setattr(_search, "embedded", list)
     monkeypatch.setattr(_search, "SYSTEM_FOLDER", str(vendors))
     monkeypatch.setattr(platform, "machine", lambda: machine)
-    monkeypatch.setattr(sys, "platform", system)
+    monkeypatch.setattr(_diagnosis, "sys", types.SimpleNamespace(platform=system, prefix=sys.prefix))
     (remedy,) = [finding.remedy for finding in icd.diagnose() if finding.problem]
     assert advice in remedy
 

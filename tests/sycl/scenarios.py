@@ -29,10 +29,7 @@ def launcher():
     module = (Path(__file__).parents[1] / "compile" / "spirv" / "bare.spv").read_bytes()
     kernel = session.kernel(session.build_spirv(module, ()), "scale")
     queue, memory = session.create_queue(), session.allocate(64)
-    kernel.set_memory(0, memory)
-    kernel.set_memory(1, memory)
-    kernel.set_value(2, bytes(4))
-    return session, queue, lambda: memory and kernel.launch(queue, (1,), None, ())
+    return session, queue, lambda: kernel.launch(queue, [memory, memory, bytes(4)], (1,), None, None, ())
 
 
 def lazy_driver():

@@ -242,14 +242,21 @@ class WaitThrows(Sound):
 
 
 def hunt():
-    """All in one process, so a fault is put in and taken out by changing the session's class."""
+    """Run everything in one process, and plant a fault by changing the session's class.
+
+    The session is also its own `native_events`, so that one class can alter both.
+    """
     from xbackend_conformance._verdicts import Verdict, set_poll_limit
     from xbackend_conformance.runner.execute import Executor
 
     device = xb.devices(os.environ["XBACKEND"])[0]
-    backend, info = resolve_device(device)
-    session = backend.open(info)
-    real, verdicts = type(session), {}
+    _, info = resolve_device(device)
+    from xbackend_sycl._native_events import SyclNativeEvents
+    from xbackend_sycl._session import SyclSession
+
+    real, verdicts = type("Real", (SyclSession, SyclNativeEvents), {}), {}
+    session = type("Planted", (Sound, real), {})(info)
+    session.native_events = session._session = session
     executor = Executor(device, type("OneSession", (), {"open": lambda *_: session})(), info, seed=0)
 
     def run(fault, check):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
-from xbackend.plugin import load_backend
+from xbackend.plugin import LocalMemory, load_backend
 from xbackend.testing import build_source, resolve_device
 
 pytestmark = pytest.mark.backend("sycl")
@@ -78,9 +78,9 @@ def test_the_description(ctx):
     info, session, _ = backend.adopt(ctx.queue.native())
     assert info.compute_units >= 1 and ("cl_khr_fp64" in info.extensions) == ("fp64" in info.capabilities)
     kernel = session.kernel(session.build_spirv(SPIRV.read_bytes(), ()), "scale")
-    kernel.set_value(2, bytes(4))
+    arguments = [None, None, bytes(4)]
     with pytest.raises(xb.Error, match="refused to launch"):
-        kernel.launch(session.create_queue(), (info.max_global_size + 1,), None, ())
+        kernel.launch(session.create_queue(), arguments, (info.max_global_size + 1,), None, None, ())
 
 
 @ROUTES
@@ -95,7 +95,7 @@ def test_a_module_that_fails_to_build_has_a_log(ctx, source, monkeypatch):
 def test_a_fill_of_more_elements_than_a_launch_takes(ctx, session, monkeypatch):
     monkeypatch.setattr("xbackend_sycl._session.MOST_ITEMS", 7)
     # The context's queue, since releasing one of this kind just after its work can hang the driver.
-    queue = session.adopt(ctx.create_queue(out_of_order=True).native()).handle
+    queue = session.interop.adopt(ctx.create_queue(out_of_order=True).native()).handle
     memory, array = session.allocate_shared(128)
     array[:] = 0
     session.wait([session.fill(queue, memory, 4, 120, b"\1\2", ())])
@@ -132,13 +132,10 @@ def test_a_kernel_stays_right_wherever_ctrl_c_lands(ctx, session):
     program = build_source(session, resolve_device(ctx.device)[1], source, ())
     kernel, queue = session.kernel(program, "k"), session.create_queue()
     memory, array = session.allocate_shared(16)
-    kernel.set_memory(0, memory)
 
     def launch(n):
-        kernel.set_value(1, np.full(4, n, "i4").tobytes())
-        kernel.set_value(2, np.int32(n).tobytes())
-        kernel.set_local(3, 4 * n)
-        return kernel.launch(queue, (8 * n,), (n,), ())
+        arguments = [memory, np.full(4, n, "i4").tobytes(), np.int32(n).tobytes(), LocalMemory(4 * n)]
+        return kernel.launch(queue, arguments, (8 * n,), (n,), None, ())
 
     def interrupt_after(steps):
         def trace(frame, event, _):
@@ -171,7 +168,7 @@ def test_a_wait_behind_a_foreign_host_task_blocks_no_submission(session, call):
         session.create_queue(),
         session.create_queue(),
         session.allocate(8),
-        session.user_event(),
+        session.native_events.user_event(),
     )
     held = session.copy(queue, memory, 0, memory, 4, 4, [gate])
     with ThreadPoolExecutor(2) as threads:
@@ -183,7 +180,7 @@ def test_a_wait_behind_a_foreign_host_task_blocks_no_submission(session, call):
                 assert not wait([waiter], 0.005).done
                 threads.submit(session.fill, other, memory, 4, 4, b"1", ()).result(30)
         finally:
-            session.set_user_event(gate, 0)
+            session.native_events.set_user_event(gate, 0)
         waiter.result()
     assert session.status(held) == 0
     session.finish(other)

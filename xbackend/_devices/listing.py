@@ -59,7 +59,7 @@ class BackendStatus(NamedTuple):
 
 
 def backends() -> list[BackendStatus]:
-    """Every installed backend, and whether it has a usable device. This loads their drivers."""
+    """List every installed backend, and whether it has a usable device. This loads their drivers."""
     statuses = []
     for name in backend_names():
         try:
@@ -72,7 +72,7 @@ def backends() -> list[BackendStatus]:
 
 
 def devices(selector: str | None = None) -> list[Device]:
-    """Every device that matches `selector`, else `XBACKEND`, else every device of every backend.
+    """List the devices that match `selector`, else `XBACKEND`, else every device of every backend.
 
     Of comma-separated fallbacks, the first that matches anything counts.
     """
@@ -80,7 +80,7 @@ def devices(selector: str | None = None) -> list[Device]:
 
 
 def local_device(selector: str | None = None, *, rank: int | None = None) -> Device:
-    """The device for one of several processes on a machine. Ranks take turns among the best devices.
+    """Pick the device for one of several processes on a machine. Ranks take the best devices in turn.
 
     `rank` defaults to the local rank set by torchrun, Open MPI, MPICH, MVAPICH, Cray PALS or Slurm, else 0.
     """
@@ -137,7 +137,7 @@ def candidates(selector: str | None) -> Iterator[list[Device]]:
 
 
 def resolve(device: Device) -> tuple[Backend, DeviceInfo]:
-    """The plugin and its record for a device, which another process may have described."""
+    """Return the plugin and its record for a device, which another process may have described."""
     fork.check()
     alike = [
         info
@@ -153,7 +153,7 @@ def resolve(device: Device) -> tuple[Backend, DeviceInfo]:
 
 
 def describe(backend: str, info: DeviceInfo) -> Device:
-    """The public description of a device. One that the backend doesn't list has no exact selector."""
+    """Return a device's public description. One that the backend doesn't list has no exact selector."""
     infos = _usable(backend)
     position = next((i for i, listed in enumerate(infos) if listed is info), None)
     if position is None:
@@ -164,7 +164,7 @@ def describe(backend: str, info: DeviceInfo) -> Device:
 
 
 def listed(backend: str) -> list[DeviceInfo]:
-    """All of a backend's devices, with those that can't be used."""
+    """Return all of a backend's devices, including those that can't be used."""
     with _listing:
         if backend not in _listed:
             plugin = load_backend(backend)
@@ -196,7 +196,7 @@ def _did_you_mean(choice: Choice) -> str:
 
 
 def _has_match(selector: str) -> bool:
-    """A mistake must not load a driver into this process: it may crash, and it rules out a later fork."""
+    """Ask in a child process, since a driver that a typo loads could crash, and rules out a later fork."""
     from .isolation import in_child
 
     try:

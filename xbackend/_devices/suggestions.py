@@ -10,7 +10,7 @@ from .selector import KINDS, Choice
 
 
 def suggest(choice: Choice, backends: Sequence[str], has_match: Callable[[str], bool]) -> list[str]:
-    """Selectors that are like `choice`. `has_match` loads drivers, so spelling is tried first."""
+    """Return selectors that are like `choice`. `has_match` loads drivers, so spelling is tried first."""
     words = [*re.split(r"[\s./;]+", choice.backend), *choice.terms]
     names = {name.lower(): name for name in backends}
     for position, word in enumerate(words):

@@ -12,7 +12,6 @@ import numpy as np
 
 import xbackend as xb
 
-from .._base import compiled
 from .._base.errors import BackendUnavailable, BuildError, Error, EventFailed
 from .._base.text import printable
 from .._build import translation as _translation
@@ -26,8 +25,6 @@ _INDENT = " " * 10
 def command() -> int:
     """Exit 0 if a device works, and `XBACKEND`, if set, matches one."""
     report = _Report()
-    print("core")
-    report.show(_core())
     working = sum(_examine(name, report) for name in backend_names())
     chosen = os.environ.get("XBACKEND", "").strip()
     matches = not chosen or _examine_choice(chosen, report)
@@ -36,23 +33,11 @@ def command() -> int:
 
 
 def try_device(selector: str) -> Finding:
-    """Whether the device builds and runs a kernel."""
+    """Build and run a kernel on the device in a child process, and say how that went."""
     try:
         return in_child(_compute, selector)
     except Error as error:
         return Finding(f"{selector}: {error}", True)
-
-
-def _core() -> Finding:
-    if compiled.is_used():
-        return Finding("it runs compiled")
-    if compiled.is_current():
-        return Finding("it runs as Python, which is slower", False, "unset XBACKEND_PURE")
-    return Finding(
-        "it runs as Python, which is slower: it was installed with no C compiler, or has been edited since",
-        False,
-        "install xbackend again, with a C compiler and Python's headers at hand",
-    )
 
 
 class _Report:
@@ -79,7 +64,7 @@ class _Report:
 
 
 def _examine(backend: str, report: _Report) -> int:
-    """The number of its devices that work."""
+    """Print the findings about a backend, and return how many of its devices work."""
     print(printable(backend))
     try:
         report.show(*in_child(_diagnose, backend, timeout=300))

@@ -18,7 +18,7 @@ _loaded: dict[str, Backend] = {}
 
 
 def backend_names() -> list[str]:
-    """The names of the installed plugins. None of them is imported."""
+    """Return the names of the installed plugins. None of them is imported."""
     from importlib import metadata
 
     return sorted({entry.name for entry in metadata.entry_points(group=GROUP)})

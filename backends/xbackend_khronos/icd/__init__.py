@@ -1,4 +1,4 @@
-"""Helpers for plugins whose drivers are found by an OpenCL ICD loader. The core does not use them."""
+"""Finds and diagnoses the drivers behind an OpenCL ICD loader."""
 
 from ._diagnosis import diagnose
 from ._search import expose_embedded_drivers, first_query

@@ -1,4 +1,4 @@
-"""Says which drivers a loader will try, what is wrong with each, and what mends it."""
+"""Says which drivers a loader will try, what is wrong with each, and how to fix it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ import os
 import platform
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
-from xbackend.plugin import Finding
+from xbackend.plugin import ChildCrashed, ChildHung, Finding, run_function
 
-from . import _search
+from . import _probe, _search
 from ._search import EMBEDDED, Driver
 
 _TIME_LIMIT = 30
@@ -55,14 +54,14 @@ def _binding(name: str, install: str) -> Finding:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == name:
             return Finding(f"{name} is not installed ({error})", remedy=install)
-        return Finding(f"{name} is installed, but importing it fails: {error}", True, _cure(str(error)))
+        return Finding(f"{name} is installed, but importing it fails: {error}", True, _remedy_for(str(error)))
     return Finding(f"{name} is in {os.path.dirname(module.__file__ or '')}")
 
 
 def _system_loader(binding: str | None) -> list[Finding]:
     loader, advice = _SYSTEM_LOADERS[sys.platform]
     try:
-        count = _count_devices("loader", loader, binding)
+        count = _count_devices(loader, binding, is_loader=True)
     except _Broken as broken:
         return [Finding(f"drivers are found by {loader}: it {broken}", True, advice)]
     return [Finding(f"drivers are found by {loader}: {count} device(s)", not count, "" if count else advice)]
@@ -93,7 +92,7 @@ def _hidden_system_drivers() -> list[str]:
 
 
 def _cpu_driver_to_install() -> str:
-    """Nothing if it is there already, even if it is hidden or broken."""
+    """Return how to install a CPU driver, or "" if one is there, even if it is hidden or broken."""
     on_pypi = (sys.platform, platform.machine()) == ("linux", "x86_64")
     library, advice = ("libintelocl", _INSTALL_INTEL) if on_pypi else ("libpocl", _INSTALL_POCL)
     drivers = [*_search.listed(), *_search.in_folder(_search.SYSTEM_FOLDER)]
@@ -107,13 +106,13 @@ def _try(driver: Driver, binding: str | None) -> tuple[Finding, int]:
     try:
         if not library:
             raise _Broken("is empty or unreadable")
-        count = _count_devices("driver", library, binding)
+        count = _count_devices(library, binding)
     except _Broken as broken:
         gone = not library or f"({library}: cannot open shared object file: No such file" in str(broken)
         if gone and _is_system(origin):  # containers and clusters name drivers that only some hosts have
             return Finding(f"{subject}, which this machine does not have"), 0
-        cures = ["" if gone else _cure(str(broken), library), _way_to_drop(origin)]
-        return Finding(f"{subject}: it {broken}", True, "\nor: ".join(filter(None, cures))), 0
+        remedies = ["" if gone else _remedy_for(str(broken), library), _way_to_drop(origin)]
+        return Finding(f"{subject}: it {broken}", True, "\nor: ".join(filter(None, remedies))), 0
     if count:
         return Finding(f"{subject}: {count} device(s)"), count
     if origin == EMBEDDED:
@@ -121,26 +120,22 @@ def _try(driver: Driver, binding: str | None) -> tuple[Finding, int]:
     return Finding(f"{subject}: no device, so its hardware is absent or can't be accessed"), 0
 
 
-def _count_devices(role: str, library: str, binding: str | None) -> int:
-    command = [sys.executable, "-P", "-m", f"{__package__}._probe", role, library, *filter(None, [binding])]
+def _count_devices(library: str, binding: str | None, *, is_loader: bool = False) -> int:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_TIME_LIMIT)
-    except subprocess.TimeoutExpired:
+        return run_function(_probe.count_devices, library, is_loader, binding, timeout=_TIME_LIMIT)
+    except ChildHung:
         raise _Broken("hangs while listing its devices") from None
-    if done.returncode < 0:
-        raise _Broken(f"crashes with signal {-done.returncode} while listing its devices")
-    if done.returncode or not (count := _last_line(done.stdout)).isdecimal():
-        reason = _last_line(done.stderr) or f"it ends the process with exit code {done.returncode}"
-        raise _Broken(f"can't be loaded ({reason})")
-    return int(count)
+    except ChildCrashed as crash:
+        if (code := crash.returncode or 0) < 0:
+            raise _Broken(f"crashes with signal {-code} while listing its devices") from None
+        reason = crash.output.rpartition("\n")[2] or f"it ends the process with exit code {code}"
+        raise _Broken(f"can't be loaded ({reason})") from None
+    except (OSError, AttributeError) as error:
+        raise _Broken(f"can't be loaded ({error})") from None
 
 
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2]
-
-
-def _cure(error: str, library: str = "") -> str:
-    """What mends an error of the dynamic linker or of an import, if we know."""
+def _remedy_for(error: str, library: str = "") -> str:
+    """Return the remedy for an error of the dynamic linker or of an import, or "" if none is known."""
     if too_old := re.search(r"([^\s(]*/([^/\s]+)): version `(\w[\w.]*)' not found", error):
         loaded, name, version = too_old.groups()
         for own in (folder / name for folder in (*Path(library).parents[:2], Path(sys.prefix, "lib"))):

@@ -1,16 +1,10 @@
-"""A program that prints how many devices a driver or loader has, or exits with the reason why it can't.
-
-The binding and numpy are imported first, as in a user's program: the libraries that they have loaded, such
-as an older libstdc++, decide whether the driver loads.
-"""
+"""Counts the devices of one driver or loader. It loads the library, so it runs in a child process."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import importlib
-import os
-import sys
 from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_uint, c_uint64, c_void_p
 
 _GetPlatforms = CFUNCTYPE(c_int, c_uint, c_void_p, c_void_p)
@@ -19,7 +13,15 @@ _ALL_TYPES = 0xFFFFFFFF
 _MOST_PLATFORMS = 16
 
 
-def count_devices(path: str, is_loader: bool) -> int:
+def count_devices(path: str, is_loader: bool, binding: str | None) -> int:
+    """Raise `OSError` or `AttributeError` if the library can't be loaded.
+
+    numpy and the binding are imported first, as in a user's program. The libraries that they load, such as an
+    older libstdc++, decide whether the driver loads.
+    """
+    for module in filter(None, ("numpy", binding)):
+        with contextlib.suppress(Exception):  # that is a finding of its own
+            importlib.import_module(module)
     library = ctypes.CDLL(path)
     if is_loader:
         get_platforms = ctypes.cast(library.clGetPlatformIDs, _GetPlatforms)
@@ -39,18 +41,3 @@ def count_devices(path: str, is_loader: bool) -> int:
         if ctypes.cast(function, _GetDevices)(platform, _ALL_TYPES, 0, None, byref(found)) == 0:
             total += found.value
     return total
-
-
-def main(role: str, path: str, *binding: str) -> None:
-    for module in ("numpy", *binding):
-        with contextlib.suppress(Exception):  # that is a finding of its own
-            importlib.import_module(module)
-    try:
-        print(f"\n{count_devices(path, role == 'loader')}", flush=True)
-    except (OSError, AttributeError) as error:
-        sys.exit(f"\n{error}")
-    os._exit(0)  # what a driver prints or does at exit is not the answer
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -37,14 +37,14 @@ def expose_embedded_drivers() -> None:
 
 @contextlib.contextmanager
 def first_query() -> Iterator[None]:
-    """`expose_embedded_drivers` for any loader. Import the binding, then list its devices in this block.
+    """Show the embedded drivers to any loader. Import the binding, then list its devices in this block.
 
-    Distributions' loaders ignore `OCL_ICD_FILENAMES`. If one is about, `OCL_ICD_VENDORS` names a temporary
+    Distributions' loaders ignore `OCL_ICD_FILENAMES`. If there is one, `OCL_ICD_VENDORS` names a temporary
     folder of all the drivers during the block. A loader reads the variables once, so that is long enough.
     """
     expose_embedded_drivers()
     with contextlib.ExitStack() as stack:
-        if _filenames() and not single_driver() and (own_folder := _folder_of_deaf_loader()):
+        if _filenames() and not single_driver() and (own_folder := _folder_of_distribution_loader()):
             libraries = [*_filenames(), *(driver.library for driver in in_folder(vendors(own_folder)))]
             with contextlib.suppress(OSError):  # with nowhere to write, the system's drivers are still found
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="xbackend-icd-"))
@@ -65,7 +65,7 @@ def single_driver() -> str | None:
 
 
 def listed() -> list[Driver]:
-    """Each driver that a loader will try."""
+    """Return each driver that a loader will try."""
     ours = embedded()
     drivers = [Driver(name, EMBEDDED if name in ours else "OCL_ICD_FILENAMES") for name in _filenames()]
     if (single := single_driver()) is None:
@@ -80,7 +80,7 @@ def in_folder(folder: str) -> list[Driver]:
 
 
 def embedded() -> list[str]:
-    """Drivers in this Python environment. A wheel's .icd file has the right name but not the folder."""
+    """Return this Python environment's drivers. A wheel's .icd file has the right name but not the folder."""
     prefixes = [Path(sys.prefix), Path(site.getuserbase())] if site.ENABLE_USER_SITE else [Path(sys.prefix)]
     prefixes += [path.parents[2] for path in map(Path, sys.path) if path.match("lib*/python*/site-packages")]
     found: dict[str, str] = {}
@@ -107,8 +107,8 @@ def _read_icd(path: Path) -> str:
     return os.fsdecode(_read(path)).partition("\0")[0].strip()
 
 
-def _folder_of_deaf_loader() -> str | None:
-    """The default folder of a loader that is loaded, or may be, and that ignores `OCL_ICD_FILENAMES`.
+def _folder_of_distribution_loader() -> str | None:
+    """Return the default folder of a loader that ignores `OCL_ICD_FILENAMES`, if one is or may be loaded.
 
     Loaders can't be asked, since the first call fixes their list. But both strings are in their file.
     """

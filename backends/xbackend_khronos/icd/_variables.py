@@ -1,4 +1,4 @@
-"""For `Backend.driver_variables`: those of the ICD loaders, and of the drivers that are known to read any."""
+"""The environment variables that ICD loaders and drivers read, for `Backend.driver_variables`."""
 
 VARIABLES = (
     *("OCL_*", "OPENCL_*"),
