@@ -9,10 +9,10 @@ import os
 import random
 import threading
 
-from xbackend import plugin
+from xbackend import Error, plugin
 from xbackend.plugin import Capability
 
-# Everything else would need the driver's own event at once, or its own order.
+# The other capabilities would need the driver's own event at once, or its own order.
 KEPT = {
     *("opencl_c", "spirv", "binaries", "images", "global_offset", "fp64", "fp16"),
     *("threads", "unified_memory", "failed_status"),
@@ -98,7 +98,7 @@ class ShuffleSession(plugin.ForwardingSession):
                 ready = [e for e in self.batch[:32] if all(other.sent.is_set() for other in e.after)]
                 self.batch.remove(event := self.random.choice(ready))
                 wait_for = [other.inner for other in event.wait_for if other.inner is not None]
-                with contextlib.suppress(plugin.DriverError):  # `status` reports it
+                with contextlib.suppress(Error):  # `status` reports it
                     event.inner = event.send(event.queue.inner, wait_for)
                     self.inner.flush(event.queue.inner)
                 event.queue.unsent.remove(event)

@@ -1,4 +1,4 @@
-"""Faults planted in a wrapper around a real plugin. Run with `python -m planted.hunt SELECTOR`."""
+"""Faults planted in a wrapper around a real plugin. Run with `python -m planted.hunt SELECTOR [FAULT]`."""
 
 import importlib
 import pkgutil

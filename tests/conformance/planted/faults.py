@@ -64,7 +64,7 @@ def resize(command, nbytes):
 
 
 class IgnoresWaitList(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         if command.kind == self.kind:
             command.wait_for = []
         self.submit(command)
@@ -90,7 +90,7 @@ for _kind in COMMANDS:
 
 
 class ForgetsDependencyOn(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         command.wait_for = [other for other in command.wait_for if other.kind != self.kind]
         self.submit(command)
 
@@ -111,7 +111,7 @@ for _kind in COMMANDS:
     "user_event.wide_wait_list[300] wait_list.every_entry_counts[300]", "WaitListHolds255", part=slice(255)
 )
 class TruncatesWaitList(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         command.wait_for = command.wait_for[self.part]
         self.submit(command)
 
@@ -121,14 +121,14 @@ class TruncatesWaitList(Wrapper):
     threads.hand_over_events profiling.starts_after_dependency
     """)
 class IgnoresEventsOfOtherQueues(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         command.wait_for = [other for other in command.wait_for if other.queue in (None, command.queue)]
         self.submit(command)
 
 
 @plant("user_event.already_failed_dependency")
 class DropsEndedDependencies(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         command.wait_for = [other for other in command.wait_for if self.state(other) > COMPLETE]
         self.submit(command)
 
@@ -137,7 +137,7 @@ class DropsEndedDependencies(Wrapper):
 class LosesCommandBehindCompleteEvent(Wrapper):
     """It misses the notification that came before it subscribed."""
 
-    def enqueue(self, command):
+    def receive(self, command):
         late = command.wait_for and all(self.state(other) == COMPLETE for other in command.wait_for)
         (self.skip if late else self.submit)(command)
 
@@ -172,7 +172,7 @@ class AllQueuesOutOfOrder(Wrapper):
 
 @plant("queue.in_order_despite_wait_list")
 class WaitListReplacesQueueOrder(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         if command.wait_for:
             command.queue = self.create_queue().native
         self.submit(command)
@@ -183,14 +183,14 @@ class WaitListReplacesQueueOrder(Wrapper):
     marker.waits_for_earlier_commands barrier.waits_for_earlier_commands
     """)
 class MarkersCompleteAtOnce(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         empty = command.kind in ("marker", "barrier") and not command.wait_for
         (self.complete_at_once if empty else self.submit)(command)
 
 
 @plant("marker.waits_for_earlier_commands[out_of_order] barrier.waits_for_earlier_commands[out_of_order]")
 class MarkersWaitOnlyForLatest(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         if command.kind in ("marker", "barrier") and not command.wait_for:
             command.kind = "marker"
             command.wait_for = [other for other in self.history if other.queue == command.queue][-1:]
@@ -205,7 +205,7 @@ class BarrierIsOnlyAMarker(Wrapper):
 
 @plant("marker.in_empty_queue barrier.in_empty_queue")
 class MarkerNeedsAnEarlierCommand(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         if command.kind in ("marker", "barrier") and all(
             other.queue != command.queue for other in self.history
         ):
@@ -219,7 +219,7 @@ class MarkerNeedsAnEarlierCommand(Wrapper):
 class RingOverflows(Wrapper):
     """It loses the commands that come when a queue's ring has gone round."""
 
-    def enqueue(self, command):
+    def receive(self, command):
         count = sum(other.queue is command.queue for other in self.history)
         lost = self.capacity <= count < self.capacity + 5 and command.kind in ("kernel", "fill")
         (self.skip if lost else self.submit)(command)
@@ -238,7 +238,7 @@ class SixteenQueuesAtMost(Wrapper):
 
 @plant("queue.independent_progress")
 class OneHardwareQueue(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         command.wait_for += self.history[-1:]
         self.submit(command)
 
@@ -250,7 +250,7 @@ class Batches(Wrapper):
         super().__init__(inner)
         self.batch = []
 
-    def enqueue(self, command):
+    def receive(self, command):
         self.batch.append(command)
 
     def drain(self):
@@ -300,7 +300,7 @@ class ReleasingQueueStopsAll(Wrapper):
 
     stopped = False
 
-    def enqueue(self, command):
+    def receive(self, command):
         self.submit(command)
         weakref.finalize(command.line(), self.released, command).atexit = False
 
@@ -315,7 +315,7 @@ class ReleasingQueueStopsAll(Wrapper):
 class ReleasedEventEndsTheWait(Wrapper):
     """Releasing an event lets the commands go that had it in their list."""
 
-    def enqueue(self, command):
+    def receive(self, command):
         if command.wait_for:
             listed, relay = (
                 command.wait_for,
@@ -574,11 +574,25 @@ class RefusesCallsFromCallbacks(AltersCalls):
         callback(ticket, status)
         self.inside.now = False
 
-    def __getattribute__(self, name):
-        entry = name in ("enqueue", "status", "set_user_event", "set_callback")
-        if entry and getattr(RefusesCallsFromCallbacks.inside, "now", False):
+    def refuse_inside(self):
+        if getattr(self.inside, "now", False):
             raise DriverError("the driver is not reentrant", -59)
-        return super().__getattribute__(name)
+
+    def receive(self, command):
+        self.refuse_inside()
+        super().receive(command)
+
+    def status(self, event):
+        self.refuse_inside()
+        return super().status(event)
+
+    def set_user_event(self, event, status):
+        self.refuse_inside()
+        super().set_user_event(event, status)
+
+    def set_callback(self, event, status, callback):
+        self.refuse_inside()
+        super().set_callback(event, status, callback)
 
 
 @plant("callback.several_on_one_event[2]", "OneCallbackForEachEvent", slots=1, each=True)
@@ -600,7 +614,7 @@ class AltersTransfers(Wrapper):
 
     kinds = TRANSFERS
 
-    def enqueue(self, command):
+    def receive(self, command):
         service = self.history[0].queue if self.history else command.queue
         if command.kind in self.kinds and command.queue is not service:
             self.alter(command)
@@ -628,14 +642,14 @@ class AlignsOffsets(AltersTransfers):
 
 @plant("copy.within_one_buffer")
 class SkipsCopyWithinOneBuffer(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         same = command.kind == "copy" and command.args["source"] is command.args["target"]
         (self.skip if same else self.submit)(command)
 
 
 @plant("copy.returns_early")
 class LargeTransfersBlock(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         self.submit(command)
         if command.kind in TRANSFERS and size(command) > 1 << 16:
             self.inner.wait([command.native])
@@ -643,7 +657,7 @@ class LargeTransfersBlock(Wrapper):
 
 @plant("copy.source_reusable_after_write")
 class UploadsWhenNextUsed(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         if command.kind == "read":
             self.inner.wait([self.inner.write(command.queue, **self.history[-1].args, wait_for=[])])
         self.submit(command)
@@ -651,7 +665,7 @@ class UploadsWhenNextUsed(Wrapper):
 
 @plant("threads.allocate_and_transfer")
 class ThreadsShareAStagingBuffer(Wrapper):
-    def enqueue(self, command):
+    def receive(self, command):
         if command.kind == "write":
             command.args["source"] = vars(self).setdefault("staged", command.args["source"])
         self.submit(command)
@@ -706,7 +720,7 @@ class MapShowsStaleCopy(Wrapper):
 class LaunchClearsValues(Wrapper):
     """The plugin sets only the arguments that have changed, so a repeated one stays cleared."""
 
-    def enqueue(self, command):
+    def receive(self, command):
         if command.kind == "kernel":
             kernel, values = command.args["owner"](), command.args["values"]
             repeated, kernel.last_value = getattr(kernel, "last_value", None) == values[4], values[4]
@@ -717,8 +731,16 @@ class LaunchClearsValues(Wrapper):
 
 @plant("kernel.objects_are_independent")
 class KernelObjectsAreShared(Wrapper):
-    def kernel(self, program, name):
-        return vars(self).setdefault(f"kernel {name}", super().kernel(program, name))
+    """The plugin sets only the arguments that have changed, so it doesn't undo another object's."""
+
+    def receive(self, command):
+        kernel = command.args["owner"]() if command.kind == "kernel" else None
+        if kernel is not None:
+            value = command.args["values"][4]
+            if getattr(kernel, "last_value", None) != value:
+                kernel.last_value = self.shared_value = value
+            command.args["values"][4] = self.shared_value
+        self.submit(command)
 
 
 @plant("kernel.value_arguments")

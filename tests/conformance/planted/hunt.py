@@ -37,12 +37,14 @@ class SwitchedBackend:
             session.inner = fault(session.inner.inner)
 
 
-def hunt(base):
+def hunt(base, *names):
+    """Plant the faults that have these names, or all of them."""
     device = xb.devices(base)[0]
     real, info = resolve_device(device)
     backend = SwitchedBackend(real)
     executor = Executor(device, backend, info, seed=0)
     faults = [fault for fault in FAULTS.values() if fault.base == base]
+    faults = [fault for fault in faults if not names or fault.__name__ in names]
 
     def run(fault, check):
         faulthandler.dump_traceback_later(60, exit=True)
@@ -63,11 +65,11 @@ def hunt(base):
     for fault in faults:
         for check in fault.checks:
             run(fault, check)
-    if base == "opencl:intel":
+    if base == "opencl:intel" and not names:
         for check in GATED:
             run(IgnoresGates, check)
     os._exit(0)
 
 
 if __name__ == "__main__":
-    hunt(sys.argv[1])
+    hunt(*sys.argv[1:])

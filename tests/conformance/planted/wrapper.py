@@ -49,7 +49,7 @@ class WrappedKernel(Kernel):
 
 
 class Wrapper(ForwardingSession):
-    """Has no fault itself. `enqueue` sees every command, and `submit` gives one to the driver."""
+    """Has no fault itself. `receive` sees every command, and `submit` gives one to the driver."""
 
     def __init__(self, inner):
         super().__init__(inner)
@@ -64,7 +64,7 @@ class Wrapper(ForwardingSession):
     def faultless():
         return Wrapper
 
-    def enqueue(self, command):
+    def receive(self, command):
         self.submit(command)
 
     def submit(self, command):
@@ -93,7 +93,7 @@ class Wrapper(ForwardingSession):
             kind, queue.native, weakref.ref(queue), [ticket.command for ticket in wait_for], args
         )
         ticket = Ticket(command)
-        self.enqueue(command)
+        self.receive(command)
         self.history.append(command)
         return ticket
 
@@ -175,7 +175,7 @@ class Wrapper(ForwardingSession):
 class IgnoresGates(Wrapper):
     """Nothing is ever held back, so a check that needs a gate has no set-up."""
 
-    def enqueue(self, command):
+    def receive(self, command):
         command.wait_for = [other for other in command.wait_for if other.kind != "user_event"]
         self.submit(command)
         self.inner.wait([command.native])
