@@ -81,7 +81,8 @@ def same(actual: Any, wanted: Any) -> Claim:
 def expect_equal(actual: ArrayLike, wanted: ArrayLike, what: str) -> None:
     """Compare numbers or arrays exactly. A single wanted number stands for every element."""
     got, want = np.asarray(actual), np.asarray(wanted)
-    symptom: Symptom = "data" if isinstance(actual, np.ndarray | np.generic) else "status"
+    numbers = actual if isinstance(actual, list | tuple) else [actual]  # statuses and counts are plain ints
+    symptom = "status" if all(isinstance(number, int) for number in numbers) else "data"
     if want.ndim and got.shape != want.shape:
         fail(f"{what} to have the shape {want.shape}", f"it has the shape {got.shape}", symptom=symptom)
     differs = got != want

@@ -101,6 +101,13 @@ class Result:
         return str(found[-1]) if found and self.outcome != "fail" else ""
 
     @property
+    def shown(self) -> Symptom:
+        """The symptom of a red result. Where a report names none, the outcome and the message tell it."""
+        if self.symptom in SYMPTOMS or self.outcome in SYMPTOMS:
+            return self.symptom if self.symptom in SYMPTOMS else self.outcome
+        return "data" if "elements differ" in self.message else "status"
+
+    @property
     def red(self) -> bool:
         return self.outcome in RED
 
@@ -192,6 +199,10 @@ class Report:
 def behaviour(id: str) -> str:
     """Return an id without its form."""
     return id.partition("[")[0]
+
+
+def form(id: str) -> str:
+    return id.partition("[")[2].removesuffix("]")
 
 
 def area(id: str) -> str:

@@ -120,7 +120,8 @@ class Terminal:
         self.line(("new ", "dim"), str(pair.new.device))
         changes = pair.changes()
         regressions = [change.new for change in changes if change.kind == "regression" and change.new]
-        found = causes(Run(pair.new.device, regressions))
+        passes = [result for result in pair.new.results if result.outcome == "pass"]
+        found = causes(Run(pair.new.device, regressions + passes))
         if found:
             self.line()
         for number, cause in enumerate(found, 1):

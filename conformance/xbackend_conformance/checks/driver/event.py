@@ -103,6 +103,7 @@ def not_running_while_held(rig: Rig) -> None:
             status in (QUEUED, SUBMITTED),
             f"a held {event.name} to be queued or submitted",
             f"it is {spell(status)}",
+            symptom="order" if int(status) == COMPLETE else "status",
         )
 
 

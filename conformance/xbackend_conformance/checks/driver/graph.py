@@ -36,4 +36,5 @@ def matches_model(rig: Rig, out_of_order: tuple[bool, ...]) -> None:
                 "the results of the numpy model",
                 f"{problem} in graph {number}, shrunk from {STEPS} commands to {len(steps)} "
                 f"(gates open in order, after the last enqueue):\n{describe(steps, out_of_order)}",
+                "data",
             )

@@ -65,7 +65,7 @@ def start(rig: Rig, step: str, *, failing: bool = False) -> tuple[Any, Calls]:
 
 
 def links_without_callback(rig: Rig) -> bool:
-    """A link with no callback returns an error if it fails, which shows what the driver makes of its input."""
+    """A link with no callback returns an error if it fails, which shows what the driver thinks of it."""
     cl = OpenCL(rig)
     inputs = [compiled(cl, source) for source in UNLINKABLE]
     with may_fail():

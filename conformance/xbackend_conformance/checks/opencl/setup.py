@@ -17,7 +17,7 @@ KINDS: dict[str, Callable[[Rig], object]] = {
 
 @check(
     SETUP,
-    "A blocking read of all of a new buffer, image or SVM allocation gives the bytes that it was filled with.",
+    "A blocking read of all of a new buffer, image or SVM allocation gives its initial bytes.",
     cite("Reading, Writing and Copying Buffer Objects", "clEnqueueReadImage", "clEnqueueSVMMemcpy"),
     forms=KINDS,
 )
