@@ -98,7 +98,7 @@ def _optional(device: cl.Device, query: str) -> Any:
 
 
 def _sub_group_sizes(device: cl.Device) -> tuple[int, ...]:
-    """OpenCL has no query for them, so each vendor has its own.
+    """Ask each vendor's query, since OpenCL has none. PoCL has no fixed sizes: they follow the local size.
 
     NVIDIA's warps are no sub-groups: its compiler lacks the functions, and the device reports none.
     """

@@ -17,8 +17,8 @@ from ._programs import create_kernel
 class OpenCLKernel(Kernel):
     def __init__(self, program: Handle, name: str, device: cl.Device) -> None:
         self._program = program
-        kernel = create_kernel(program, name)
-        self.native: Any = kernel
+        kernel: Any = create_kernel(program, name)
+        self.native = kernel
         queries = cl.kernel_work_group_info
         self.max_local_size = kernel.get_work_group_info(queries.WORK_GROUP_SIZE, device)
         self.preferred_local_multiple = max(
@@ -26,7 +26,7 @@ class OpenCLKernel(Kernel):
         )
         self._set_handle: Any = kernel.set_arg
         # `set_arg` tries every other type before bytes, which costs 20 µs. The private setter costs 0.3.
-        self._set_value: Any = self.native._set_arg_buf
+        self._set_value: Any = kernel._set_arg_buf
         self._unknown: list[Any] = [object()] * kernel.num_args
         self._last = self._unknown
         """The arguments that the driver holds."""

@@ -53,7 +53,7 @@ class OpenCLBinaries(Binaries):
         return _build(_binding._Program(context, [device], [binary]), device, options)
 
 
-def create_kernel(program: Handle, name: str) -> cl.Kernel:
+def create_kernel(program: Handle, name: str) -> Any:
     built = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
     name = next((spelling for spelling in drivers.kernel_names(name) if spelling in built), name)
     _check_code_cache()

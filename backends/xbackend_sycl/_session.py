@@ -35,7 +35,8 @@ from ._kernel import SyclKernel
 from ._native_events import SyclNativeEvents
 
 _memcpy = _capi.memcpy
-_first_byte = c_char.from_buffer  # with `addressof`, it takes a third of the time of `array.ctypes.data`
+# With `addressof`, this takes a third of the time of `array.ctypes.data`.
+_first_byte: Any = c_char.from_buffer
 
 
 class SyclBinaries(Binaries):

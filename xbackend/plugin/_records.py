@@ -91,7 +91,7 @@ class DeviceInfo(NamedTuple):
     compute_units: int = 1
     extensions: tuple[str, ...] = ()
     sub_group_sizes: tuple[int, ...] = ()
-    """The sizes that a kernel's sub-groups can have. It is empty if the device has no sub-groups."""
+    """The sizes that a kernel's sub-groups can have. It is empty if there are none, or no fixed sizes."""
 
 
 class Finding(NamedTuple):
