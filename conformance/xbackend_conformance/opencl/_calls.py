@@ -153,6 +153,8 @@ class OpenCL:
                 return results if results[1:] else results[0]
 
         def covered(event: object) -> Event | None:
+            if queue is not None:
+                queue.note(name.removeprefix("clEnqueue"))
             return Event(self._rig, event, name.removeprefix("clEnqueue"), queue) if self._events else None
 
         match gives:

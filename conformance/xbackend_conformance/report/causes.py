@@ -31,7 +31,10 @@ class Cause(NamedTuple):
 
     @property
     def label(self) -> str:
-        return SYMPTOMS[self.example.shown]
+        """The worst symptom that this cause has."""
+        return next(
+            label for name, label in SYMPTOMS.items() if any(one.shown == name for one in self.results)
+        )
 
     @property
     def sentence(self) -> str:

@@ -10,7 +10,7 @@ from xbackend import ArgumentError
 from .report import FUZZ_PREFIX, DeviceRecord, Report, Result, Run
 
 _SLOWDOWN = 3
-_LEAST_SLOWDOWN_SECONDS = 100e-6
+_LEAST_SLOWDOWN_SECONDS = 250e-6
 
 
 class Change(NamedTuple):

@@ -11,13 +11,16 @@ from .report import SYMPTOMS, Result, area, behaviour, form
 _RANKS = {name: rank for rank, name in enumerate(SYMPTOMS)}
 _General = dict[tuple[str, str], frozenset[str]]
 _CORRUPTING = ("data", "order")
+_FEW_FORMS = 8
 _PROBE = frozenset(["kernel"])
 """Most checks launch a kernel, to show the order of other commands. So a kernel is the last suspect."""
 
 
 def group(results: Sequence[Result]) -> list[list[Result]]:
     """Return the red results by cause, worst first. Each group starts with the result that shows it best."""
-    red = sorted((result for result in results if result.red), key=_rank)
+    red = sorted(
+        (result for result in results if result.red), key=lambda one: (one.expected, _RANKS[one.shown])
+    )
     general = _general_behaviours(results)
     by_command = [result for result in red if _blames_commands(result)]
     leaders = list(range(len(red)))
@@ -38,18 +41,20 @@ def group(results: Sequence[Result]) -> list[list[Result]]:
         groups.setdefault(leader(_host(result, red) if result.level != "driver" else index), []).append(
             result
         )
-    return list(groups.values())
+    forms = Counter(behaviour(result.id) for result in results)
+
+    def simplicity(result: Result) -> tuple[object, ...]:
+        """The best example is a steady driver check with few commands, and a rule that is about just those."""
+        rank = 0 if result.shown in _CORRUPTING else _RANKS[result.shown]
+        unsteady, many_forms = result.flaky or bool(result.note), forms[behaviour(result.id)] > _FEW_FORMS
+        return result.level != "driver", unsteady, rank, len(result.commands), many_forms
+
+    return [sorted(members, key=simplicity) for members in groups.values()]
 
 
 def in_wait(result: Result) -> bool:
     """Whether a check hung or crashed in a wait. The fault is then more likely that of a command."""
     return re.fullmatch("(cl)?(wait(forevents)?|finish)", result.stuck_call.lower()) is not None
-
-
-def _rank(result: Result) -> tuple[object, ...]:
-    """The best example of a cause is the worst, steadiest and smallest of its driver checks."""
-    unsteady = result.flaky or bool(result.note)
-    return result.expected, _RANKS[result.shown], result.level != "driver", unsteady, len(result.commands)
 
 
 def _general_behaviours(results: Sequence[Result]) -> _General:

@@ -45,7 +45,7 @@ class Measurement:
     seconds: Seconds
     control: Seconds
     delay: Seconds = 0.0
-    """How long the machine's load typically kept a thread of the process waiting for a core."""
+    """How long the process's threads waited for a core during the operation."""
 
 
 @dataclass

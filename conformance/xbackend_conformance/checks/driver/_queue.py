@@ -68,8 +68,8 @@ class Event:
     def __init__(self, rig: Rig, handle: Handle, name: str, queue: Queue | None = None) -> None:
         self._session, self.handle, self.name, self.queue = rig.session, handle, name, queue
         rig.keep(self)
-        if queue is not None and not queue.for_setup:
-            rig.enqueued(_kind(name))
+        if queue is not None:
+            queue.note(name)
 
     @property
     def status(self) -> int:
@@ -91,6 +91,11 @@ class Queue:
         self._rig, self._session, self.handle = rig, rig.session, handle
         self.for_setup = for_setup
         """Whether its commands only prepare or verify what the check tests."""
+
+    def note(self, command: str) -> None:
+        """Tell the rig of a command in this queue. Making its `Event` does that."""
+        if not self.for_setup:
+            self._rig.enqueued(_kind(command))
 
     def flush(self) -> None:
         self._session.flush(self.handle)

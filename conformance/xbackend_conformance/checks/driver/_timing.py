@@ -6,7 +6,7 @@ import contextlib
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ...report.report import Measurement
@@ -18,11 +18,6 @@ def seconds(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
-
-
-def low(samples: Sequence[float]) -> float:
-    """Return the tenth percentile. Load only ever adds time, so the quick samples show the driver's share."""
-    return sorted(samples)[len(samples) // 10]
 
 
 @contextlib.contextmanager
@@ -50,14 +45,17 @@ def run_queue_clock() -> Iterator[Callable[[], float]]:
 def measure(action: Callable[[], float], control: Callable[[], object]) -> Measurement:
     """Repeat an action that returns its own time, and a control that does like work on the host."""
     action()  # a driver may compile, allocate or start threads the first time
-    times, controls, delays, start = [], [], [], time.monotonic()
+    samples: list[tuple[float, float]] = []
+    controls, start = [], time.monotonic()
     with run_queue_clock() as waited:
-        while len(times) < (_ROUNDS if time.monotonic() - start < _SECONDS else _LEAST_ROUNDS):
+        while len(samples) < (_ROUNDS if time.monotonic() - start < _SECONDS else _LEAST_ROUNDS):
             before = waited()
-            times.append(action())
-            delays.append(waited() - before)
+            samples.append((action(), waited() - before))
             controls.append(seconds(control))
-    return Measurement(*(round(value, 7) for value in (low(times), low(controls), statistics.median(delays))))
+    # Load only ever adds time, so the quick samples show the driver's share: take the tenth percentile.
+    quick = sorted(samples)[: len(samples) // 10 + 1]
+    values = quick[-1][0], sorted(controls)[len(quick) - 1], statistics.median(delay for _, delay in quick)
+    return Measurement(*(round(value, 7) for value in values))
 
 
 def busy_host() -> None:

@@ -83,9 +83,18 @@ def _poll(queue: Queue, event: Event) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-@latency_check("driver.latency.wait", "A wait for an event returns promptly once its command has ended.")
-def wait(rig: Rig) -> None:
-    expect_prompt(rig, "the return of a wait", lambda queue, event: rig.session.wait([event.handle]))
+@latency_check(
+    "driver.latency.wait",
+    "A wait for an event returns promptly once its command has ended.",
+    forms=["kernel", "read"],
+)
+def wait(rig: Rig, command: str) -> None:
+    buffer, target = rig.buffer(rig.random(4)), rig.pinned(4)
+
+    def wait_for_last(queue: Queue, event: Event) -> None:
+        rig.session.wait([(queue.read(buffer, 0, target) if command == "read" else event).handle])
+
+    expect_prompt(rig, "the return of a wait", wait_for_last)
 
 
 @latency_check("driver.latency.finish", "A finish returns promptly once the queue's commands have ended.")

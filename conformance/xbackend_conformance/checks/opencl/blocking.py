@@ -20,6 +20,7 @@ from xbackend_conformance.authoring import (
 )
 
 from ...opencl._calls import OpenCL
+from ..driver.latency import expect_prompt, latency_check
 from ._clauses import BLOCKING, BLOCKING_ERROR, cite
 from ._memory import require_version
 from ._native import Map, Native, Read, Write, variant
@@ -133,3 +134,13 @@ def reports_termination(rig: Rig, kind: type[Command]) -> None:
     expect(eventually(call.done), "the call to return", "it still blocks")
     with expect_failed_wait_list("the call"):
         call.result()
+
+
+@latency_check("driver.latency.blocking_read", "A blocking read returns promptly once it has ended.")
+def returns_promptly(rig: Rig) -> None:
+    cl, buffer, target = OpenCL(rig), rig.buffer(rig.random(4)), rig.pinned(4)
+    expect_prompt(
+        rig,
+        "the return of the read",
+        lambda queue, _: cl.clEnqueueReadBuffer(queue, buffer, True, 0, 4, target, []),
+    )
