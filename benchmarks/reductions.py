@@ -156,8 +156,9 @@ def iterations(ctx, queue, repeats):
     compare(f"conjugate-gradient iteration on {b.size:,} unknowns", sides, repeats, count)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def each_device(usage):
+    """Yield a context, a pyopencl queue on the same hardware, and the repeats, as the command line asks."""
+    parser = argparse.ArgumentParser(description=usage.splitlines()[0])
     parser.add_argument("selectors", nargs="*", default=[None])
     parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
@@ -166,11 +167,15 @@ def main():
         print(f"{device.selector}: {device.name}, driver {device.driver_version}")
         twin = next(d for d in xb.devices("opencl") if (d.name, d.platform) == (device.name, device.platform))
         with xb.open(device) as ctx, xb.open(twin) as other:
-            queue = cl.CommandQueue(other.native())
-            dot_products(ctx, queue, 1 << 26, 1, options.repeats)
-            bandwidth(ctx, 1 << 26, options.repeats)
-            dot_products(ctx, queue, 1000, 200, options.repeats)
-            iterations(ctx, queue, options.repeats)
+            yield ctx, cl.CommandQueue(other.native()), options.repeats
+
+
+def main():
+    for ctx, queue, repeats in each_device(__doc__):
+        dot_products(ctx, queue, 1 << 26, 1, repeats)
+        bandwidth(ctx, 1 << 26, repeats)
+        dot_products(ctx, queue, 1000, 200, repeats)
+        iterations(ctx, queue, repeats)
 
 
 if __name__ == "__main__":

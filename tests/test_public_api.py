@@ -9,6 +9,7 @@ import xbackend as xb
 from xbackend import plugin, testing
 
 ROOT = Path(__file__).parents[1]
+PRIVATE_BASES = "xbackend.plugin._", "xbackend._api.fold"
 
 
 def signature(function):
@@ -23,7 +24,7 @@ def members(cls):
     elif issubclass(cls, tuple):
         yield from (f".{field} [{i}]" for i, field in enumerate(cls._fields))
     else:
-        inherited = [base for base in cls.__bases__ if base.__module__.startswith("xbackend.plugin._")]
+        inherited = [base for base in cls.__bases__ if base.__module__.startswith(PRIVATE_BASES)]
         for name, member in (item for owner in (cls, *inherited) for item in vars(owner).items()):
             if not name.startswith("_") or name in ("__call__", "__getitem__", "__await__", "__enter__"):
                 abstract = " abstract" * (name in getattr(cls, "__abstractmethods__", ()))

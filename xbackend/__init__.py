@@ -10,6 +10,7 @@ from ._api.pool import Pool, PoolStats
 from ._api.program import Program
 from ._api.queue import Queue
 from ._api.reduction import Reduction
+from ._api.scan import Scan
 from ._api.trace import trace
 from ._base.build_stats import BuildStats
 from ._base.ctype import ctype
@@ -63,6 +64,7 @@ __all__ = [
     "Queue",
     "Reduction",
     "Sampler",
+    "Scan",
     "StateError",
     "Status",
     "Unsupported",

@@ -28,6 +28,16 @@ def one(opencl):
         yield context
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def laid_out(request, one, monkeypatch):
+    """A context that shares out the work as for each kind of device."""
+    described = xb.Context.device
+    monkeypatch.setattr(
+        xb.Context, "device", property(lambda c: described.fget(c)._replace(kind=request.param))
+    )
+    return one
+
+
 @pytest.fixture
 def needs():
     """Skips a device that lacks a capability, or that has one which is passed as `without`."""

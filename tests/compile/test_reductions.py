@@ -18,16 +18,6 @@ def dot(ctx, **options):
     return ctx.reduction("const float *x, const float *y", "x[i] * y[i]", "a + b", "0", "f4", **options)
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def laid_out(request, one, monkeypatch):
-    """A context that shares out the work as for each kind of device."""
-    described = xb.Context.device
-    monkeypatch.setattr(
-        xb.Context, "device", property(lambda c: described.fget(c)._replace(kind=request.param))
-    )
-    return one
-
-
 def test_each_index_counts_once(laid_out):
     mix = laid_out.reduction("ulong k", "(ulong)i * i * k + 1", "a + b", 0, "u8")
     edges = [0, 8, 256, 1024, 1 << 14, 1 << 15, 3 << 15, 1 << 25, 1 << 26]
@@ -77,7 +67,10 @@ def test_pyopencls_vector_dtypes(one):
 def test_parameters_may_be_named_a_and_b_or_be_used_by_reduce(one):
     x = one.to_device(np.arange(MANY, dtype="i4") % 60_000)
     assert one.reduction("const int *a, int b", "a[i] == b // no more", "a + b", 0, "i4")(x, 3).get() == 2
-    assert one.reduction("const int *x", "i", "x[a] > x[b] ? a : b", 0, "i8")(x).get() == 59_999
+    assert (
+        one.reduction("const int *x", "i", "x[a] > x[b] ? a : b", 0, "i8")(x, global_size=MANY).get()
+        == 59_999
+    )
 
 
 def test_the_map_may_write(one):
@@ -94,9 +87,92 @@ def test_the_size_is_that_of_the_first_buffer_mapped(one):
     )
 
 
-def test_a_long_sum_of_floats_stays_accurate(one):
-    total = one.reduction("", "0.1f", "a + b", 0, "f4")(global_size=1 << 26).get()
-    assert total == pytest.approx(0.1 * 2**26, rel=1e-4)
+def test_a_sum_of_floats_is_as_accurate_as_numpys(laid_out):
+    total = laid_out.reduction("float x", "x", "a + b", 0, "f4")
+    for n in 1000, 30_000, 1 << 20, 50_000_017, 1 << 28:
+        for x in np.float32(0.1), np.float32(1.7):
+            assert total(x, global_size=n).item() == pytest.approx(float(x) * n, rel=4e-7), n
+
+
+def test_the_manuals_argmax_agrees_with_numpy(laid_out):
+    manual = (Path(__file__).parents[2] / "docs/reductions.md").read_text()
+    names = {"ctx": laid_out}
+    exec(manual[(start := manual.index("argmax = ctx.reduction(")) : manual.index("\n)", start) + 2], names)
+    data = np.random.default_rng(2).integers(0, 50, (4, MANY)).astype("f4")
+    data[1, [92, 40_000]], data[2], data[3] = np.nan, -np.inf, np.nan
+    for row in *data, *data[:, :100]:
+        assert names["argmax"](laid_out.to_device(row)).get()["index"] == row.argmax()
+
+
+Z = np.array([1j, 1j, 2, 1 + 1j], "c8")
+TIMES = "a.x * b + a.y * b.yx * (float2)(-1, 1)"
+
+
+@pytest.mark.parametrize(
+    ("map", "reduce", "neutral", "wanted"),
+    [
+        ("z[i]", TIMES, 1, Z.prod()),
+        ("z[i].x + 1", TIMES, "1", (Z.real + 1).prod()),
+        ("i ? z[i] / 2 : 0", "a + b", 0j, Z[1:].sum() / 2),
+    ],
+)
+def test_real_numbers_become_complex_ones(one, map, reduce, neutral, wanted):
+    assert one.reduction("const float2 *z", map, reduce, neutral, "c8")(one.to_device(Z)).item() == wanted
+
+
+def test_pyopencls_complex_type(one):
+    for neutral in "cfloat_new(1, 0)", 1:
+        arguments = "const cfloat_t *z", "z[i]", "cfloat_mul(a, b)", neutral, "c8"
+        product = one.reduction(*arguments, "#include <pyopencl-complex.h>")
+        assert product(one.to_device(Z)).item() == Z.prod()
+
+
+def test_arithmetic_that_is_not_complex_is_refused(one):
+    for map, reduce, words in [
+        ("z[i]", "a * b", "<reduce>:1:1.*multiply"),
+        ("z[i]", "TIMES(a, b)", "<reduce>:1:1.*multiply"),
+        ("2 * (z[i] * z[i])", "a + b", "<map>:1:6.*multiply"),
+        ("1 / z[i]", "a + b", "divide"),
+        ("z[i] + 1", "a + b", "both components"),
+        ("i ? z[i] : 1", "a + b", "both components"),
+        ("(float2)z[i].x", "a + b", "both components"),
+        ("z[i]", "a.x + b.x", "both components"),
+        ("exp(z[i])", "a + b", "exp would work on each"),
+        ("z[i]", "a < b ? a : b", "compare"),
+    ]:
+        with pytest.raises(xb.ArgumentError, match=words):
+            one.reduction("const float2 *z", map, reduce, 0, "c8", "#define TIMES(p, q) p * q")
+    by_components = one.reduction("const float2 *z", "z[i] + 1", "a * b", 1, "float2")
+    assert by_components(one.to_device(Z)).get().tolist() == [6, 8]
+
+
+def test_values_that_the_accumulator_cannot_hold_are_refused(one):
+    for map, neutral, dtype, words in [
+        ("1", 2**63 - 1, "i4", "out of the range"),
+        ("1", -1, "u4", "out of the range"),
+        ("1", np.inf, "i4", "not an integer"),
+        ("1", 1j, "f4", "not a real number"),
+        ("1", (0, 300), "char2", "out of the range"),
+        ("1", (0, 0, 0), "int2", "sequence of 2"),
+        ("1", "LONG_MAX", "i4", "<neutral>:1:1: 9223372036854775807 is out of the range of int32"),
+        ("1", "ULONG_MAX", "i8", "18446744073709551615 is out of the range"),
+        ("1", "-INFINITY", "int4", "<neutral>.*floating-point"),
+        ("{1, i}", "{0, INFINITY}", FIELDS, "<neutral>:1:5.*floating-point"),
+        ("i ? 1 : 300", 0, "u1", "<map>:1:9: 300 is out of the range"),
+        ("i * 0.5f", 0, "i4", r"<map>:1:1.*floating-point.*\n +i \* 0.5f"),
+    ]:
+        with pytest.raises(xb.ArgumentError, match=words):
+            one.reduction("", map, "a", neutral, dtype)
+    assert one.reduction("", "7", "a & b", "~0", "u4")(global_size=0).item() == 2**32 - 1
+    assert one.reduction("", "{1, i}", "a", (-np.inf, 2**40), FIELDS)(global_size=0).item() == (
+        -np.inf,
+        2**40,
+    )
+
+
+def test_a_term_of_the_wrong_type_is_shown(one):
+    with pytest.raises(xb.BuildError, match=r"(?s)<map>:1:.*x\[i\]"):
+        one.reduction("const float2 *x", "x[i]", "a + b", 0, "f4")(one.zeros(4, "f4"))
 
 
 def test_mistakes_in_a_call(one):
@@ -125,7 +201,7 @@ def test_mistakes_in_a_definition(one):
     good = {"params": "const float *x", "map": "x[i]", "reduce": "a + b", "neutral": "0", "dtype": "f4"}
     for change, words in [
         ({"map": None}, "map as OpenCL C"),
-        ({"neutral": [0]}, "neutral"),
+        ({"neutral": None}, "neutral"),
         ({"dtype": None}, "dtype"),
         ({"dtype": ("f4", 5)}, "a vector has"),
         ({"name": "two\nlines"}, "name"),

@@ -64,7 +64,7 @@ def test_elementwise_goes_past_a_devices_limit(altered, limit):
         def kernel(self, program, name):
             kernel = self.inner.kernel(program, name)
             launch = kernel.launch
-            kernel.launch = lambda queue, size, *rest: sizes.append(size[0]) or launch(queue, size, *rest)
+            kernel.launch = lambda *given: sizes.append(given[2][0]) or launch(*given)
             return kernel
 
     ctx, n = altered(Watching, max_global_size=limit), 3 * limit + 7
@@ -104,3 +104,14 @@ def test_an_offset_past_32_bits(ctx):
     ]
     kernel(x, global_size=2, global_offset=np.int64(1 << 33))
     assert x.get().tolist() == [1 << 33, (1 << 33) + 1]
+
+
+def test_a_plain_kernel_past_31_bits_runs_every_work_item_or_is_refused(ctx):
+    source = "kernel void k(global int *seen, ulong last) { if (get_global_id(0) == last) *seen = 1; }"
+    seen, size = ctx.zeros(1, "i4"), 2**31 + 4096
+    try:
+        ctx.program(source)["k"](seen, size - 1, global_size=size)
+    except xb.ArgumentError as error:
+        assert "in pieces, with global_offset" in str(error)
+    else:
+        assert seen.item() == 1

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from .kernel import Kernel
     from .program import Program
     from .reduction import Reduction
+    from .scan import Scan
 
 _SNAPSHOT_LIMIT = 1 << 20
 _PAGE = 4096
@@ -269,23 +270,58 @@ class Context(Live):
     def program_from_spirv(self, data: bytes) -> Program:
         return self._compiler.program_from_spirv(data)
 
-    def elementwise(self, params: str, body: str, *, preamble: str = "", name: str = "elementwise") -> Kernel:
-        """A kernel that runs `body` for each index `i`, by default of the first buffer that it writes."""
-        return self._compiler.elementwise(params, body, preamble, name)
+    def elementwise(
+        self,
+        params: str,
+        body: str,
+        *,
+        preamble: str = "",
+        name: str = "elementwise",
+        defines: Mapping[str, object] | None = None,
+        include_dirs: Iterable[str | os.PathLike[str]] = (),
+        options: Iterable[str] = (),
+    ) -> Kernel:
+        """A kernel that runs `body` for each index `i`. See docs/elementwise.md."""
+        settings = defines, include_dirs, options
+        return self._compiler.primitives().elementwise(params, body, preamble, name, settings)
 
     def reduction(
         self,
         params: str,
         map: str,
         reduce: str,
-        neutral: str | float,
+        neutral: str | ArrayLike,
         dtype: DTypeLike,
         preamble: str = "",
         *,
         name: str = "reduction",
+        defines: Mapping[str, object] | None = None,
+        include_dirs: Iterable[str | os.PathLike[str]] = (),
+        options: Iterable[str] = (),
     ) -> Reduction:
         """Folds `map`, an expression in `i`, with `reduce`, one in `a` and `b`. See docs/reductions.md."""
-        return self._compiler.reduction(params, map, reduce, neutral, dtype, preamble, name)
+        primitives, settings = self._compiler.primitives(), (defines, include_dirs, options)
+        return primitives.reduction(params, map, reduce, neutral, dtype, preamble, name, settings)
+
+    def scan(
+        self,
+        params: str,
+        map: str,
+        reduce: str,
+        neutral: str | ArrayLike,
+        dtype: DTypeLike,
+        store: str,
+        segment: str | None = None,
+        preamble: str = "",
+        *,
+        name: str = "scan",
+        defines: Mapping[str, object] | None = None,
+        include_dirs: Iterable[str | os.PathLike[str]] = (),
+        options: Iterable[str] = (),
+    ) -> Scan:
+        """Folds `map` in order, and runs `store` for each `i` with `item` and `before`. See docs/scans.md."""
+        primitives, settings = self._compiler.primitives(), (defines, include_dirs, options)
+        return primitives.scan(params, map, reduce, neutral, dtype, store, segment, preamble, name, settings)
 
     @property
     def _compiler(self) -> Compiler:

@@ -5,31 +5,48 @@ That name can't be the kernel's in C: it may be a built-in function's, such as `
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
+from .._base.lazy import preload
 from .._base.signature import KernelCode
 from .._lang.opencl_c.source import Source
 from .builder import Builder
 from .modules import Code, SourceModule
 from .reader import Reader
 
+if TYPE_CHECKING:
+    from .._lang.opencl_c.clang import Unit
 
-def generated(
-    builder: Builder, reader: Reader, source: Source, c_name: str, name: str
-) -> tuple[KernelCode, str]:
-    """The kernel, and its text with any includes in place."""
-    module = _Titled(builder, reader, source, name)
-    return cast(KernelCode, _Renamed(module.code(c_name), name)), module._parsed.text
+_FORMAT = "1"  # of the answers in the disk cache
 
 
-class _Titled(SourceModule):
+class GeneratedModule(SourceModule):
     def __init__(self, builder: Builder, reader: Reader, source: Source, title: str) -> None:
         super().__init__(builder, reader, source)
         self._name = title
 
+    @property
+    def headers(self) -> Mapping[str, str | None]:
+        """The files that it was made from, for `headers.unchanged`."""
+        return self._parsed.files
+
     def title(self, names: Sequence[str]) -> str:
         return self._name
+
+    def kernel(self, name: str) -> KernelCode:
+        return cast(KernelCode, _Renamed(self.code(name), self._name))
+
+    def ask(self, question: str, *arguments: object) -> Any:
+        """Return what a function of the module `questions` finds in the syntax tree."""
+
+        def answer(unit: Unit) -> object:
+            preload("xbackend._lang.opencl_c.primitives.questions")
+            from .._lang.opencl_c.primitives import questions
+
+            return getattr(questions, question)(unit, *arguments)
+
+        return self.analyse(f"{question} {_FORMAT} {arguments}", answer)
 
 
 class _Renamed:

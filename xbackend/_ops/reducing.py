@@ -1,4 +1,4 @@
-"""Checks a reduction's arguments, and makes its launches and copies one operation."""
+"""Checks the arguments of a reduction or a scan, and makes its launches and copies one operation."""
 
 from __future__ import annotations
 
@@ -8,18 +8,21 @@ import numpy as np
 
 from .._base.errors import ArgumentError
 from .._base.signature import Param
+from .._base.subscripts import Subscript, may_race
 from .._base.values import as_integers, describe
 from .._engine import Command, Operation, Stream
 from .._memory.region import Region
 from . import arguments
 from .dispatch import Dispatcher
 from .image_launcher import ImageLauncher, takes_images
+from .index_range import IndexRange
 from .launcher import Forms, Launcher
 from .sequences import sequence
 from .sizing import Sizing
 from .transfers import Transfers
 
 _BYTE: Final[Any] = np.dtype(np.uint8)
+_UNSEEN: Final = object()
 
 
 class _Temporary:
@@ -29,126 +32,169 @@ class _Temporary:
         self._region = region
 
 
-def _region_of(arg: object) -> Region | None:
-    region = getattr(arg, "_region", None)
-    return region if isinstance(region, Region) else None
-
-
 class Reducer:
-    def __init__(self, transfers: Transfers, dispatcher: Dispatcher, forms: Forms, plan: Any) -> None:
+    def __init__(
+        self, transfers: Transfers, dispatcher: Dispatcher, forms: Forms, label: str, plan: Any
+    ) -> None:
         """`plan` is the compiler's `Plan`, whose module is loaded only when it is needed."""
-        self._transfers, self._dispatcher, self._forms = transfers, dispatcher, forms
-        self._label = f"reduction {forms.code.name!r}"
+        self._transfers, self._dispatcher, self._forms, self._label = transfers, dispatcher, forms, label
         self._group: int = plan.layout.group
         self._stretch: int = plan.layout.stretch
         self._most_groups: int = plan.layout.most_groups
-        self._partial_size: int = plan.accumulator.size
-        self.dtype: Any = plan.accumulator.dtype
+        self._partial_size: int = plan.partial_size
+        self._is_scan: bool = plan.is_scan
+        self._copied: tuple[int, ...] = plan.copied
+        self.dtype: Any = plan.dtype
         self._shape: tuple[int, ...] = self.dtype.shape
         self._element: Any = self.dtype.base
-        self.params: tuple[Param, ...] = forms.code.params[:-3]
-        partials, result, size = forms.code.params[-3:]
-        result = (plan.result or result)._replace(name="out", access="w")
+        count = len(forms.code.params) - len(self._copied) - 3
+        self.params: tuple[Param, ...] = forms.code.params[:count]
+        *copies, partials, result, size = forms.code.params[count:]
+        copies, result = (
+            [each._replace(access="r") for each in copies],
+            result._replace(name="out", access="w"),
+        )
         try:
             arguments.check_pointer(result, self._element, ())
         except ValueError as error:
             raise self._error(f"accumulates in a type that its dtype does not describe: {error}") from None
-        self._first_pass = self._launcher([partials._replace(access="w"), result, size])
-        self._second_pass = self._launcher([partials._replace(access="r"), result, size])
-        self._pointers = [i for i, param in enumerate(self.params) if arguments.is_pointer(param)]
-        self._element_sizes = [arguments.element_size(param) for param in self.params]
-        indexed = [i for i in self._pointers if self.params[i].name in plan.indexed]
-        self._sized_by = (indexed or self._pointers or [-1])[0]
-        # The buffers that are certain to be used at every index.
-        self._bounded: list[int] = [] if plan.is_conditional else indexed
+        self._first_pass = self._launcher([*copies, partials._replace(access="w"), result, size])
+        self._second_pass = self._launcher([*copies, partials._replace(access="r"), result, size])
+        self._pointers = [at for at, param in enumerate(self.params) if arguments.is_pointer(param)]
+        self._range = IndexRange(label, self.params, plan.use, forms.max_local_size)
+        self._last: tuple[object, object, int] = (_UNSEEN, _UNSEEN, 0)
+        """The global size and the buffers' lengths of the last call, and its number of indices."""
+        self._reads: dict[int, list[Subscript]] = {}
+        self._writes: dict[int, list[Subscript]] = {}
+        """A scan's subscripts, by the position of their buffer."""
+        for each in plan.use.subscripts if self._is_scan else ():
+            if each.read:
+                self._reads.setdefault(each.position, []).append(each)
+            if each.written:
+                self._writes.setdefault(each.position, []).append(each)
 
     def new_result(self) -> Region:
         return self._transfers.allocate(self._shape, self._element, False, True)
 
     def check_result(self, out: object) -> None:
-        region = _region_of(out)
-        if region is None or region.storage.engine is not self._transfers.engine:
+        if (region := self._own_region(out)) is None:
             raise self._error(f"takes a Buffer of its own context as out, not {describe(out)}")
         if region.dtype != self._element or region.nbytes != self.dtype.itemsize:
             raise self._error(f"gives one {self.dtype}, but out is {out!r}")
 
     def run(
-        self, args: Any, out: object, global_size: object, stream: Stream, wait_for: list[Command]
-    ) -> None:
+        self, args: Any, out: Any, global_size: object, stream: Stream, wait_for: list[Command]
+    ) -> Command:
         if len(args) != len(self.params):
             names = ", ".join([param.name for param in self.params])
             raise self._error(f"takes {len(self.params)} arguments ({names}), not {len(args)}")
-        size = self._size(args, global_size)
-        recorded = self._dispatcher.recording(stream) is not None
-        values: list[Any] = [*args, out]
+        values: list[Any] = list(args)
         steps: list[Operation] = []
-        after = self._pack(values, steps)
-        result = values.pop()
-        group = self._group
+        after: list[Operation] = []
+        lengths: list[int | None] = []
+        has_gaps = False
+        for position in self._pointers:
+            region = self._own_region(args[position])
+            lengths.append(None if args[position] is None else -1 if region is None else region.nbytes)
+            has_gaps = has_gaps or (region is not None and region.pattern is not None)
+        if has_gaps:
+            self._pack(values, steps, after)
+        if self._writes:
+            self._separate(values, steps)
+        if out._region.pattern is not None or (self._is_scan and self._is_among(out._region, values)):
+            target, out = out._region, _Temporary(self._transfers.temporary(out._region))
+            target.storage.check()
+            after.append(self._transfers.device_copy(target, out._region))
+        last = self._last
+        if lengths == last[1] and (
+            global_size is last[0] or (type(global_size) is int and global_size == last[0])
+        ):
+            size = last[2]
+        else:
+            size = self._size(values, global_size)
+            self._last = global_size if global_size is None else size, lengths, size
+        recorded, group = self._dispatcher.recording(stream) is not None, self._group
         if size <= self._stretch:
-            steps.append(self._first_pass.prepare((*values, None, result, size), group, None, None, recorded))
+            steps.append(self._first_pass.prepare((*values, None, out, size), group, None, None, recorded))
         else:
             groups = min((size - 1) // self._stretch + 1, self._most_groups)
             partials = _Temporary(
                 self._transfers.allocate((groups * self._partial_size,), _BYTE, False, True)
             )
-            first, second = (*values, partials, None, size), (*values, partials, result, groups)
+            first = (*values, partials, None, size)
             steps.append(self._first_pass.prepare(first, groups * group, None, None, recorded))
-            steps.append(self._second_pass.prepare(second, group, None, None, recorded))
+            if not self._is_scan:
+                size, groups = groups, 1
+            second = (*values, partials, out, size)
+            steps.append(self._second_pass.prepare(second, groups * group, None, None, recorded))
         steps += after
-        self._dispatcher.run(steps[0] if len(steps) == 1 else sequence(self._label, steps), stream, wait_for)
+        operation = steps[0] if len(steps) == 1 else sequence(self._label, steps)
+        return self._dispatcher.run(operation, stream, wait_for)
 
-    def _pack(self, values: list[Any], before: list[Operation]) -> list[Operation]:
-        """Put copies in place of views with strides, which no kernel takes. Return what copies them back."""
-        transfers = self._transfers
-        copies: dict[Region, _Temporary] = {}
-        after: list[Operation] = []
-        for index, value in enumerate(values):
-            region = _region_of(value)
-            if region is None or region.pattern is None or region.storage.engine is not transfers.engine:
-                continue
-            is_result = index == len(self.params)
-            if not is_result and index not in self._pointers:
-                continue
-            if region not in copies:
-                region.storage.check()
-                copies[region] = _Temporary(transfers.temporary(region))
-                if not is_result:
-                    before.append(transfers.device_copy(copies[region]._region, region))
-            values[index] = copies[region]
-            if is_result or self.params[index].access != "r":
-                after.append(transfers.device_copy(region, copies[region]._region))
-        return after
-
-    def _size(self, args: Any, asked: object) -> int:
-        if asked is not None:
-            sizes = as_integers(asked, f"{self._label}: global_size")
+    def _size(self, values: list[Any], global_size: object) -> int:
+        asked = None
+        if global_size is not None:
+            sizes = as_integers(global_size, f"{self._label}: global_size")
             if len(sizes) != 1 or sizes[0] >= arguments.SIZE_LIMIT // 2:
-                raise self._error(f"takes one number under 2**62 as its global_size, not {asked}")
-            size = sizes[0]
-        elif self._sized_by < 0 or args[self._sized_by] is None:
-            raise self._error("has no buffer to take its size from, and needs a global_size")
-        else:
-            size = self._length(args, self._sized_by)
-        for index in self._bounded:
-            length = self._length(args, index)
-            if length < size and self._have_their_types(args):  # else the launch has more to say
-                name = self.params[index].name
-                raise self._error(f"maps {size} indices, but {name!r} has only {length} elements")
-        return size
+                raise self._error(f"takes one number under 2**62 as its global_size, not {global_size}")
+            asked = sizes[0]
+        try:
+            return self._range.count(values, 0, asked)
+        except (ArgumentError, AttributeError):
+            # An argument of the wrong type has no true length, and a launch names that mistake.
+            self._first_pass.prepare((*values, None, None, 0), 0, None, None, False)
+            raise
 
-    def _length(self, args: Any, index: int) -> int:
-        region = _region_of(args[index])
-        return 0 if region is None else region.nbytes // self._element_sizes[index]
+    def _pack(self, values: list[Any], before: list[Operation], after: list[Operation]) -> None:
+        """Put copies in place of views with gaps, which no kernel takes."""
+        copies: dict[object, _Temporary] = {}
+        for position in self._pointers:
+            region = self._own_region(values[position])
+            if region is None or region.pattern is None:
+                continue
+            key = region.storage, region.start, region.shape, region.strides, region.dtype
+            if key not in copies:
+                copies[key] = self._copy(region, before)
+            values[position] = copies[key]
+            if self.params[position].access != "r":
+                after.append(self._transfers.device_copy(region, copies[key]._region))
 
-    def _have_their_types(self, args: Any) -> bool:
-        for index in self._pointers:
-            region, param = _region_of(args[index]), self.params[index]
-            if args[index] is not None and (
-                region is None or not arguments.pointer_accepts(param, region.dtype)
-            ):
-                return False
-        return True
+    def _separate(self, values: list[Any], before: list[Operation]) -> None:
+        """Have a scan read from copies wherever the store of one index may change what another reads."""
+        for position in self._copied:
+            region = self._own_region(values[position])
+            values.append(None if region is None else self._copy(region, before))
+        for position, reads in self._reads.items():
+            read = self._own_region(values[position])
+            for other, writes in self._writes.items():
+                written = self._own_region(values[other])
+                if other == position or read is None or written is None or not read.overlaps(written):
+                    continue
+                if may_race(reads, writes, written.start - read.start):
+                    if position in self._writes:
+                        names = f"{self.params[position].name!r} and {self.params[other].name!r}"
+                        raise self._error(f"writes both {names}, which overlap; pass a copy() of one")
+                    values[position] = self._copy(read, before)
+                    break
+
+    def _copy(self, region: Region, before: list[Operation]) -> _Temporary:
+        region.storage.check()
+        copy = self._transfers.temporary(region)
+        before.append(self._transfers.device_copy(copy, region))
+        return _Temporary(copy)
+
+    def _is_among(self, result: Region, values: list[Any]) -> bool:
+        for position in self._pointers:
+            region = self._own_region(values[position])
+            if region is not None and region.overlaps(result):
+                return True
+        return False
+
+    def _own_region(self, arg: object) -> Region | None:
+        """None for anything but a buffer of this context. The launch refuses those, with the cause."""
+        region = getattr(arg, "_region", None)
+        is_own = isinstance(region, Region) and region.storage.engine is self._transfers.engine
+        return region if is_own else None
 
     def _launcher(self, own: list[Param]) -> Launcher:
         forms, name = self._forms, self._forms.code.name

@@ -112,7 +112,7 @@ class ElementwiseSizing(Sizing):
     ) -> None:
         super().__init__(name, info, None, most)
         self._use = use
-        self._range = IndexRange(f"kernel {name!r}", params, use.subscripts, most)
+        self._range = IndexRange(f"kernel {name!r}", params, use, most)
         self._positions = self._range.positions
         self._widths = {room(p.lanes) * p.extent for p in params if arguments.is_pointer(p)} - {1}
         """The scalars in one element, for the pointers to vectors and to arrays."""

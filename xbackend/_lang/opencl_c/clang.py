@@ -130,7 +130,7 @@ class Unit:
                 each.severity >= cindex.Diagnostic.Error,
                 at.file.name if at.file else "",
                 at.offset,
-                "{}:{}:{}".format(*_presumed(at)),
+                "{}:{}:{}".format(*presumed(at)),
             )
             for each in self.native.diagnostics
             for at in [each.location]
@@ -151,7 +151,7 @@ class Unit:
         def visit(file: Any, stack: Any, depth: int, _: object) -> None:
             if depth:  # the stack lasts only for this call
                 found.append(
-                    Inclusion(cindex.File(file).name, depth, stack[0].offset, *_presumed(stack[0])[:2])
+                    Inclusion(cindex.File(file).name, depth, stack[0].offset, *presumed(stack[0])[:2])
                 )
 
         visitor = cindex.callbacks["translation_unit_includes"](visit)
@@ -191,7 +191,7 @@ def without_atomic(type_: Type) -> Type:
     return type_ if inner.kind == cindex.TypeKind.INVALID else inner
 
 
-def _presumed(location: Any) -> tuple[str, int, int]:
+def presumed(location: Any) -> tuple[str, int, int]:
     """The file, line and column, as `#line` directives have them."""
     file, line, column = cindex._CXString(), ctypes.c_uint(), ctypes.c_uint()
     library().clang_getPresumedLocation(location, *map(ctypes.byref, (file, line, column)))

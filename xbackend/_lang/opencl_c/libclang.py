@@ -73,6 +73,7 @@ def _declare(loaded: Any) -> None:
         ("Cursor_Evaluate", pointer, cindex.Cursor),
         ("EvalResult_getKind", ctypes.c_int, pointer),
         ("EvalResult_getAsLongLong", ctypes.c_longlong, pointer),
+        ("EvalResult_getAsDouble", ctypes.c_double, pointer),
         ("EvalResult_dispose", None, pointer),
         ("toggleCrashRecovery", None, ctypes.c_uint),
     ):

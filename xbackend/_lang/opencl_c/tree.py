@@ -13,7 +13,7 @@ from clang.cindex import CursorKind
 from .clang import Cursor, Dialect, Unit
 from .libclang import library
 
-_INTEGER = 1  # CXEval_Int
+_INTEGER, _FLOAT = 1, 2  # CXEval_Int and CXEval_Float
 
 
 def parse(text: str, dialect: Dialect) -> Unit:
@@ -77,3 +77,14 @@ def integer(expression: Cursor) -> int | None:
     is_integer = loaded.clang_EvalResult_getKind(result) == _INTEGER
     loaded.clang_EvalResult_dispose(result)
     return value if is_integer else None
+
+
+def is_zero(expression: Cursor) -> bool:
+    """Return whether an expression is a constant zero, of an integer or a floating-point type."""
+    loaded = library()
+    if not (result := loaded.clang_Cursor_Evaluate(expression)):
+        return False
+    is_float = loaded.clang_EvalResult_getKind(result) == _FLOAT
+    value = loaded.clang_EvalResult_getAsDouble(result) if is_float else integer(expression)
+    loaded.clang_EvalResult_dispose(result)
+    return bool(value == 0)
