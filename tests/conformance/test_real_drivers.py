@@ -27,6 +27,7 @@ NO_SYCL_MEANING = re.compile(
     r"""\.map\.|\[(un)?map\]  # USM has no maps
     |callback\..*\[(submitted|running)\]  # a host task waits only for completion
     |terminat|fail  # no command is terminated; see the area async_error
+    |leak\..*\[(image|sampler|user_event)\]  # images are in software, and a user event is the plugin's own
     |tells_its_  # an event doesn't tell its origin
     |rejects_|set_only_once|unavailable_(while_pending|for_user_event)  # OpenCL's error codes""",
     re.VERBOSE,

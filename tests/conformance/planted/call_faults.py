@@ -62,7 +62,8 @@ class Call:
         return getattr(self.arguments[-1 - self.maps], "_obj", None)
 
     def user_event(self):
-        context = cl.CommandQueue.from_int_ptr(self.arguments[0].value).context
+        queue = self.arguments[1][0] if self.kinds[0] == "queues" else self.arguments[0].value
+        context = cl.CommandQueue.from_int_ptr(queue).context
         return cl.UserEvent(context)
 
 

@@ -1,0 +1,45 @@
+"""What the checks of leaks take for a leak, and what they don't."""
+
+import ctypes
+import itertools
+
+import pytest
+
+from xbackend_conformance._verdicts import Verdict
+from xbackend_conformance.checks.driver._growth import expect_no_growth
+
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+
+
+def nothing():
+    pass
+
+
+def test_a_block_that_stays_is_a_leak():
+    with pytest.raises(Verdict, match=r"grows by 10[0-4]\d bytes") as caught:
+        expect_no_growth("round", lambda: libc.malloc(1000), nothing, nothing)
+    assert (caught.value.outcome, caught.value.symptom) == ("fail", "leak")
+
+
+def test_a_pool_that_fills_is_no_leak():
+    rounds = itertools.count()
+    expect_no_growth("round", lambda: next(rounds) < 4000 and libc.malloc(1000), nothing, nothing)
+    assert next(rounds) > 4000
+
+
+def test_a_release_that_waits_for_the_drain_is_no_leak():
+    pending, rounds = [], itertools.count()
+
+    def drain():
+        while pending:
+            libc.free(ctypes.c_void_p(pending.pop()))
+
+    expect_no_growth("round", lambda: (next(rounds), pending.append(libc.malloc(50_000))), drain, nothing)
+    assert next(rounds) > 0 and not pending
+
+
+def test_growth_that_the_control_has_too_is_not_blamed_on_the_work():
+    drains = []
+    expect_no_growth("round", nothing, lambda: drains.append(libc.malloc(50_000)), nothing)
+    assert len(drains) >= 3
