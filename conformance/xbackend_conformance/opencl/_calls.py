@@ -88,7 +88,8 @@ def _binding() -> Any:
 
 
 @functools.cache
-def _function(name: str, platform: int) -> Any:
+def function(name: str, platform: int) -> Any:
+    """Return the driver's function, which takes C's own arguments."""
     returns = c_void_p if PROTOTYPES[name].gives in _RETURN_POINTERS else c_int32
     if not is_extension(name):
         return _exported(c_name(name), returns)
@@ -100,19 +101,19 @@ def _function(name: str, platform: int) -> Any:
 
 def _exported(name: str, returns: Any) -> Any:
     try:
-        function = ctypes.CDLL(_binding()._cl.__file__)[name]  # from the loader that pyopencl is linked to
+        found = ctypes.CDLL(_binding()._cl.__file__)[name]  # from the loader that pyopencl is linked to
     except (OSError, AttributeError):
         raise Unsupported(f"{name} can't be reached through this build of pyopencl") from None
-    function.restype = returns
-    return function
+    found.restype = returns
+    return found
 
 
 def invoke(name: str, arguments: Sequence[object]) -> int:
     """Call a function with C's own arguments. It returns an error code or an address."""
-    return _function(name, _platform)(*arguments) or 0
+    return function(name, _platform)(*arguments) or 0
 
 
-def _check(name: str, code: int) -> None:
+def check_code(name: str, code: int) -> None:
     if code:
         raise DriverError(f"{name} failed: {spell(code, ERRORS)}", code)
 
@@ -190,9 +191,9 @@ class OpenCL:
         with record.Calling(name, arguments, query=True) as calling:
             size = c_size_t(8)
             if form:
-                _check(name, invoke(name, [*head, c_size_t(0), None, byref(size)]))
+                check_code(name, invoke(name, [*head, c_size_t(0), None, byref(size)]))
             answer = ctypes.create_string_buffer(size.value)
-            _check(name, invoke(name, [*head, size, answer, None]))
+            check_code(name, invoke(name, [*head, size, answer, None]))
             if form is bytes:
                 return answer.value
             if form is list:
@@ -224,7 +225,7 @@ def _make(name: str, head: list[object], shape: tuple[int, ...], events: bool) -
     tail += [byref(code)] * (gives in _RETURN_POINTERS and gives != "svm")
     tail += [c_uint32(_MAX_DEVICES), devices, byref(count)] * (gives == "devices")
     returned = invoke(name, [*head, *tail])
-    _check(name, code.value if gives in _RETURN_POINTERS else 0 if gives == "nothing" else returned)
+    check_code(name, code.value if gives in _RETURN_POINTERS else 0 if gives == "nothing" else returned)
     if gives in _RETURN_POINTERS and not returned:
         raise DriverError(f"{name} returned NULL")
     if gives in _COMMANDS and events and not event.value:

@@ -118,6 +118,7 @@ _TABLE = {
     "clCreateSampler": "context bool uint uint -> sampler",
     "clGetMemObjectInfo": "mem uint -> info",
     "clGetImageInfo": "mem uint -> info",
+    "clGetSupportedImageFormats": "context flags uint uint out new_uint",
     "clSetMemObjectDestructorCallback": "mem on_mem",
     "clSVMAlloc": "context flags size uint -> svm",
     "clSVMFree": "context out -> nothing",

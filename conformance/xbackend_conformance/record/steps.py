@@ -111,6 +111,8 @@ class Call(NamedTuple):
     name: str
     arguments: list[Term]
     may_fail: bool = False
+    transient: bool = False
+    """The host overwrites the values and lists that it passed as soon as the call returns."""
 
 
 class Return(NamedTuple):
@@ -185,6 +187,18 @@ class Join(NamedTuple):
     thread: int
 
 
+class Await(NamedTuple):
+    """Wait until another thread has made this call."""
+
+    call: int
+
+
+class Remark(NamedTuple):
+    """A comment for the reader of a reproducer."""
+
+    text: str
+
+
 class Enter(NamedTuple):
     """The driver called a callback."""
 
@@ -198,7 +212,7 @@ class End(NamedTuple):
 
 Step: TypeAlias = (
     Call | Return | Block | Store | Release | Look | Expect | Round | Poll | Pause
-    | Start | Meet | Join | Enter | End
+    | Start | Meet | Join | Await | Remark | Enter | End
 )  # fmt: skip
 
 
