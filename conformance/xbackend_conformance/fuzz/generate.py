@@ -52,7 +52,9 @@ _OPTIONS = {
 }
 _VALUES = [(1, 8, 2), (16, 1, 32), (128, 64), (3, 12, 20, 24), (48, 100, 260), (4,) * 20, (7, 640)]
 _PROGRAMS_PER_SIGNATURE = 200
-_MAX_BYTES = 24 << 20
+_SCALES = [64, 600, 5000, 5000, 20_000, 70_000, LARGE - 1]
+_LARGE_SCALES = [(1 << 20) + 5000] * 4 + [(2 << 20) + 5000] * 2 + [5 << 20] * 4 + [9 << 20, 18 << 20]
+"""The most bytes that a program's memory can have."""
 
 
 def generate(seed: int, number: int, offer: Offer, avoided: Iterable[frozenset[str]]) -> list[Step]:
@@ -61,7 +63,7 @@ def generate(seed: int, number: int, offer: Offer, avoided: Iterable[frozenset[s
     share = rng.choice([0.3, 0.5, 0.7, 0.9])
     allowed = {name for name in sorted(offer.features) if rng.random() < share} | _ESSENTIAL
     allowed |= {name for name in ("launch", "queues", "user_event") if rng.random() < 0.5}
-    allowed -= {name for name, chance in (("large", 0.25), ("threads", 0.4)) if rng.random() > chance}
+    allowed -= {name for name, chance in (("large", 0.12), ("threads", 0.5)) if rng.random() > chance}
     allowed |= {name for name, others in _IMPLIED.items() if allowed.intersection(others)}
     allowed &= offer.features
     for combination in sorted(map(sorted, avoided)):
@@ -77,7 +79,7 @@ class _Generator:
         self, rng: random.Random, offer: Offer, allowed: frozenset[str], signatures: list[tuple[int, ...]]
     ) -> None:
         self._rng, self._offer, self._allowed, self._signatures = rng, offer, allowed, signatures
-        self._scale = min(_MAX_BYTES, offer.max_bytes) if "large" in allowed else rng.choice([64, 4096, LARGE - 1])
+        self._scale = min(rng.choice(_LARGE_SCALES if "large" in allowed else _SCALES), offer.max_bytes)
         self._weights = {
             kind: weight * rng.choice([0.3, 1, 1, 3])
             for kind, weight in (_COMMANDS | _ACTIONS).items()
@@ -97,11 +99,11 @@ class _Generator:
         steps = [step for _ in range(rng.randint(1, 3)) for step in self._keep(self._new_queue)]
         while len(self._memories) < rng.randint(2, 5):
             steps += self._keep(self._new_memory)
-        is_long = "large" not in self._allowed and rng.random() < 0.08
+        is_long = "large" not in self._allowed and rng.random() < 0.05
         if is_long:
             self._scale = min(self._scale, 4096)
         if "large" in self._allowed:
-            steps += self._steps(rng.randint(4, 25))
+            steps += self._steps(rng.randint(4, 16))
         elif is_long and "loop" in self._allowed:
             steps += self._steps(rng.randint(0, 10)) + self._loop(rng.choice([300, 1100, 2500, 4500]))
         elif is_long:
@@ -120,7 +122,7 @@ class _Generator:
             if not self._threads and (rng.random() < 0.06 or len(self._memories) < 2):
                 steps += self._keep(self._new_queue if rng.random() < 0.2 else self._new_memory)
             elif not in_loop and self._sometimes("loop", 0.1):
-                steps += self._loop(rng.choice([4, 20, 70, 150]) if self._scale < LARGE else 6)
+                steps += self._loop(rng.choice([4, 20, 70, 150]) if self._scale <= 20_000 else 4)
             elif self._weights:
                 kind = rng.choices(list(self._weights), list(self._weights.values()))[0]
                 steps += self._keep(self._command if kind in _COMMANDS else self._action, kind)
@@ -206,7 +208,7 @@ class _Generator:
     def _new_memory(self) -> list[Step]:
         rng, offer = self._rng, self._offer
         kinds = [kind for kind in FAMILIES if kind in self._allowed and FAMILIES[kind] in {"buffer", *self._allowed}]
-        kind = rng.choice(["buffer", "buffer", *kinds, *["sub_buffer"] * ("sub_buffer" in kinds)])
+        kind = rng.choice(["buffer", "buffer", *kinds, *["sub_buffer"] * 3 * ("sub_buffer" in kinds)])
         if self._memories and rng.random() < 0.35:  # most commands need two of a family
             kind = (like := rng.choice(self._memories)).kind
             if like.family == "image":
@@ -291,7 +293,7 @@ class _Generator:
         return memory.family == "buffer" if kind.endswith("_rect") else memory.family != "usm" or kind not in ("map", "migrate")
 
     def _region(self, kind: str, sides: list[NewMemory], pattern: int) -> Triple:
-        flat = min([side.nbytes for side in sides if side.family != "image"], default=_MAX_BYTES)
+        flat = min([side.nbytes for side in sides if side.family != "image"], default=self._scale)
         flat = max(1, flat // (2 if sides[1:] and sides[0] is sides[1] else 1))
         if images := [side for side in sides if side.family == "image"]:
             pixel = images[0].pixel_bytes

@@ -27,6 +27,16 @@ FAMILIES = {
 """The kinds of memory. Those of one family are used through the same calls."""
 LINKS = ("marker", "barrier", "wait", "finish")
 """The options that make a command follow others in that way, and not through its own wait list."""
+FEATURES = frozenset(
+    """write read copy fill launch write_rect read_rect copy_rect map unmap marker barrier spin migrate
+    enqueue_free host_read host_write flush finish wait poll status pause callback retain set_user_event
+    release_event release_queue release_memory queues out_of_order profiling threads loop large user_event
+    wait_list long_wait_list host_pitch kernel_values grid blocking pinned invalidate no_event overwrite
+    needed_first late_user_event no_pause change_arguments release_kernel clone_kernel constant null_pointer
+    local_memory global_offset svm usm image""".split()
+    + [kind for kind in FAMILIES if kind != "buffer"]
+)
+"""All that `features` can return. docs/fuzz.md explains them."""
 
 
 class NewQueue(NamedTuple):

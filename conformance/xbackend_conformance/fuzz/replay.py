@@ -138,7 +138,7 @@ class Replay:
                 time.sleep(seconds)
             case steps.Start(thread):
                 slot = 1 + index % (THREAD_SLOTS - 1)
-                start_thread(lambda: self._act(self._actors[thread], slot), "fuzz")
+                start_thread("fuzz", lambda: self._act(self._actors[thread], slot))
             case steps.End():
                 self._marks[self._entries[index].actor].set()
             case steps.Await(number) | steps.Join(number):

@@ -17,7 +17,8 @@ from xbackend.testing import resolve_device
 
 from ..record.steps import SET_UP, Call, Entry
 from ..runner import activity
-from ..runner.targets import START_SECONDS, Target
+from ..runner.limits import START_SECONDS, Deadline, Limits
+from ..runner.targets import Target
 from .api import Offer
 from .opencl_driver import OpenCLDriver
 from .program import Program
@@ -29,14 +30,6 @@ _SLOT_BYTES = 8
 _RUNS, _STAGE = THREAD_SLOTS, THREAD_SLOTS + 1
 _PREPARING, _RUNNING, _CLEANING_UP = range(3)
 _WATCH_SECONDS = 0.05
-
-
-class Limits(NamedTuple):
-    """How long a call may take before it is a hang."""
-
-    asleep: float
-    """When every thread of the process sleeps."""
-    busy: float
 
 
 class Outcome(NamedTuple):
@@ -54,20 +47,17 @@ class Worker:
         self._spare: _Process | None = None
 
     def offer(self) -> Offer:
-        try:
-            return self._started().child.call(_Server.offer, timeout=START_SECONDS)
-        except ChildFailed as error:
-            raise xb.DeviceNotFound(f"while opening the device, the worker {error}\n{error.output}".strip()) from None
+        return self._started().child.call(_Server.offer)
 
     @property
     def is_new(self) -> bool:
         return self._process is None or not self._process.is_used
 
-    def run(self, program: Program, limits: Limits, times: int = 1) -> Outcome:
-        """Run a program up to `times` times, and stop at its first failure."""
+    def run(self, program: Program, limits: Limits, times: int = 1, seconds: float = 0) -> Outcome:
+        """Run a program until it fails, or `times` times, or for `seconds` and at least twice."""
         process = self._started()
         process.is_used = True
-        process.child.send(_Server.run, program, times, limits.asleep)
+        process.child.send(_Server.run, program, times, seconds, limits.poll)
         try:
             if hang := process.watch(limits):
                 outcome, is_usable = process.lost("hang", hang, process.child.output()), False
@@ -109,20 +99,14 @@ class _Process:
 
     def watch(self, limits: Limits) -> str:
         """Wait for the child's answer. If it hangs, say how."""
-        state: object = None
-        usage: object = None
-        moved_at = active_at = time.monotonic()
+        progress, deadline, last = None, Deadline(limits), time.monotonic()
         while not self.child.poll(_WATCH_SECONDS):
-            now, sample = time.monotonic(), activity.sample(self.child.pid)
-            if state != (state := self._shared.tolist()):
-                moved_at = active_at = now
-            if usage != (usage := sample) or sample is None or not sample.asleep:
-                active_at = now
-            if now - active_at > limits.asleep:
-                return f"every thread slept for {limits.asleep:g} s"
-            limit = limits.busy if self._shared[_STAGE] != _PREPARING else max(limits.busy, START_SECONDS)
-            if now - moved_at > limit:
-                return f"one call took more than {limit:g} s"
+            if progress != (progress := self._shared.tolist()):
+                is_building = self._shared[_STAGE] == _PREPARING
+                deadline = Deadline(limits.for_first_compilation() if is_building else limits)
+            elif hang := deadline.advance(time.monotonic() - last, activity.sample(self.child.pid)):
+                return hang
+            last = time.monotonic()
         return ""
 
     def lost(self, symptom: str, happened: str, output: str) -> Outcome:
@@ -157,7 +141,7 @@ class _Server:
     def offer(self) -> Offer:
         return self._offer
 
-    def run(self, program: Program, times: int, patience: float) -> tuple[Outcome, bool]:
+    def run(self, program: Program, times: int, seconds: float, patience: float) -> tuple[Outcome, bool]:
         """Also return whether this process can run another program."""
         shared = self._shared
         for slot in range(THREAD_SLOTS):
@@ -165,11 +149,12 @@ class _Server:
         shared[_STAGE], shared[_RUNS] = _PREPARING, 1
         script = translate(program, self._offer)
         calls = sum(type(step) is Call and actor != SET_UP for actor, step in script.entries)
+        start = 0.0
         for number in range(1, times + 1):
             replay = Replay(self._driver, self._set_up, shared, patience)
             shared[_STAGE], shared[_RUNS] = _PREPARING, number
             replay.set_up(script.entries)
-            shared[_STAGE] = _RUNNING
+            shared[_STAGE], start = _RUNNING, start or time.monotonic()
             replay.run(script.entries)
             self._leftovers.append((replay, script.clean_up))
             if replay.failure:
@@ -182,4 +167,6 @@ class _Server:
                 earlier.run(clean_up)
                 if failure := earlier.failure:
                     return Outcome(Failure(failure.symptom, -1, failure.happened), number, calls), False
-        return Outcome(None, times, calls), True
+            if number > 1 and time.monotonic() - start > seconds:
+                break
+        return Outcome(None, number, calls), True

@@ -88,6 +88,8 @@ class Holds(NamedTuple):
 
     host: Host
     contents: Contents
+    wrong_at: int | None = None
+    """The offset of a byte that was seen to differ."""
 
 
 class Op(NamedTuple):

@@ -1,0 +1,162 @@
+"""Runs random programs on one device for a time, and reports each fault that they show once."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from xbackend import ArgumentError
+from xbackend.plugin import load_backend
+
+from ..record import Reproducer
+from ..report import expectations as _expectations
+from ..report.expectations import Expectation
+from ..report.report import FUZZ_PREFIX, Result
+from ..runner import rerun
+from ..runner.limits import Limits
+from ..runner.runner import device_record
+from ..runner.targets import Target
+from .findings import CLAUSE, RULE, Cause, known_combinations, result_of
+from .generate import generate
+from .program import FEATURES, Program
+from .reduce import Reduced, Reducer
+from .worker import Worker
+
+PROGRAMS_ID = f"{FUZZ_PREFIX}programs"
+
+_PROGRAMS_PER_PROCESS = 400
+"""A fault may need all that its process has run, so this bounds what has to be run again."""
+
+
+class Budget(NamedTuple):
+    seconds: float
+    """No program starts after this time."""
+    programs: range = range(1 << 62)
+    """The numbers of the programs to run."""
+    repeat: bool = False
+    """Whether to start again after the last of them."""
+    findings: int = 1 << 62
+    reduction: float = 60.0
+    """The seconds for reducing one program."""
+
+
+SHARE = Budget(seconds=4.0, programs=range(100), findings=1, reduction=15.0)
+"""For a plain run of the suite."""
+
+
+def combination(text: str) -> frozenset[str]:
+    """Parse features with dots between them, as they stand in a finding's id."""
+    if unknown := set(text.split(".")) - FEATURES:
+        raise ArgumentError(f"{min(unknown)!r} is no feature of a program; they are {', '.join(sorted(FEATURES))}")
+    return frozenset(text.split("."))
+
+
+def fuzz(
+    target: Target,
+    budget: Budget,
+    *,
+    seed: int,
+    timeout: float,
+    expectations: Sequence[Expectation] = (),
+    avoided: Iterable[frozenset[str]] = (),
+    options: Sequence[str] = (),
+    progress: Callable[[float, str], None] = lambda seconds, text: None,
+) -> Iterator[Result]:
+    """Yield a result for each cause as it is found, and then one for the run as a whole.
+
+    `options` are the words of the command line that chose the expectations, for the rerun lines.
+    """
+    with contextlib.closing(Worker(target)) as worker:
+        campaign = _Campaign(target, worker, seed, timeout, expectations, list(avoided), options, progress)
+        yield from campaign.run(budget)
+
+
+class _Campaign:
+    def __init__(
+        self,
+        target: Target,
+        worker: Worker,
+        seed: int,
+        timeout: float,
+        expectations: Sequence[Expectation],
+        avoided: list[frozenset[str]],
+        options: Sequence[str],
+        progress: Callable[[float, str], None],
+    ) -> None:
+        self._target, self._worker, self._seed, self._timeout = target, worker, seed, timeout
+        self._expectations, self._avoided, self._options, self._progress = expectations, avoided, options, progress
+        self._device, self._offer, self._limits = device_record(target), worker.offer(), Limits.of(timeout)
+        self._known = known_combinations(expectations, self._device)
+        self._causes: list[Cause] = []
+        self._counts: Counter[str] = Counter()
+        self._start = time.monotonic()
+
+    def run(self, budget: Budget) -> Iterator[Result]:
+        history: list[Program] = []
+        for number in itertools.cycle(budget.programs) if budget.repeat else budget.programs:
+            if self._counts and (self._elapsed > budget.seconds or len(self._causes) >= budget.findings):
+                break
+            if len(history) == _PROGRAMS_PER_PROCESS:
+                self._worker.restart()
+            history = [] if self._worker.is_new else history
+            history.append(generate(self._seed, number, self._offer, [*self._known, *self._avoided]))
+            outcome = self._worker.run(history[-1], self._limits)
+            self._counts.update(programs=1, calls=outcome.calls)
+            self._show()
+            if outcome.failure and outcome.failure.symptom == "refused":
+                self._counts.update(refused=1)
+                refusal = outcome.failure.happened
+            elif outcome.failure:
+                reducer = Reducer(self._worker, self._offer, self._limits, budget.reduction, self._show)
+                self._show(len(history[-1]))
+                reduced = reducer.reduce(history, outcome.failure)
+                self._worker.restart()
+                yield from self._report(reduced, range(max(budget.programs[0], number - reduced.earlier), number + 1))
+        yield self._total(refusal if self._counts["refused"] else "")
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def _show(self, steps: int | None = None) -> None:
+        text = f"{self._counts['programs']:,} programs, {self._counts['calls']:,} calls, {len(self._causes)} found"
+        self._progress(self._elapsed, text if steps is None else f"{text}; reducing one, now {steps} steps")
+
+    def _report(self, reduced: Reduced, numbers: range) -> Iterator[Result]:
+        """Yield the finding unless its cause is known. Later programs leave out its combination of features."""
+        cause, rerun_line = Cause.of(reduced), self._rerun(numbers)
+        if any(cause.is_like(earlier) for earlier in self._causes):
+            self._counts.update(repeats=1)
+            self._avoided += filter(None, [cause.core or cause.features])
+            return
+        self._causes.append(cause)
+        self._avoided += filter(None, [cause.features])
+        offered = load_backend(self._device.backend).reproducer()
+        reproducer = offered if isinstance(offered, Reproducer) else None
+        result = result_of(reduced, self._offer, reproducer, self._device, self._timeout)
+        result.rerun = rerun_line
+        _expectations.apply(self._expectations, self._device, result)
+        yield result
+
+    def _rerun(self, numbers: range | None) -> str:
+        words = ["--seed", str(self._seed), *self._options]
+        if numbers:
+            words += ["--program", f"{numbers[0]}..{numbers[-1]}" if numbers[1:] else str(numbers[0])]
+            words += [word for each in self._avoided for word in ("--avoid", ".".join(sorted(each)))]
+        return rerun.command_line(self._target, "fuzz", *words, timeout=self._timeout)
+
+    def _total(self, refusal: str) -> Result:
+        counts = self._counts
+        parts = [f"{counts['programs']:,} programs with the seed {self._seed} made {counts['calls']:,} calls"]
+        parts += [f"{counts['repeats']} more showed a fault that is reported"] * bool(counts["repeats"])
+        parts += [f"{counts['refused']} were given up ({refusal})"] * bool(refusal)
+        avoided = sorted({".".join(sorted(each)) for each in (*self._known, *self._avoided)})
+        parts += [f"left out: {', '.join(avoided)}"] * bool(avoided)
+        outcome = "info" if self._causes else "inconclusive" if 2 * counts["refused"] > counts["programs"] else "pass"
+        result = Result(PROGRAMS_ID, "driver", outcome, message="; ".join(parts), rule=RULE, clause=CLAUSE)
+        result.seconds, result.rerun = round(self._elapsed, 2), self._rerun(None)
+        return result
