@@ -43,7 +43,10 @@ def parser() -> argparse.ArgumentParser:
     add = fuzz.add_argument
     add("--seconds", type=_seconds, default=60.0, metavar="S", help="for each device (default: 60)")
     add("--seed", type=_whole, metavar="N", help="for the programs (default: a random one)")
-    add("--program", type=_whole, metavar="N", help="run only this program of the seed")
+    program_help = "repeat only this program of the seed, or FIRST..LAST, until it shows a fault"
+    add("--program", type=_numbers, metavar="N", help=program_help)
+    avoid_help = "leave out a combination of features, such as copy_rect.sub_buffer"
+    _repeatable(fuzz)("--avoid", metavar="FEATURES", help=avoid_help)
     _add_output_options(fuzz)
 
     compare = commands.add_parser(
@@ -89,6 +92,13 @@ def _whole(text: str) -> int:
     if not (text.isascii() and text.isdigit()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, zero or more")
     return int(text)
+
+
+def _numbers(text: str) -> range:
+    first, dots, last = text.partition("..")
+    if not (numbers := range(_whole(first), _whole(last if dots else first) + 1)):
+        raise argparse.ArgumentTypeError(f"the range {text!r} ends before it starts")
+    return numbers
 
 
 def _count(text: str) -> int:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
+import random
 import signal
 import threading
 import time
@@ -16,14 +18,16 @@ import xbackend
 from ._arguments import parser
 from ._check import all_checks
 from ._patterns import select
+from .fuzz import PROGRAMS_ID, SHARE, Budget, combination, fuzz
+from .fuzz import Settings as FuzzSettings
 from .report.causes import causes, counted
 from .report.compare import pair_runs
 from .report.expectations import SHIPPED, Expectation, read_expectations, stale
 from .report.outputs import FORMATS, Outputs, Reproducers
-from .report.report import RED, Report, Run, read_report
+from .report.report import RED, Report, Result, Run, read_report
 from .report.terminal import Terminal
 from .runner.process import require_posix
-from .runner.runner import Runner, Settings, device_record
+from .runner.runner import Runner, Settings, device_record, is_setup
 from .runner.targets import Target, find_targets
 
 __all__ = ["main"]
@@ -37,7 +41,7 @@ def main(argv: list[str]) -> int:
         arguments = parser().parse_args(argv)
     except SystemExit as exit:
         return int(exit.code or 0)
-    commands = {"conformance": _conformance, "compare": _compare, "merge": _merge}
+    commands = {"conformance": _conformance, "fuzz": _fuzz, "compare": _compare, "merge": _merge}
     try:
         with _termination_as_interrupt():
             return commands[arguments.command](arguments, Terminal())
@@ -63,12 +67,59 @@ def _conformance(arguments: Namespace, terminal: Terminal) -> int:
         return 0
 
     def test(target: Target, expectations: Sequence[Expectation], run: Run) -> None:
-        settings = Settings(arguments.seed, arguments.timeout, arguments.jobs, arguments.repeat, expectations)
+        options = arguments.seed, arguments.timeout, arguments.jobs, arguments.repeat
+        settings = Settings(*options, expectations, reproduce=bool(arguments.reproduce))
         checks = [check for check in chosen if check.runs_on(run.device.backend)]
+        ordinary = [check for check in checks if check.id != PROGRAMS_ID]
         with terminal.progress(len(checks)) as show:
-            Runner(target, settings, run).run(checks, show)
+            if ordinary:
+                Runner(target, settings, run).run(ordinary, show)
+            if len(ordinary) < len(checks):
+                show(len(ordinary), PROGRAMS_ID)
+                _add_share(target, _fuzz_settings(arguments, expectations), run)
 
     return _test_devices(arguments, terminal, test)
+
+
+def _add_share(target: Target, settings: FuzzSettings, run: Run) -> None:
+    """Random programs would only find again what makes every check's set-up fail."""
+    if broken := next((one.id for one in run.results if one.red and is_setup(one.id)), ""):
+        message = f"its set-up failed: see {broken}"
+        run.results.append(Result(PROGRAMS_ID, "driver", "inconclusive", message=message, blocked_by=broken))
+        return
+    for result in fuzz(target, SHARE, settings):
+        run.results.append(result)
+
+
+def _fuzz(arguments: Namespace, terminal: Terminal) -> int:
+    if arguments.seed is None:
+        arguments.seed = random.randrange(1_000_000)
+    avoided = [combination(text) for text in arguments.avoid]
+    budget = Budget(arguments.seconds)
+    if arguments.program:
+        budget = budget._replace(programs=arguments.program, repeat=True, findings=1)
+
+    def test(target: Target, expectations: Sequence[Expectation], run: Run) -> None:
+        settings, total = (
+            _fuzz_settings(arguments, expectations)._replace(avoided=avoided),
+            math.ceil(budget.seconds),
+        )
+        terminal.line((f"  seed {arguments.seed}, for {budget.seconds:g} s", "dim"))
+        with terminal.progress(total, "s") as show:
+            for result in fuzz(
+                target, budget, settings, lambda seconds, text: show(min(int(seconds), total), text)
+            ):
+                run.results.append(result)
+        if (last := run.results[-1]).outcome == "pass":
+            terminal.line(f"  {last.message}")
+
+    return _test_devices(arguments, terminal, test)
+
+
+def _fuzz_settings(arguments: Namespace, expectations: Sequence[Expectation]) -> FuzzSettings:
+    options = ["--strict"] * arguments.strict
+    options += [word for path in arguments.expect for word in ("--expect", str(path.absolute()))]
+    return FuzzSettings(arguments.seed, arguments.timeout, expectations, options)
 
 
 def _test_devices(

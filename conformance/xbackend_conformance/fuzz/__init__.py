@@ -4,6 +4,7 @@
 replays on the driver. If that goes wrong, `reduce` makes the program small, and `findings` reports it.
 """
 
-from .campaign import PROGRAMS_ID, SHARE, Budget, combination, fuzz
+from ..checks.driver.fuzz import PROGRAMS_ID
+from .campaign import SHARE, Budget, Settings, combination, fuzz
 
-__all__ = ["PROGRAMS_ID", "SHARE", "Budget", "combination", "fuzz"]
+__all__ = ["PROGRAMS_ID", "SHARE", "Budget", "Settings", "combination", "fuzz"]

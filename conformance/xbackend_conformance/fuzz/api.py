@@ -45,7 +45,8 @@ def common_features(device: DeviceInfo, pixels: dict[str, list[tuple[int, int]]]
         "profiling": has(Capability.PROFILING),
         "threads": has(Capability.THREADS),
         # A driver with no threads runs commands inside a flush, which an unset user event would block.
-        "user_event set_user_event late_user_event no_pause": has(Capability.USER_EVENTS) and has(Capability.THREADS),
+        "user_event set_user_event late_user_event no_pause": has(Capability.USER_EVENTS)
+        and has(Capability.THREADS),
         **{f"image {kind}": bool(formats) for kind, formats in pixels.items()},
     }
     return {name for names, present in groups.items() if present for name in names.split()}
@@ -124,7 +125,9 @@ class Api(ABC):
         """The value is bytes, `Noise`, a size of local memory, a `Memory`, a sampler or None."""
 
     @abstractmethod
-    def launch(self, how: Enqueue, kernel: Ref, size: Size, local: Size | None, offset: Size | None) -> None: ...
+    def launch(
+        self, how: Enqueue, kernel: Ref, size: Size, local: Size | None, offset: Size | None
+    ) -> None: ...
 
     @abstractmethod
     def on_queue(self, kind: str, queue: Ref) -> None:

@@ -6,30 +6,38 @@ import contextlib
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from xbackend import ArgumentError
-from xbackend.plugin import load_backend
 
-from ..record import Reproducer
+from ..checks.driver.fuzz import CLAUSE, PROGRAMS_ID, RULE
 from ..report import expectations as _expectations
 from ..report.expectations import Expectation
-from ..report.report import FUZZ_PREFIX, Result
+from ..report.report import Result
 from ..runner import rerun
+from ..runner.evidence import Writer
 from ..runner.limits import Limits
 from ..runner.runner import device_record
 from ..runner.targets import Target
-from .findings import CLAUSE, RULE, Cause, known_combinations, result_of
+from .findings import Cause, known_combinations, result_of
 from .generate import generate
 from .program import FEATURES, Program
 from .reduce import Reduced, Reducer
 from .worker import Worker
 
-PROGRAMS_ID = f"{FUZZ_PREFIX}programs"
-
 _PROGRAMS_PER_PROCESS = 400
 """A fault may need all that its process has run, so this bounds what has to be run again."""
+
+
+class Settings(NamedTuple):
+    seed: int
+    timeout: float
+    expectations: Sequence[Expectation] = ()
+    options: Sequence[str] = ()
+    """The words of the command line that chose the expectations, for the rerun lines."""
+    avoided: Sequence[frozenset[str]] = ()
+    """Combinations of features to leave out, beyond those that the expectations name."""
 
 
 class Budget(NamedTuple):
@@ -51,46 +59,35 @@ SHARE = Budget(seconds=4.0, programs=range(100), findings=1, reduction=15.0)
 def combination(text: str) -> frozenset[str]:
     """Parse features with dots between them, as they stand in a finding's id."""
     if unknown := set(text.split(".")) - FEATURES:
-        raise ArgumentError(f"{min(unknown)!r} is no feature of a program; they are {', '.join(sorted(FEATURES))}")
+        raise ArgumentError(
+            f"{min(unknown)!r} is no feature of a program; they are {', '.join(sorted(FEATURES))}"
+        )
     return frozenset(text.split("."))
 
 
 def fuzz(
     target: Target,
     budget: Budget,
-    *,
-    seed: int,
-    timeout: float,
-    expectations: Sequence[Expectation] = (),
-    avoided: Iterable[frozenset[str]] = (),
-    options: Sequence[str] = (),
+    settings: Settings,
     progress: Callable[[float, str], None] = lambda seconds, text: None,
 ) -> Iterator[Result]:
-    """Yield a result for each cause as it is found, and then one for the run as a whole.
-
-    `options` are the words of the command line that chose the expectations, for the rerun lines.
-    """
+    """Yield a result for each cause as it is found, and then one for the run as a whole."""
     with contextlib.closing(Worker(target)) as worker:
-        campaign = _Campaign(target, worker, seed, timeout, expectations, list(avoided), options, progress)
-        yield from campaign.run(budget)
+        yield from _Campaign(target, worker, settings, progress).run(budget)
 
 
 class _Campaign:
     def __init__(
-        self,
-        target: Target,
-        worker: Worker,
-        seed: int,
-        timeout: float,
-        expectations: Sequence[Expectation],
-        avoided: list[frozenset[str]],
-        options: Sequence[str],
-        progress: Callable[[float, str], None],
+        self, target: Target, worker: Worker, settings: Settings, progress: Callable[[float, str], None]
     ) -> None:
-        self._target, self._worker, self._seed, self._timeout = target, worker, seed, timeout
-        self._expectations, self._avoided, self._options, self._progress = expectations, avoided, options, progress
-        self._device, self._offer, self._limits = device_record(target), worker.offer(), Limits.of(timeout)
-        self._known = known_combinations(expectations, self._device)
+        self._target, self._worker, self._settings, self._progress = target, worker, settings, progress
+        self._device, self._offer, self._limits = (
+            device_record(target),
+            worker.offer(),
+            Limits.of(settings.timeout),
+        )
+        self._known = known_combinations(settings.expectations, self._device)
+        self._avoided = list(settings.avoided)
         self._causes: list[Cause] = []
         self._counts: Counter[str] = Counter()
         self._start = time.monotonic()
@@ -103,7 +100,7 @@ class _Campaign:
             if len(history) == _PROGRAMS_PER_PROCESS:
                 self._worker.restart()
             history = [] if self._worker.is_new else history
-            history.append(generate(self._seed, number, self._offer, [*self._known, *self._avoided]))
+            history.append(generate(self._settings.seed, number, self._offer, [*self._known, *self._avoided]))
             outcome = self._worker.run(history[-1], self._limits)
             self._counts.update(programs=1, calls=outcome.calls)
             self._show()
@@ -115,7 +112,9 @@ class _Campaign:
                 self._show(len(history[-1]))
                 reduced = reducer.reduce(history, outcome.failure)
                 self._worker.restart()
-                yield from self._report(reduced, range(max(budget.programs[0], number - reduced.earlier), number + 1))
+                yield from self._report(
+                    reduced, range(max(budget.programs[0], number - reduced.earlier), number + 1)
+                )
         yield self._total(refusal if self._counts["refused"] else "")
 
     @property
@@ -135,28 +134,34 @@ class _Campaign:
             return
         self._causes.append(cause)
         self._avoided += filter(None, [cause.features])
-        offered = load_backend(self._device.backend).reproducer()
-        reproducer = offered if isinstance(offered, Reproducer) else None
-        result = result_of(reduced, self._offer, reproducer, self._device, self._timeout)
+        result = result_of(reduced, self._offer, Writer(self._target, self._device, self._settings.timeout))
         result.rerun = rerun_line
-        _expectations.apply(self._expectations, self._device, result)
+        _expectations.apply(self._settings.expectations, self._device, result)
         yield result
 
     def _rerun(self, numbers: range | None) -> str:
-        words = ["--seed", str(self._seed), *self._options]
+        words = ["--seed", str(self._settings.seed), *self._settings.options]
         if numbers:
             words += ["--program", f"{numbers[0]}..{numbers[-1]}" if numbers[1:] else str(numbers[0])]
             words += [word for each in self._avoided for word in ("--avoid", ".".join(sorted(each)))]
-        return rerun.command_line(self._target, "fuzz", *words, timeout=self._timeout)
+        return rerun.command_line(self._target, "fuzz", *words, timeout=self._settings.timeout)
 
     def _total(self, refusal: str) -> Result:
         counts = self._counts
-        parts = [f"{counts['programs']:,} programs with the seed {self._seed} made {counts['calls']:,} calls"]
+        parts = [
+            f"{counts['programs']:,} programs with the seed {self._settings.seed} made {counts['calls']:,} calls"
+        ]
         parts += [f"{counts['repeats']} more showed a fault that is reported"] * bool(counts["repeats"])
         parts += [f"{counts['refused']} were given up ({refusal})"] * bool(refusal)
         avoided = sorted({".".join(sorted(each)) for each in (*self._known, *self._avoided)})
         parts += [f"left out: {', '.join(avoided)}"] * bool(avoided)
-        outcome = "info" if self._causes else "inconclusive" if 2 * counts["refused"] > counts["programs"] else "pass"
+        outcome = (
+            "info"
+            if self._causes
+            else "inconclusive"
+            if 2 * counts["refused"] > counts["programs"]
+            else "pass"
+        )
         result = Result(PROGRAMS_ID, "driver", outcome, message="; ".join(parts), rule=RULE, clause=CLAUSE)
         result.seconds, result.rerun = round(self._elapsed, 2), self._rerun(None)
         return result

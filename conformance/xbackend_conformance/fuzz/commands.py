@@ -13,7 +13,7 @@ from ..record import noise
 from ..record.steps import Expect, Holds, Host, Look, Noise, Ref, Repeat, Step, Store, Term, Value
 from . import kernels
 from .api import PINNED_BYTES, Api, Enqueue
-from .memory import Mapping, Memory, Region, require
+from .memory import OWN_HOST_MEMORY, Mapping, Invalid, Memory, Region, require
 from .order import Node, Order, Queue
 from .program import HOST, Command, NewMemory, NewQueue, Place
 
@@ -41,7 +41,9 @@ class Commands:
 
     def create_memory(self, spec: NewMemory) -> None:
         parent = self.memories.get(spec.parent) if spec.kind == "sub_buffer" else None
-        require(spec.shape[0] % spec.pixel_bytes == 0 and (spec.family == "image" or spec.shape[1:] == (1, 1)))
+        require(
+            spec.shape[0] % spec.pixel_bytes == 0 and (spec.family == "image" or spec.shape[1:] == (1, 1))
+        )
         if spec.kind == "sub_buffer":
             require(parent and parent.family == "buffer" and parent.kind != "sub_buffer")
             require(parent and spec.offset + spec.nbytes <= parent.spec.nbytes)
@@ -76,8 +78,8 @@ class Commands:
         if place is None:
             return None
         require(place.memory == HOST or place.memory in self.memories)
-        region = Region.at(place, command.size, memory := self.memories.get(place.memory))
-        if memory and memory.kind == "sub_buffer" and not self._api.retains:
+        region = Region.at(place, command.size, memory := self.memories.get(place.memory, OWN_HOST_MEMORY))
+        if memory.kind == "sub_buffer" and not self._api.retains:
             require(command.kind == "launch")  # a plugin's views are for kernels alone
         return region
 
@@ -85,28 +87,31 @@ class Commands:
 
     def _prepare(self, command: Command, written: Region | None, *read: Region | None) -> None:
         """End the maps that are in the command's way, and give bytes to memory that has none yet."""
-        for region in written, *read:
-            if region and (memory := region.memory):
-                for mapping in memory.allocation.maps.copy():
-                    if not _may_stay(mapping, command, region, region is written):
-                        self.unmap(mapping, Command(0, "unmap", queue=command.queue))
-                replaces = command.kind in ("write", "fill", "copy") and region is written
-                if not (replaces and region.nbytes == memory.spec.nbytes):
-                    self._define(memory, command.queue, command.thread)
+        for region in filter(None, (written, *read)):
+            for mapping in region.memory.allocation.maps.copy():
+                if not _may_stay(mapping, command, region, region is written):
+                    self.unmap(mapping, Command(0, "unmap", queue=command.queue))
+            replaces = command.kind in ("write", "fill", "copy") and region is written
+            if not (replaces and region.nbytes == region.memory.spec.nbytes):
+                self._define(region.memory, command.queue, command.thread)
         self._order.enter(command.thread)
 
     def _define(self, memory: Memory, queue: int, thread: int) -> None:
         if not memory.allocation.defined:
             write = Command(0, "write", key=memory.spec.id * 1009, queue=queue, thread=thread)
             shape = memory.spec.shape
-            self._transfer(write, Region.at(Place(), shape, memory), Region.at(Place(), shape, None))
+            self._transfer(write, Region.at(Place(), shape, memory), Region.at(Place(), shape, OWN_HOST_MEMORY))
 
     def _enqueue(
-        self, command: Command, call: Callable[[Enqueue], object], written: Region | None, *read: Region | None
+        self,
+        command: Command,
+        call: Callable[[Enqueue], object],
+        written: Region | None,
+        *read: Region | None,
     ) -> Node:
         order, listed = self._order, [self.nodes[id] for id in command.after if id in self.nodes]
-        changed = written and written.memory and written.memory.allocation
-        used = [region.memory.allocation for region in read if region and region.memory]
+        changed = written and written.memory.allocation
+        used = [region.memory.allocation for region in read if region]
         needs = changed.writer | changed.readers if changed else 0
         for allocation in used:
             needs |= allocation.writer
@@ -144,7 +149,6 @@ class Commands:
     # Commands
 
     def _transfer(self, command: Command, device: Region, host: Region) -> None:
-        assert device.memory
         is_write = command.kind.startswith("write")
         sides = (device, None) if is_write else (None, device)
         self._prepare(command, *sides)
@@ -163,14 +167,16 @@ class Commands:
         )
         node.is_transfer = True
         self._order.afterwards(node, afterwards)
-        if "blocking" in command.options and is_write:  # until OpenCL 3.0 it needs only to have taken its bytes
+        if (
+            "blocking" in command.options and is_write
+        ):  # until OpenCL 3.0 it needs only to have taken its bytes
             self._order.examine(node)
         elif "blocking" in command.options:
             self._order.learn(node.implies)
 
     def _host_access(self, command: Command, region: Region | None) -> None:
-        require(region and region.memory and region.memory.host)
-        assert region and region.memory and region.memory.host
+        if not (region and region.memory.host):
+            raise Invalid
         memory, is_write = region.memory, command.kind == "host_write"
         self._prepare(command._replace(thread=0), *((region, None) if is_write else (None, region)))
         self._order.complete(memory.allocation.writer | memory.allocation.readers, command.options)
@@ -182,7 +188,6 @@ class Commands:
                 self._script.add(step)
 
     def _copy(self, command: Command, target: Region, source: Region) -> None:
-        assert target.memory and source.memory
         families = {target.memory.family, source.memory.family}
         require(len(families) == 1 or families == {"buffer", "image"})
         self._prepare(command, target, source)
@@ -190,7 +195,6 @@ class Commands:
         self._enqueue(command, lambda how: self._api.copy(command.kind, how, target, source), target, source)
 
     def _fill(self, command: Command, target: Region, _: None) -> None:
-        assert target.memory
         is_image = target.memory.family == "image"
         size = target.memory.spec.pixel_bytes if is_image else command.values[0]
         require(target.start % size == target.size[0] % size == 0)
@@ -207,13 +211,13 @@ class Commands:
     _barrier = _marker
 
     def _migrate(self, command: Command, target: Region, _: None) -> None:
-        assert (memory := target.memory)
+        memory = target.memory
         require(memory.family != "usm")
         self._prepare(command, target)
         self._enqueue(command, lambda how: self._api.migrate(how, memory, command.key % 2 == 1), target)
 
     def _enqueue_free(self, command: Command, target: Region, _: None) -> None:
-        assert (memory := target.memory)
+        memory = target.memory
         require(memory.family == "svm")
         self._prepare(command._replace(thread=0), target)
         self._enqueue(command, lambda how: self._api.enqueue_free(how, memory), target)
@@ -225,12 +229,15 @@ class Commands:
     def _map(self, command: Command, target: Region | None, source: Region | None) -> None:
         """A map for writing has a target, and one for reading a source."""
         region = target or source
-        assert region and (memory := region.memory)
+        assert region
+        memory = region.memory
         require(memory.family != "usm" and (self._api.retains or memory.family == "buffer"))
         mode = "r" if source else "w" if "invalidate" in command.options else "rw"
         self._prepare(command, target, source)
         hosts: list[Host] = []
-        node = self._enqueue(command, lambda how: hosts.append(self._api.map(how, region, mode)), target, source)
+        node = self._enqueue(
+            command, lambda how: hosts.append(self._api.map(how, region, mode)), target, source
+        )
         memory.allocation.maps.append(Mapping(command.id, region, mode, hosts[0], node.bit, command.key))
         if mode != "w":
             rows = _rows(hosts[0], region)
@@ -245,11 +252,12 @@ class Commands:
         self.unmap(maps[0], command)
 
     def unmap(self, mapping: Mapping, command: Command) -> None:
-        assert mapping.region.memory
         self._order.enter(0)
         self._order.complete(mapping.command, command.options)
         mapping.region.memory.allocation.maps.remove(mapping)
-        for index, (host, row) in enumerate(_rows(mapping.host, mapping.region) if "w" in mapping.mode else ()):
+        for index, (host, row) in enumerate(
+            _rows(mapping.host, mapping.region) if "w" in mapping.mode else ()
+        ):
             kept = host.nbytes // 3 if mapping.mode == "rw" else 0
             part = Host(host.block, host.offset + kept, host.nbytes - kept)
             row[kept:] = self._store(part, mapping.key + index * host.nbytes)
@@ -264,7 +272,6 @@ class Commands:
         self._run_kernel(command, kernels.SPIN, [_uint(kernels.SPIN_ROUNDS)], [(1,), (1,), None], None)
 
     def _launch(self, command: Command, target: Region, source: Region | None) -> None:
-        assert target.memory
         other = source and source.memory
         if "image" in (target.memory.family, other and other.family):
             self._launch_on_images(command, target, source)
@@ -295,19 +302,30 @@ class Commands:
         self._run_kernel(command, text, arguments, [size, local, offset], target, source)
 
     def _launch_on_images(self, command: Command, target: Region, source: Region | None) -> None:
-        require(source)
-        assert source and source.memory and target.memory
+        if source is None:
+            raise Invalid
         require(target.memory.kind == source.memory.kind == "image_2d" and source.memory is not target.memory)
         self._prepare(command, target, source)
         pixel = noise(command.key, target.memory.spec.pixel_bytes)
         (to, size), (start, _) = target.in_pixels(), source.in_pixels()
         target.of(target.memory.data)[:] = source.of(source.memory.data) ^ np.tile(pixel, size[0])
         origins = struct.pack("4i", *to[:2], *start[:2])
-        arguments = [target.memory, source.memory, self._api.sampler(), origins, _colour(pixel, target.memory)]
+        arguments = [
+            target.memory,
+            source.memory,
+            self._api.sampler(),
+            origins,
+            _colour(pixel, target.memory),
+        ]
         self._run_kernel(command, kernels.IMAGE, arguments, [size[:2], (1, 1), None], target, source)
 
     def _run_kernel(
-        self, command: Command, source: str, arguments: list[Term], grid: Sequence[Term], *sides: Region | None
+        self,
+        command: Command,
+        source: str,
+        arguments: list[Term],
+        grid: Sequence[Term],
+        *sides: Region | None,
     ) -> None:
         api, options, slot = self._api, command.options, (source, command.thread)
         if slot not in self.kernels:
@@ -341,17 +359,17 @@ class Commands:
 
 def _check_pair(command: Command, target: Region, source: Region) -> None:
     """Raise `Invalid` unless one command can use both regions."""
-    sides = [region.memory for region in (target, source) if region.memory]
+    sides = [region.memory for region in (target, source)]
     images = [memory.spec for memory in sides if memory.family == "image"]
     if command.kind.endswith("_rect"):
-        require(all(memory.family == "buffer" for memory in sides))
+        require(all(memory.family in ("buffer", "host") for memory in sides))
     elif not images:
         require(command.size[1:] == (1, 1))
     else:
         pixel = images[0].pixel_bytes
         require(images[0].pixel == images[-1].pixel)
         require(all(side.start % pixel == side.row_pitch % pixel == 0 for side in (target, source)))
-    if target.memory and source.memory and target.memory.allocation is source.memory.allocation:
+    if target.memory.allocation is source.memory.allocation:
         require(target[3:] == source[3:])
         if target.memory is source.memory:
             require(target.end <= source.start or source.end <= target.start)
@@ -362,7 +380,7 @@ def _check_pair(command: Command, target: Region, source: Region) -> None:
 def _may_stay(mapping: Mapping, command: Command, region: Region, writes: bool) -> bool:
     """Whether a command may use a buffer while it has this map."""
     mapped = mapping.region
-    if mapped.memory is not region.memory or (region.memory and region.memory.family != "buffer"):
+    if mapped.memory is not region.memory or region.memory.family != "buffer":
         return False
     is_apart = mapped.end <= region.start or region.end <= mapped.start
     return (mapping.mode == "r" and not writes) or (command.kind == "map" and is_apart)
@@ -370,7 +388,6 @@ def _may_stay(mapping: Mapping, command: Command, region: Region, writes: bool) 
 
 def _rows(host: Host, region: Region) -> list[tuple[Host, Bytes]]:
     """Return each row of a map, with its bytes in the model."""
-    assert region.memory
     rows, width = [row for plane in region.of(region.memory.data) for row in plane], region.size[0]
     return [(Host(host.block, host.offset + index * width, width), row) for index, row in enumerate(rows)]
 

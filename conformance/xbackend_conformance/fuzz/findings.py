@@ -6,26 +6,26 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..record import Reproducer
+from ..checks.driver.fuzz import CLAUSE, RULE
 from ..record.steps import Call, Entry, Expect, Holds, Look, Op, Pause, Remark, Return, Value
 from ..report.expectations import Expectation
+from ..report.links import links
 from ..report.report import FUZZ_PREFIX, DeviceRecord, Result
-from ..runner.evidence import Evidence, attach
+from ..runner.evidence import Evidence, Writer
 from .api import Offer
-from .program import FAMILIES, Command, features, flattened
+from .program import FAMILIES, Command, features, flattened, words
 from .reduce import Reduced
 from .replay import Failure
 from .translate import translate
 
-RULE = "A valid program gives the results of running its commands one by one, and each of its calls succeeds."
-CLAUSE = "OpenCL API: Execution Model"
-
-_CIRCUMSTANCES = frozenset(
-    """write read unmap queues out_of_order user_event set_user_event late_user_event no_pause pause flush spin
-    large loop wait wait_list needed_first status poll marker""".split()
-    + [kind for kind, family in FAMILIES.items() if family != "buffer"]
+_CIRCUMSTANCES = {kind for kind, family in FAMILIES.items() if family != "buffer"} | words(
+    """write read unmap queues out_of_order user_event set_user_event late_user_event no_pause pause flush
+    spin large loop wait wait_list needed_first status poll marker"""
 )
 """Features that make a fault show, or say where it showed, and seldom are its cause."""
+_LEAST_ATTEMPTS = 20
+_CONFIRMING_SECONDS = 4.0
+_NOT_SHOWN = f"did not show it in {_CONFIRMING_SECONDS:g} s; the timing of its calls differs."
 _PAUSE_SECONDS = 0.02
 """A reproducer's pauses are longer, since its driver is slow at first, as when it compiles a kernel."""
 
@@ -80,9 +80,7 @@ def known_combinations(expectations: Iterable[Expectation], device: DeviceRecord
     return [frozenset(found[1].split(".")) for id in ids if (found := re.search(r"\[([\w.]+)\]$", id))]
 
 
-def result_of(
-    reduced: Reduced, offer: Offer, reproducer: Reproducer | None, device: DeviceRecord, timeout: float
-) -> Result:
+def result_of(reduced: Reduced, offer: Offer, writer: Writer) -> Result:
     failure, cause = reduced.failure, Cause.of(reduced)
     script, symptom = translate(reduced.program, offer), _SYMPTOMS[failure.symptom]
     entries, index = script.entries, failure.entry
@@ -101,8 +99,12 @@ def result_of(
         result.note = "It did not show again, alone or after the programs before it, so it is not reduced."
     if failure.entry < 0 or failure.entry >= len(entries):
         entries = [*entries, *script.clean_up]
-    evidence = Evidence(_for_reader(entries, failure), complete=True, statuses={}, is_whole_program=True)
-    attach(result, evidence, reproducer, str(device), timeout, reduced.frequency)
+    result.links, entries = links(CLAUSE), _for_reader(entries, failure)
+    writer.attach(result, Evidence(entries, complete=True, statuses={}), least_attempts=_LEAST_ATTEMPTS)
+    if offer.native and reduced.confirmed and not result.no_reproducer:
+        attempt = writer.failing_attempt(writer.case(result, entries), _CONFIRMING_SECONDS)
+        if attempt is not None:
+            result.note = "Its C program " + ("shows it too." if attempt else _NOT_SHOWN)
     return result
 
 
@@ -112,7 +114,9 @@ def _listed(names: Sequence[str]) -> str:
 
 def _for_reader(entries: Sequence[Entry], failure: Failure) -> list[Entry]:
     """Mark where the fault showed, and let a reproducer say which byte is wrong or which call fails."""
-    shown = [Entry(actor, Pause(_PAUSE_SECONDS) if isinstance(step, Pause) else step) for actor, step in entries]
+    shown = [
+        Entry(actor, Pause(_PAUSE_SECONDS) if isinstance(step, Pause) else step) for actor, step in entries
+    ]
     if not 0 <= failure.entry < len(entries):
         return shown
     index, (actor, step) = failure.entry, entries[failure.entry]
@@ -126,7 +130,12 @@ def _for_reader(entries: Sequence[Entry], failure: Failure) -> list[Entry]:
             Entry(actor, Return(step.number, entries[index + 1].step[1], failure.happened)),
             Entry(actor, succeeds),
         ]
-    while isinstance(step, Expect) and failure.symptom == "wrong_status" and index and not _starts(entries[index]):
+    while (
+        isinstance(step, Expect)
+        and failure.symptom == "wrong_status"
+        and index
+        and not _starts(entries[index])
+    ):
         index -= 1
     text = {"crash": "The crash came", "hang": "It hung"}.get(failure.symptom, "The fault showed")
     shown.insert(index, Entry(actor, Remark(f"{text} here.")))

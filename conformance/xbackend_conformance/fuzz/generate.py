@@ -68,7 +68,9 @@ def generate(seed: int, number: int, offer: Offer, avoided: Iterable[frozenset[s
     allowed &= offer.features
     for combination in sorted(map(sorted, avoided)):
         if combination and allowed.issuperset(combination):
-            allowed.discard(rng.choice([name for name in combination if name not in _ESSENTIAL] or combination))
+            allowed.discard(
+                rng.choice([name for name in combination if name not in _ESSENTIAL] or combination)
+            )
     signatures = random.Random(f"{seed} {number // _PROGRAMS_PER_SIGNATURE}")
     values = tuple(1 + int(2 ** signatures.uniform(0, 7.5)) for _ in range(signatures.randint(1, 4)))
     return _Generator(rng, offer, frozenset(allowed), [*_VALUES, values]).program()
@@ -137,7 +139,10 @@ class _Generator:
             self._weights |= dict.fromkeys({"spin", "pause"} & set(self._weights), 0)
             self._allowed -= {"late_user_event"}
         threads, self._threads = self._threads, self._threads if commands < 200 else 0
-        allowed, self._allowed = self._allowed, self._allowed - {"threads"} if not self._threads else self._allowed
+        allowed, self._allowed = (
+            self._allowed,
+            self._allowed - {"threads"} if not self._threads else self._allowed,
+        )
         body = self._steps(rng.randint(1, 4), in_loop=True)
         self._threads, self._allowed = threads, allowed
         rounds = commands // max(1, len(body)) + rng.randint(1, 9)
@@ -150,7 +155,11 @@ class _Generator:
         sizes = [memory.nbytes for memory in self._memories for place in places if memory.id == place.memory]
         is_flat = command.size[1:] == (1, 1) and not any(any(place.pitches) for place in places)
         width = command.values[0] if command.kind == "fill" else min(command.size[0], 4)
-        if command.kind not in ("write", "fill", "copy") or not is_flat or min(sizes, default=0) < rounds * width:
+        if (
+            command.kind not in ("write", "fill", "copy")
+            or not is_flat
+            or min(sizes, default=0) < rounds * width
+        ):
             return command
         target, source = (place and Place(place.memory) for place in (command.target, command.source))
         return command._replace(target=target, source=source, size=(width, 1, 1), stride=width)
@@ -197,7 +206,9 @@ class _Generator:
         return self._rng.randint(1, self._threads) if self._threads and "threads" in self._allowed else 0
 
     def _recent(self, ids: Sequence[int], count: int = 1) -> tuple[int, ...]:
-        return tuple(ids[-min(len(ids), 1 + int(self._rng.expovariate(0.4)))] for _ in range(count * bool(ids)))
+        return tuple(
+            ids[-min(len(ids), 1 + int(self._rng.expovariate(0.4)))] for _ in range(count * bool(ids))
+        )
 
     # Objects
 
@@ -207,7 +218,11 @@ class _Generator:
 
     def _new_memory(self) -> list[Step]:
         rng, offer = self._rng, self._offer
-        kinds = [kind for kind in FAMILIES if kind in self._allowed and FAMILIES[kind] in {"buffer", *self._allowed}]
+        kinds = [
+            kind
+            for kind in FAMILIES
+            if kind in self._allowed and FAMILIES[kind] in {"buffer", *self._allowed}
+        ]
         kind = rng.choice(["buffer", "buffer", *kinds, *["sub_buffer"] * 3 * ("sub_buffer" in kinds)])
         if self._memories and rng.random() < 0.35:  # most commands need two of a family
             kind = (like := rng.choice(self._memories)).kind
@@ -220,12 +235,17 @@ class _Generator:
                 return []
             parent = rng.choice(parents)
             offset = self._offset(parent.nbytes - 1, offer.alignment)
-            return [NewMemory(self._id(), (self._size(parent.nbytes - offset), 1, 1), kind, parent.id, offset)]
+            return [
+                NewMemory(self._id(), (self._size(parent.nbytes - offset), 1, 1), kind, parent.id, offset)
+            ]
         if FAMILIES[kind] != "image":
             return [NewMemory(self._id(), (nbytes, 1, 1), kind)]
         pixel = rng.choice(offer.pixels[kind])
         rank = {"image_1d": 1, "image_2d": 2, "image_1d_array": 2}.get(kind, 3)
-        most = min(256 if "array" in kind or rank == 3 else 2048, round((self._scale / pixel[0] / pixel[1]) ** (1 / rank)))
+        most = min(
+            256 if "array" in kind or rank == 3 else 2048,
+            round((self._scale / pixel[0] / pixel[1]) ** (1 / rank)),
+        )
         width, height, depth = (1 + self._size(max(most - 1, 1)) if axis < rank else 1 for axis in range(3))
         return [NewMemory(self._id(), (width * pixel[0] * pixel[1], height, depth), kind, pixel=pixel)]
 
@@ -239,16 +259,24 @@ class _Generator:
         rng = self._rng
         names = (*_ANY_COMMAND, *_OPTIONS.get(kind.removesuffix("_rect"), ()))
         options = {name for name in names if self._sometimes(name, 0.4 if name in LINKS else 1)}
-        command = Command(self._id(), kind, key=rng.randrange(60000), queue=self._queue(), thread=self._thread())
+        command = Command(
+            self._id(), kind, key=rng.randrange(60000), queue=self._queue(), thread=self._thread()
+        )
         if self._sometimes("user_event", 0.7):
-            command = command._replace(gate=self._gates[-1] if self._gates and rng.random() < 0.3 else self._id())
+            command = command._replace(
+                gate=self._gates[-1] if self._gates and rng.random() < 0.3 else self._id()
+            )
         if self._sometimes("long_wait_list", 0.3):
             command = command._replace(after=tuple(self._commands[-self._size(300) - 8 :]))
         elif self._sometimes("wait_list"):
-            command = command._replace(after=self._recent(self._commands + self._gates[-1:], rng.randint(1, 4)))
+            command = command._replace(
+                after=self._recent(self._commands + self._gates[-1:], rng.randint(1, 4))
+            )
         command = command._replace(options=frozenset(options))
         if kind == "unmap":
-            return [command._replace(key=self._maps.pop(rng.randrange(len(self._maps))))] if self._maps else []
+            return (
+                [command._replace(key=self._maps.pop(rng.randrange(len(self._maps))))] if self._maps else []
+            )
         if kind in ("marker", "barrier", "spin"):
             return [command]
         return list(filter(None, [self._with_places(command)]))
@@ -264,7 +292,11 @@ class _Generator:
             if other is None:
                 return None
         sides = [memory, other] if other else [memory]
-        pattern = 1 << rng.randrange(min(self._offer.max_pattern, memory.nbytes).bit_length()) if kind == "fill" else 1
+        pattern = (
+            1 << rng.randrange(min(self._offer.max_pattern, memory.nbytes).bit_length())
+            if kind == "fill"
+            else 1
+        )
         size = self._region(kind, sides, pattern)
         pixel = max(pattern, *(side.pixel_bytes for side in sides))
         if kind.endswith("_rect"):
@@ -285,12 +317,18 @@ class _Generator:
         if memory.kind == "sub_buffer" and not self._offer.native:
             return kind == "launch"
         if kind.startswith("host_"):
-            return memory.kind in (("svm_fine", "usm_host", "usm_shared") if self._offer.native else ["alloc_host_ptr"])
+            return memory.kind in (
+                ("svm_fine", "usm_host", "usm_shared") if self._offer.native else ["alloc_host_ptr"]
+            )
         if kind == "migrate" and memory.family == "svm":
             return "svm_migrate" in self._offer.features
         if kind == "launch":
             return memory.family != "image" or memory.kind == "image_2d"
-        return memory.family == "buffer" if kind.endswith("_rect") else memory.family != "usm" or kind not in ("map", "migrate")
+        return (
+            memory.family == "buffer"
+            if kind.endswith("_rect")
+            else memory.family != "usm" or kind not in ("map", "migrate")
+        )
 
     def _region(self, kind: str, sides: list[NewMemory], pattern: int) -> Triple:
         flat = min([side.nbytes for side in sides if side.family != "image"], default=self._scale)
@@ -310,7 +348,9 @@ class _Generator:
 
     def _place(self, memory: NewMemory, size: Triple, multiple: int) -> Place:
         if memory.family != "image":
-            return Place(memory.id, (self._offset(max(0, memory.nbytes - size[0] * size[1] * size[2]), multiple), 0, 0))
+            return Place(
+                memory.id, (self._offset(max(0, memory.nbytes - size[0] * size[1] * size[2]), multiple), 0, 0)
+            )
         x, y, z = (memory.shape[axis] - size[axis] for axis in range(3))
         return Place(memory.id, (self._offset(x, memory.pixel_bytes), self._offset(y), self._offset(z)))
 
@@ -320,7 +360,11 @@ class _Generator:
         row = width + self._offset(max(0, min(nbytes // height // depth - width, 5000)), multiple)
         rows = height + self._offset(max(0, min(nbytes // row // depth - height, 5)))
         slices = max(depth, nbytes // row // rows)
-        origin = self._offset(row - width, multiple), self._offset(rows - height), self._offset(slices - depth)
+        origin = (
+            self._offset(row - width, multiple),
+            self._offset(rows - height),
+            self._offset(slices - depth),
+        )
         return Place(id, origin, (row, row * rows))
 
     def _on_host(self, kind: str, memory: NewMemory, size: Triple) -> Place:
@@ -333,14 +377,22 @@ class _Generator:
         """Change one thing at most, since each kernel and each grid costs a compilation."""
         rng = self._rng
         command = command._replace(groups=rng.choice([1, 1, 2, 7, 64, 300]))
-        choices = ["constant"] if command.source else ["kernel_values"] * 3 + ["grid", "global_offset", "local_memory", "null_pointer"]
-        if (choice := rng.choice(choices)) not in self._allowed or rng.random() < (0.8 if command.source else 0.3):
+        choices = (
+            ["constant"]
+            if command.source
+            else ["kernel_values"] * 3 + ["grid", "global_offset", "local_memory", "null_pointer"]
+        )
+        if (choice := rng.choice(choices)) not in self._allowed or rng.random() < (
+            0.8 if command.source else 0.3
+        ):
             return command
         if choice == "kernel_values":
             return command._replace(values=rng.choice(self._signatures))
         if choice == "grid":
             offset = {"global_offset"} if self._sometimes("global_offset") else set()
-            return command._replace(grid=rng.randrange(1, len(kernels.GRIDS)), options=command.options | offset)
+            return command._replace(
+                grid=rng.randrange(1, len(kernels.GRIDS)), options=command.options | offset
+            )
         return command._replace(options=command.options | {choice}, groups=min(command.groups, 32))
 
     def _read_back(self, memory: NewMemory) -> list[Step]:
@@ -357,7 +409,11 @@ class _Generator:
         if kind == "release_memory":
             return self._release_memory()
         if kind == "release_queue":
-            return [Action(kind, (self._queues.pop(rng.randrange(1, len(self._queues))),))] if self._queues[1:] else []
+            return (
+                [Action(kind, (self._queues.pop(rng.randrange(1, len(self._queues))),))]
+                if self._queues[1:]
+                else []
+            )
         if kind in ("flush", "finish"):
             subjects: tuple[int, ...] = (self._queue(),)
         elif kind == "set_user_event":
@@ -367,7 +423,14 @@ class _Generator:
         else:
             gates = self._gates[-1:] * (rng.random() < 0.2)
             subjects = self._recent(self._commands + gates, rng.choice([1, 1, 2, 5]))
-        steps: list[Step] = [Action(kind, subjects, thread, options if kind in ("set_user_event", "wait", "finish") else frozenset())]
+        steps: list[Step] = [
+            Action(
+                kind,
+                subjects,
+                thread,
+                options if kind in ("set_user_event", "wait", "finish") else frozenset(),
+            )
+        ]
         if kind in ("wait", "finish") and rng.random() < 0.5:
             steps.append(Action("status", self._recent(self._commands, 2), thread))
         return steps
@@ -387,4 +450,6 @@ def _go_together(kind: str, target: NewMemory, source: NewMemory) -> bool:
     if target.family == source.family == "image":
         return target.pixel == source.pixel and (kind != "launch" or target is not source)
     families = {target.family, source.family}
-    return "image" not in families if kind == "launch" else len(families) == 1 or families == {"buffer", "image"}
+    return (
+        "image" not in families if kind == "launch" else len(families) == 1 or families == {"buffer", "image"}
+    )

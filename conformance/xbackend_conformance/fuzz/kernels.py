@@ -23,7 +23,16 @@ MAX_CONSTANT_BYTES = 1 << 14
 SPIN_ROUNDS = 200_000
 
 _MAX_BYTES_PER_ITEM = 1 << 13  # some drivers end a loop after 65,535 rounds
-_TYPES = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "uint4", 32: "uint8", 64: "uint16", 128: "ulong16"}
+_TYPES = {
+    1: "uchar",
+    2: "ushort",
+    4: "uint",
+    8: "ulong",
+    16: "uint4",
+    32: "uint8",
+    64: "uint16",
+    128: "ulong16",
+}
 
 SPIN = """kernel void run(uint rounds) {
     for (volatile uint i = 0; i < rounds; i++) {}

@@ -10,7 +10,7 @@ import numpy as np
 from xbackend.plugin import Bytes
 
 from ..record.steps import Host, Term
-from .program import NewMemory, Place, Triple
+from .program import HOST, NewMemory, Place, Triple
 
 
 class Invalid(Exception):
@@ -41,34 +41,40 @@ class Memory:
     def __init__(self, spec: NewMemory, parent: Memory | None = None) -> None:
         self.spec, self.kind, self.family = spec, spec.kind, spec.family
         self.allocation: Allocation = parent.allocation if parent else Allocation(self)
-        self.data: Bytes = parent.data[spec.offset :][: spec.nbytes] if parent else np.empty(spec.nbytes, "u1")
+        self.data: Bytes = (
+            parent.data[spec.offset :][: spec.nbytes] if parent else np.empty(spec.nbytes, "u1")
+        )
         self.handle: Term = None
         self.host: Host | None = None
         """Its address, if the host may use it with no map."""
         self.released = False
 
 
-class Region(NamedTuple):
-    """The bytes that one side of a command uses. `memory` is None for the command's own host memory."""
+OWN_HOST_MEMORY = Memory(NewMemory(HOST, (0, 1, 1), "host"))
+"""Stands for the host memory of a read or a write, which is made to fit."""
 
-    memory: Memory | None
+
+class Region(NamedTuple):
+    """The bytes that one side of a command uses."""
+
+    memory: Memory
     origin: Triple
     size: Triple
     row_pitch: int
     slice_pitch: int
 
     @classmethod
-    def at(cls, place: Place, size: Triple, memory: Memory | None) -> Region:
+    def at(cls, place: Place, size: Triple, memory: Memory) -> Region:
         """Raise `Invalid` unless the rows lie apart from each other, and inside the memory."""
         (x, y, _), (width, height, _) = place.origin, size
         row, plane = place.pitches if any(place.pitches) else (width, width * height)
-        if memory and memory.family == "image":
+        if memory.family == "image":
             row, plane = memory.spec.shape[0], memory.spec.shape[0] * memory.spec.shape[1]
             require(x % memory.spec.pixel_bytes == width % memory.spec.pixel_bytes == 0)
         region = cls(memory, place.origin, size, row, plane)
-        if any(place.pitches) or (memory and memory.family == "image"):
+        if any(place.pitches) or memory.family == "image":
             require(x + width <= row and (y + height) * row <= plane and plane % row == 0)
-        require(memory is None or region.end <= memory.spec.nbytes)
+        require(memory is OWN_HOST_MEMORY or region.end <= memory.spec.nbytes)
         return region
 
     @property
@@ -90,7 +96,6 @@ class Region(NamedTuple):
 
     def in_pixels(self) -> tuple[Triple, Triple]:
         """Return an image's origin and region as the driver takes them."""
-        assert self.memory
         pixel = self.memory.spec.pixel_bytes
         return (self.origin[0] // pixel, *self.origin[1:]), (self.size[0] // pixel, *self.size[1:])
 

@@ -81,7 +81,9 @@ class OpenCLApi(Api):
             buffer = script.make("clCreateBuffer", self._context, flags, PINNED_BYTES, None)
             how = Enqueue(self.create_queue(NewQueue(0)), [], None)
             host = Host(script.number(), 0, PINNED_BYTES)
-            self._enqueue("MapBuffer", how, buffer, True, Name(_MAP_FLAGS["rw"]), 0, PINNED_BYTES, result=[host, None])
+            self._enqueue(
+                "MapBuffer", how, buffer, True, Name(_MAP_FLAGS["rw"]), 0, PINNED_BYTES, result=[host, None]
+            )
             return host
 
         return self.script.once("pinned", make)
@@ -100,23 +102,33 @@ class OpenCLApi(Api):
             self.release("mem", memory.handle)
 
     def transfer(self, kind: str, how: Enqueue, device: Region, host: Region, block: Host) -> None:
-        assert (memory := device.memory)
-        verb, pointer = kind.partition("_")[0].title(), block._replace(offset=host.start, nbytes=host.end - host.start)
+        memory = device.memory
+        verb, pointer = (
+            kind.partition("_")[0].title(),
+            block._replace(offset=host.start, nbytes=host.end - host.start),
+        )
         if kind.endswith("_rect"):
             geometry = device.origin, host.origin, device.size, *_pitches(device), *_pitches(host)
             self._enqueue(f"{verb}BufferRect", how, memory.handle, how.blocking, *geometry, block)
         elif memory.family == "buffer":
-            self._enqueue(f"{verb}Buffer", how, memory.handle, how.blocking, device.start, device.nbytes, pointer)
+            self._enqueue(
+                f"{verb}Buffer", how, memory.handle, how.blocking, device.start, device.nbytes, pointer
+            )
         elif memory.family == "image":
             row, plane = _pitches(host)
-            plane = row if memory.kind == "image_1d_array" else plane * (memory.kind in ("image_3d", "image_2d_array"))
-            self._enqueue(f"{verb}Image", how, memory.handle, how.blocking, *device.in_pixels(), row, plane, pointer)
+            plane = (
+                row
+                if memory.kind == "image_1d_array"
+                else plane * (memory.kind in ("image_3d", "image_2d_array"))
+            )
+            self._enqueue(
+                f"{verb}Image", how, memory.handle, how.blocking, *device.in_pixels(), row, plane, pointer
+            )
         else:
             ends = [_pointer(device), pointer][:: 1 if verb == "Write" else -1]
             self._enqueue(_memcpy(memory), how, how.blocking, *ends, device.nbytes)
 
     def copy(self, kind: str, how: Enqueue, target: Region, source: Region) -> None:
-        assert target.memory and source.memory
         ends = source.memory.handle, target.memory.handle
         match target.memory.family, source.memory.family:
             case "image", "image":
@@ -131,10 +143,12 @@ class OpenCLApi(Api):
             case "buffer", _:
                 self._enqueue("CopyBuffer", how, *ends, source.start, target.start, target.nbytes)
             case _:
-                self._enqueue(_memcpy(target.memory), how, False, _pointer(target), _pointer(source), target.nbytes)
+                self._enqueue(
+                    _memcpy(target.memory), how, False, _pointer(target), _pointer(source), target.nbytes
+                )
 
     def fill(self, how: Enqueue, target: Region, pattern: Noise | bytes) -> None:
-        assert (memory := target.memory)
+        memory = target.memory
         if memory.family == "image":
             self._enqueue("FillImage", how, memory.handle, pattern, *target.in_pixels())
         elif memory.family == "buffer":
@@ -144,7 +158,7 @@ class OpenCLApi(Api):
             self._enqueue(name, how, _pointer(target), pattern, target.nbytes)
 
     def map(self, how: Enqueue, region: Region, mode: str) -> Host:
-        assert (memory := region.memory)
+        memory = region.memory
         flags = Name("CL_MAP_WRITE" if mode == "rw" and region.nbytes % 2 else _MAP_FLAGS[mode])
         if memory.family == "svm":
             self._enqueue("SVMMap", how, how.blocking, flags, _pointer(region), region.nbytes)
@@ -159,7 +173,7 @@ class OpenCLApi(Api):
         return host
 
     def unmap(self, how: Enqueue, mapping: Mapping) -> None:
-        assert (memory := mapping.region.memory)
+        memory = mapping.region.memory
         if memory.family == "svm":
             self._enqueue("SVMUnmap", how, mapping.host)
         else:
@@ -196,7 +210,10 @@ class OpenCLApi(Api):
     def set_argument(self, kernel: Ref, index: int, value: Term, transient: bool) -> None:
         suffix = ""
         if isinstance(value, Memory):
-            suffix, value = {"svm": "SVMPointer", "usm": "MemPointerINTEL"}.get(value.family, ""), value.handle
+            suffix, value = (
+                {"svm": "SVMPointer", "usm": "MemPointerINTEL"}.get(value.family, ""),
+                value.handle,
+            )
         elif isinstance(value, int):
             value = [value]
         self.script.call(f"clSetKernelArg{suffix}", kernel, index, value, transient=transient)
@@ -220,7 +237,9 @@ class OpenCLApi(Api):
         self.script.call("clSetUserEventStatus", event, self.complete)
 
     def callback(self, event: Ref) -> Callback:
-        self.script.call("clSetEventCallback", event, self.complete, callback := Callback(self.script.number()))
+        self.script.call(
+            "clSetEventCallback", event, self.complete, callback := Callback(self.script.number())
+        )
         return callback
 
 
@@ -232,7 +251,6 @@ def _pitches(region: Region) -> tuple[int, int]:
 
 
 def _pointer(region: Region) -> Host:
-    assert region.memory
     return Host(region.memory.handle.block, region.start, region.nbytes)
 
 

@@ -59,7 +59,9 @@ class OpenCLDriver:
         return answer.value
 
     def _pixels(self) -> dict[str, list[tuple[int, int]]]:
-        context = self.call(Call(0, "clCreateContext", []), [None, [self._constants["device"]], None], None, [])
+        context = self.call(
+            Call(0, "clCreateContext", []), [None, [self._constants["device"]], None], None, []
+        )
         found = {}
         for kind in IMAGES:
             table, count = (c_uint32 * 2 * _MAX_FORMATS)(), c_uint32()

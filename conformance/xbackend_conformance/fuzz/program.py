@@ -27,14 +27,19 @@ FAMILIES = {
 """The kinds of memory. Those of one family are used through the same calls."""
 LINKS = ("marker", "barrier", "wait", "finish")
 """The options that make a command follow others in that way, and not through its own wait list."""
-FEATURES = frozenset(
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+FEATURES = (frozenset(FAMILIES) - {"buffer"}) | words(
     """write read copy fill launch write_rect read_rect copy_rect map unmap marker barrier spin migrate
     enqueue_free host_read host_write flush finish wait poll status pause callback retain set_user_event
     release_event release_queue release_memory queues out_of_order profiling threads loop large user_event
     wait_list long_wait_list host_pitch kernel_values grid blocking pinned invalidate no_event overwrite
     needed_first late_user_event no_pause change_arguments release_kernel clone_kernel constant null_pointer
-    local_memory global_offset svm usm image""".split()
-    + [kind for kind in FAMILIES if kind != "buffer"]
+    local_memory global_offset svm usm image"""
 )
 """All that `features` can return. docs/fuzz.md explains them."""
 
@@ -63,7 +68,7 @@ class NewMemory(NamedTuple):
 
     @property
     def family(self) -> str:
-        return FAMILIES[self.kind]
+        return FAMILIES.get(self.kind, self.kind)
 
     @property
     def pixel_bytes(self) -> int:

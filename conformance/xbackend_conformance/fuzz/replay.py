@@ -64,7 +64,9 @@ class Replay:
     def set_up(self, entries: Sequence[Entry]) -> None:
         """Make the script's set-up calls, except those that an earlier script has made."""
         self._entries, self._values = entries, self._set_up
-        self._act([i for i, (actor, step) in enumerate(entries) if actor == SET_UP and step[0] not in self._set_up])
+        self._act(
+            [i for i, (actor, step) in enumerate(entries) if actor == SET_UP and step[0] not in self._set_up]
+        )
         self._values = dict(self._set_up)
 
     def run(self, entries: Sequence[Entry]) -> None:
@@ -108,7 +110,9 @@ class Replay:
     def _call(self, step: Call, result: Term) -> None:
         returned = self._driver.call(step, list(map(self._resolve, step.arguments)), result, self._keep)
         self._values[step.number] = returned if result is None else None
-        for term, value in zip(result, returned, strict=False) if type(result) is list else [(result, returned)]:
+        for term, value in (
+            zip(result, returned, strict=False) if type(result) is list else [(result, returned)]
+        ):
             if isinstance(term, Ref | Host):
                 self._values[term[0]] = value
         if step.number in self._marks:

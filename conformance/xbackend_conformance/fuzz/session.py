@@ -12,7 +12,7 @@ from xbackend.testing import build_source
 
 from ..record.steps import Call, Host, Name, Noise, Ref, Release, Term
 from . import kernels
-from .api import common_features, PINNED_BYTES, PIXELS, Api, Enqueue, Offer
+from .api import PINNED_BYTES, PIXELS, Api, Enqueue, Offer, common_features
 from .memory import Mapping, Memory, Region
 from .program import NewQueue
 
@@ -55,10 +55,14 @@ class SessionApi(Api):
             size = (spec.shape[0] // spec.pixel_bytes, *spec.shape[1 : _RANKS[spec.kind]])
             memory.handle = self._make("create_image", size, _format(spec.pixel))
         else:
-            memory.handle = self._make(*(("allocate_from", contents) if contents else ("allocate", spec.nbytes)))
+            memory.handle = self._make(
+                *(("allocate_from", contents) if contents else ("allocate", spec.nbytes))
+            )
 
     def pinned(self) -> Host:
-        return self.script.once("pinned", lambda: self._allocate_with_array("allocate_pinned", PINNED_BYTES)[1])
+        return self.script.once(
+            "pinned", lambda: self._allocate_with_array("allocate_pinned", PINNED_BYTES)[1]
+        )
 
     def release(self, kind: str, handle: Ref) -> None:
         self.script.add(Release(handle))
@@ -70,7 +74,7 @@ class SessionApi(Api):
 
     def transfer(self, kind: str, how: Enqueue, device: Region, host: Region, block: Host) -> None:
         array = block._replace(offset=host.start, nbytes=host.nbytes)
-        if device.memory and device.memory.family == "image":
+        if device.memory.family == "image":
             self._enqueue(f"{kind}_image", how, *_in_image(device), array)
         elif kind.endswith("_rect"):
             self._enqueue(kind, how, *_in_rows(device), array, device.size)
@@ -78,7 +82,6 @@ class SessionApi(Api):
             self._enqueue(kind, how, *_in_buffer(device), array)
 
     def copy(self, kind: str, how: Enqueue, target: Region, source: Region) -> None:
-        assert target.memory and source.memory
         match target.memory.family, source.memory.family:
             case "image", "image":
                 self._enqueue("copy_image", how, *_in_image(target)[:2], *_in_image(source))
@@ -99,7 +102,9 @@ class SessionApi(Api):
 
     def map(self, how: Enqueue, region: Region, mode: str) -> Host:
         host = Host(self.script.number(), 0, region.nbytes)
-        self._call("map", how.queue, *_in_buffer(region), region.nbytes, mode, how.wait_for, result=[host, how.event])
+        self._call(
+            "map", how.queue, *_in_buffer(region), region.nbytes, mode, how.wait_for, result=[host, how.event]
+        )
         return host
 
     def unmap(self, how: Enqueue, mapping: Mapping) -> None:
@@ -109,14 +114,22 @@ class SessionApi(Api):
         self._enqueue(kind, how)
 
     def create_kernel(self, source: str) -> Ref:
-        return self._make("kernel", self.script.once(source, lambda: self._make("build", source, [])), kernels.NAME)
+        return self._make(
+            "kernel", self.script.once(source, lambda: self._make("build", source, [])), kernels.NAME
+        )
 
     def sampler(self) -> Ref:
-        return self.script.once("sampler", lambda: self._make("create_sampler", False, "clamp_to_edge", "nearest"))
+        return self.script.once(
+            "sampler", lambda: self._make("create_sampler", False, "clamp_to_edge", "nearest")
+        )
 
     def set_argument(self, kernel: Ref, index: int, value: Term, transient: bool) -> None:
-        name = "set_local" if isinstance(value, int) else "set_value" if isinstance(value, bytes | Noise) else ""
-        self.script.call(name or "set_memory", kernel, index, value.handle if isinstance(value, Memory) else value)
+        name = (
+            "set_local" if isinstance(value, int) else "set_value" if isinstance(value, bytes | Noise) else ""
+        )
+        self.script.call(
+            name or "set_memory", kernel, index, value.handle if isinstance(value, Memory) else value
+        )
 
     def launch(self, how: Enqueue, kernel: Ref, size: Size, local: Size | None, offset: Size | None) -> None:
         offsets = [offset] if offset else []
@@ -143,17 +156,14 @@ def _format(pixel: tuple[int, int]) -> ImageFormat:
 
 
 def _in_buffer(region: Region) -> tuple[Term, int]:
-    assert region.memory
     return region.memory.handle, region.start
 
 
 def _in_rows(region: Region) -> tuple[Term, Size]:
-    assert region.memory
     return region.memory.handle, (region.start, region.row_pitch, region.slice_pitch)
 
 
 def _in_image(region: Region) -> tuple[Term, Size, Size]:
-    assert region.memory
     rank, (origin, size) = _RANKS[region.memory.kind], region.in_pixels()
     return region.memory.handle, origin[:rank], size[:rank]
 
@@ -164,7 +174,9 @@ class SessionDriver:
     def __init__(self, backend: Backend, device: DeviceInfo) -> None:
         self._device, self._session = device, backend.open(device)
         self._session.host_help = None  # it works around a driver's faults
-        self._owners = {method: getattr(self._session, name) for name in _USED_GROUPS for method in vars(GROUPS[name])}
+        self._owners = {
+            method: getattr(self._session, name) for name in _USED_GROUPS for method in vars(GROUPS[name])
+        }
 
     def offer(self) -> Offer:
         session, device = self._session, self._device

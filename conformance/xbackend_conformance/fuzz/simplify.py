@@ -84,7 +84,9 @@ def slices(program: Program, failing: int) -> Iterator[list[Step]]:
     parents = {step.id: step.parent or step.id for step in made if isinstance(step, NewMemory)}
 
     def memories(step: Step) -> set[int]:
-        return {parents.get(place.memory, HOST) for each in flattened([step]) for place in _places(each)} - {HOST}
+        return {parents.get(place.memory, HOST) for each in flattened([step]) for place in _places(each)} - {
+            HOST
+        }
 
     wanted = memories(others[-1]) if others else set()
     related = [step for step in others[:-1] if memories(step) & wanted]
@@ -198,7 +200,9 @@ def fitted(program: Program) -> list[Step]:
             if specs[place.memory].family == "image":
                 reach(place.memory, x + step.stride * (rounds - 1), y, z)
             else:
-                row, plane = place.pitches if any(place.pitches) else (step.size[0], step.size[0] * step.size[1])
+                row, plane = (
+                    place.pitches if any(place.pitches) else (step.size[0], step.size[0] * step.size[1])
+                )
                 reach(place.memory, (z - 1) * plane + (y - 1) * row + x + step.stride * (rounds - 1), 1, 1)
     for spec in specs.values():
         if spec.parent and spec.id in ends:
@@ -242,7 +246,9 @@ def variants(step: Step) -> Iterator[list[Step]]:
         yield from ([step._replace(subjects=fewer)] for fewer in _fewer(step.subjects) if fewer)
         yield from [[step._replace(thread=0)]] * bool(step.thread)
     elif isinstance(step, NewQueue):
-        yield from ([step._replace(**{name: False})] for name in ("out_of_order", "profiling") if getattr(step, name))
+        yield from (
+            [step._replace(**{name: False})] for name in ("out_of_order", "profiling") if getattr(step, name)
+        )
     elif step.kind == "sub_buffer" and step.offset:
         yield [step._replace(offset=0)]
 
@@ -265,7 +271,9 @@ def _command_variants(step: Command) -> Iterator[Command]:
         yield step._replace(**{name: defaults[name]})
     yield from (step._replace(options=step.options - {name}) for name in sorted(step.options))
     if len(step.after) > LONG_LIST:
-        yield from (step._replace(after=(id,) * (len(step.after) - 1) + step.after[-1:]) for id in step.after[:2])
+        yield from (
+            step._replace(after=(id,) * (len(step.after) - 1) + step.after[-1:]) for id in step.after[:2]
+        )
     yield from (step._replace(after=fewer) for fewer in _fewer(step.after))
     if kind == "launch":
         yield from (step._replace(values=fewer) for fewer in _fewer(step.values) if fewer)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from ..record.steps import Op, Poll, Reading, Round, Term, Value, Look, Pause
+from ..record.steps import Look, Op, Pause, Poll, Reading, Round, Term, Value
 from .api import Api, Offer
 from .commands import Commands
 from .memory import Invalid, Memory, require
@@ -117,7 +117,9 @@ class _Translator:
 
     def _set_user_event(self, action: Action) -> None:
         nodes, options = self._nodes(action._replace(thread=0)), action.options
-        self._order.set_user_events(*nodes, late="late_user_event" in options, pause="no_pause" not in options)
+        self._order.set_user_events(
+            *nodes, late="late_user_event" in options, pause="no_pause" not in options
+        )
 
     def _status(self, action: Action) -> None:
         for node in self._nodes(action):

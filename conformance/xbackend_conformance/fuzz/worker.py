@@ -84,7 +84,9 @@ class Worker:
         try:
             self._process.child.wait_started(START_SECONDS)
         except ChildFailed as error:
-            raise xb.DeviceNotFound(f"while opening the device, the worker {error}\n{error.output}".strip()) from None
+            raise xb.DeviceNotFound(
+                f"while opening the device, the worker {error}\n{error.output}".strip()
+            ) from None
         return self._process
 
 
@@ -94,7 +96,9 @@ class _Process:
             file.truncate((_STAGE + 1) * _SLOT_BYTES)
             self._shared = _shared_numbers(file.fileno())
             environment, descriptor = target.environment, file.fileno()
-            self.child = Child(_Server, target.device, descriptor, environment=environment, pass_fds=[descriptor])
+            self.child = Child(
+                _Server, target.device, descriptor, environment=environment, pass_fds=[descriptor]
+            )
         self.is_used = False
 
     def watch(self, limits: Limits) -> str:
@@ -132,7 +136,9 @@ class _Server:
         self._shared = _shared_numbers(descriptor)
         device = xb.Device(**{**fields, "capabilities": frozenset(map(Capability, fields["capabilities"]))})
         backend, info = resolve_device(device)
-        self._driver: Driver = OpenCLDriver(info) if device.backend == "opencl" else SessionDriver(backend, info)
+        self._driver: Driver = (
+            OpenCLDriver(info) if device.backend == "opencl" else SessionDriver(backend, info)
+        )
         self._offer = self._driver.offer()
         self._set_up: dict[int, Any] = {}
         self._leftovers: deque[tuple[Replay, list[Entry]]] = deque()

@@ -51,6 +51,24 @@ def describe(contents: Contents) -> Contents:
     return contents
 
 
+def spelled_out(pieces: list[Piece]) -> bytes:
+    return b"".join(map(_bytes_of, pieces))
+
+
+def _bytes_of(piece: Piece) -> bytes:
+    if isinstance(piece, Noise):
+        return (noise(piece.start, piece.nbytes) ^ np.uint8(255 * piece.inverted)).tobytes()
+    if isinstance(piece, Repeat):
+        return (piece.pattern * -(-piece.nbytes // len(piece.pattern)))[: piece.nbytes]
+    return piece
+
+
+def noise_start(data: bytes) -> int | None:
+    """Return where the noise has these bytes, unless they are too few for that to be more than chance."""
+    start = _TWICE[False].find(data) if len(data) >= 4 else -1
+    return None if start < 0 else start
+
+
 def _describe(data: Bytes) -> Contents:
     pieces: list[Piece] = []
     position = literal_start = irregular = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from .steps import Block, Call, Callback, Entry, Host, Poll, Ref, Return, Round, Start, Term
@@ -25,6 +25,10 @@ class Case(NamedTuple):
     timeout: float
     entries: Sequence[Entry]
     """The record, as `Reproducer.native` returned it."""
+    frequency: tuple[int, int] = (1, 1)
+    """How many runs showed the fault, and how many there were."""
+    attempts: int = 1
+    """How often the program should repeat its steps."""
 
 
 class Unwritable(Exception):
@@ -48,6 +52,31 @@ class Reproducer(ABC):
     @abstractmethod
     def write(self, case: Case) -> str:
         """A program that ends with 0 only if the driver behaves. Raise `Unwritable` if there is none."""
+
+    # With these, a long program is replaced by a shorter one that has been seen to show the fault.
+
+    def length(self, program: str) -> int:
+        """Return the number of lines that are particular to the fault."""
+        return program.count("\n")
+
+    def shorter(self, entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+        """Yield parts of a native record that a sound driver passes, the shortest first."""
+        return iter(())
+
+    def run(
+        self,
+        program: str,
+        outcome: str,
+        platform: str,
+        version: str,
+        environment: Mapping[str, str | None],
+        seconds: float,
+    ) -> int | None:
+        """Run a program on the platform with this driver version, and return the attempt that had the outcome.
+
+        Return 0 if none had within `seconds`, and None if programs can't be run on this machine.
+        """
+        return None
 
 
 def method_noun(call: Call, result: Ref | Host) -> str:
@@ -74,7 +103,8 @@ def names(entries: Sequence[Entry], noun: Callable[[Call, Ref | Host], str]) -> 
             counts[kind] += 1
             found[number] = f"{kind}_{counts[kind]}"
 
-    for _, step in entries:
+    # One actor's objects get numbers in a row, whatever other threads did meanwhile.
+    for _, step in sorted(entries, key=lambda entry: entry.actor):
         match step:
             case Call():
                 calls[step.number] = step

@@ -1,20 +1,29 @@
-"""Turns the record of a red driver check into its last calls and its reproducer."""
+"""Turns the record of a red driver result into its last calls and its reproducer."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from xbackend.plugin import load_backend
+
 from ..checks.driver._queue import spell
 from ..record import Case, Reproducer, Unwritable
+from ..record._call_log import CallLog
 from ..record._reproducer import last_rounds
-from ..record._trail import Trail
 from ..record.steps import Entry
-from ..report.report import Result
+from ..report.report import DeviceRecord, Result
+from .targets import Target
 
 LAST_CALLS = 16
+SHORT = 80
+"""A reproducer of up to this many lines beyond its preamble is not worth reducing."""
+
 _MAX_CALLS = 2000
 _MAX_PROGRAM = 1 << 20
+_TRIAL_ATTEMPTS, _TRIAL_SECONDS = 1000, 1.5
+_MISS_CHANCE = 0.001
 
 
 class Evidence(NamedTuple):
@@ -24,35 +33,80 @@ class Evidence(NamedTuple):
     """Those of the latest events after the verdict, by their numbers in the record."""
 
 
-def attach(
-    result: Result, evidence: Evidence, reproducer: Reproducer | None, device: str, timeout: float
-) -> None:
-    entries = last_rounds(evidence.entries)
-    try:
-        if reproducer is None:
-            raise Unwritable("this backend's plugin writes none")
-        entries = reproducer.native(entries)
-        if not evidence.complete:
-            raise Unwritable("the record of the check is incomplete")
-        about = result.id, result.rule, result.clause, result.links, device, result.outcome, result.message
-        if len(program := reproducer.write(Case(*about, timeout, entries))) > _MAX_PROGRAM:
-            raise Unwritable(f"it would be longer than {_MAX_PROGRAM >> 20} MiB")
-        result.reproducer, result.reproducer_suffix = program, reproducer.suffix
-    except Unwritable as why:
-        result.no_reproducer = str(why)
-    except Exception as error:  # the verdict must not be lost to a mistake in a plugin
-        result.no_reproducer = f"the plugin failed to write it: {type(error).__name__}: {error}"
-        entries, reproducer = last_rounds(evidence.entries), None
-    trail = Trail(entries, reproducer)
-    statuses = trail.statuses({number: spell(status) for number, status in evidence.statuses.items()})
-    result.calls = trail.lines(LAST_CALLS) + statuses
-    if result.no_reproducer:
-        about_it = (f"{label}: {text}" for label, text in result.details().items() if label != "calls")
-        lines = [
-            f"{result.id}: {result.outcome} on {device}",
-            *about_it,
-            "",
-            *trail.lines(_MAX_CALLS),
-            *statuses,
-        ]
-        result.reproducer, result.reproducer_suffix = "\n".join(lines) + "\n", ".txt"
+class Writer:
+    """Writes the reproducers of one device."""
+
+    def __init__(self, target: Target, device: DeviceRecord, timeout: float) -> None:
+        self._target, self._device, self._timeout = target, device, timeout
+        offered = load_backend(device.backend).reproducer()
+        self._reproducer = offered if isinstance(offered, Reproducer) else None
+
+    def attach(
+        self, result: Result, evidence: Evidence, *, reduce: bool = False, least_attempts: int = 1
+    ) -> None:
+        """With `reduce`, shorter programs are tried on the device, which takes some seconds."""
+        entries, reproducer = last_rounds(evidence.entries), self._reproducer
+        try:
+            if reproducer is None:
+                raise Unwritable("this backend's plugin writes none")
+            entries = reproducer.native(entries)
+            if not evidence.complete:
+                raise Unwritable("the record of the check is incomplete")
+            case = self.case(result, entries)
+            program = reproducer.write(case._replace(attempts=max(case.attempts, least_attempts)))
+            if reduce and reproducer.length(program) > SHORT:
+                program = self._reduced(reproducer, case, program)
+            if len(program) > _MAX_PROGRAM:
+                raise Unwritable(f"it would be longer than {_MAX_PROGRAM >> 20} MiB")
+            result.reproducer, result.reproducer_suffix = program, reproducer.suffix
+        except Unwritable as why:
+            result.no_reproducer = str(why)
+        except Exception as error:  # the verdict must not be lost to a mistake in a plugin
+            result.no_reproducer = f"the plugin failed to write it: {type(error).__name__}: {error}"
+            entries, reproducer = last_rounds(evidence.entries), None
+        log = CallLog(entries, reproducer)
+        statuses = log.statuses({number: spell(status) for number, status in evidence.statuses.items()})
+        result.calls = log.lines(LAST_CALLS) + statuses
+        if result.no_reproducer:
+            about_it = [f"{label}: {text}" for label, text in result.details().items() if label != "calls"]
+            title = f"{result.id}: {result.outcome} on {self._device}"
+            lines = [title, *about_it, "", *log.lines(_MAX_CALLS), *statuses]
+            result.reproducer, result.reproducer_suffix = "\n".join(lines) + "\n", ".txt"
+
+    def case(self, result: Result, entries: list[Entry]) -> Case:
+        frequency = (result.red_attempts, result.attempts) if result.flaky else (1, 1)
+        about = result.id, result.rule, result.clause, result.links, str(self._device), result.outcome
+        return Case(*about, result.message, self._timeout, entries, frequency, _attempts(*frequency))
+
+    def failing_attempt(self, case: Case, seconds: float = _TRIAL_SECONDS) -> int | None:
+        """Run the case's program again and again, as `Reproducer.run` does."""
+        if self._reproducer is None:
+            return None
+        program = self._reproducer.write(case._replace(attempts=_TRIAL_ATTEMPTS))
+        device, environment = self._device, self._target.environment
+        return self._reproducer.run(
+            program, case.outcome, device.platform, device.driver_version, environment, seconds
+        )
+
+    def _reduced(self, reproducer: Reproducer, case: Case, whole: str) -> str:
+        """Return the first of the shorter programs that shows the fault, or else the whole one."""
+        tried = {whole}
+        for entries in reproducer.shorter(case.entries):
+            program = reproducer.write(shorter := case._replace(entries=entries))
+            if program in tried or reproducer.length(program) >= reproducer.length(whole):
+                continue
+            tried.add(program)
+            if (attempt := self.failing_attempt(shorter)) is None:
+                break
+            if attempt > 1:
+                return reproducer.write(
+                    shorter._replace(frequency=(1, attempt), attempts=_attempts(1, attempt))
+                )
+            if attempt:
+                return program
+        return whole
+
+
+def _attempts(shown: int, runs: int) -> int:
+    """Return how often a program must repeat itself. Its timing differs from Python's, so there is a margin."""
+    return 1 if shown >= runs else 10 * math.ceil(math.log(_MISS_CHANCE) / math.log(1 - shown / (runs + 2)))

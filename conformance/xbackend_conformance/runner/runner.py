@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xbackend.plugin import Capability, load_backend
+from xbackend.plugin import Capability
 
 from .._check import Check, all_checks
 from ..checks.driver.compiler import WORKS
 from ..checks.driver.setup import KERNEL, READ, WRITE
-from ..record import Reproducer
 from ..record.steps import Call
 from ..report import expectations
 from ..report.links import links
@@ -25,6 +25,7 @@ from .retry import Finding, Retries, summarize
 from .targets import Target
 from .worker import Reply
 
+_REDUCING_SECONDS = 10.0
 _SETUP_CHECKS = (WRITE, READ, KERNEL)
 """Nearly every other check rests on what these test."""
 
@@ -35,6 +36,11 @@ class Settings(NamedTuple):
     jobs: int = 1
     repeat: int = 1
     expectations: Sequence[expectations.Expectation] = ()
+    reproduce: bool = False
+
+
+def is_setup(id: str) -> bool:
+    return id == WORKS or area(id) == area(WRITE)
 
 
 def device_record(target: Target) -> DeviceRecord:
@@ -49,6 +55,7 @@ class Runner:
         self._known = all_checks([target.device["backend"]])
         self._state = DeviceState(Limits.of(settings.timeout))
         self._retries = Retries()
+        self._writer, self._reducing_seconds = evidence.Writer(target, run.device, settings.timeout), 0.0
         self._shipped = expectations.read_expectations(expectations.SHIPPED)
         self._results: dict[str, Result] = {}
         """These include the set-up checks that were not chosen, and that ran to explain others."""
@@ -63,7 +70,7 @@ class Runner:
 
         def decide(job: Job, check: Check) -> None:
             starting(len(chosen.intersection(self._results.copy())), check.id)
-            if check.id == WORKS or area(check.id) == area(WRITE):
+            if is_setup(check.id):
                 self._setup_result(job, check.id)
             elif check.id not in self._results:
                 self._store(self._decide(job, check))
@@ -185,12 +192,15 @@ class Runner:
             result.rerun = self._rerun(rerun_of or check, finding, result)
             result.links = links(check.clause) if attempt.red else []
         if detailed and attempt.evidence is not None:
-            offered = load_backend(self._run.device.backend).reproducer()
-            reproducer = offered if isinstance(offered, Reproducer) else None
-            evidence.attach(
-                result, attempt.evidence, reproducer, str(self._run.device), self._settings.timeout
-            )
+            self._attach(result, attempt.evidence)
         return result
+
+    def _attach(self, result: Result, record: evidence.Evidence) -> None:
+        """Unless the reproducers were asked for, only the first unexpected results get the time to be reduced."""
+        start = time.monotonic()
+        has_time = not result.expected and self._reducing_seconds < _REDUCING_SECONDS
+        self._writer.attach(result, record, reduce=self._settings.reproduce or has_time)
+        self._reducing_seconds += time.monotonic() - start
 
     def _rerun(self, check: Check, finding: Finding, result: Result) -> str:
         settings = self._settings

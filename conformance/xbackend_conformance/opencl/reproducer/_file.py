@@ -11,16 +11,21 @@ from pathlib import Path
 
 from xbackend.testing import one_line
 from xbackend_conformance.record import Case
-from xbackend_conformance.record.steps import MAIN
+from xbackend_conformance.record.steps import MAIN, SET_UP
 
 from .._constants import DECLARED
 from .._prototypes import PROTOTYPES, c_name, is_extension
+from ._loops import fold
 from ._plan import Plan
 from ._statements import Statements
 from ._terms import Terms, c_type, c_types
-from ._text import WIDTH, comment, statement, string
+from ._text import WIDTH, block, comment, string
+
+PROGRAM_MARK = "// The program"
+"""The line between the preamble and what is particular to the fault."""
 
 _MAX_MESSAGE_LINES = 60
+_REPEAT_SECONDS = 20
 _ENDINGS: dict[str, tuple[str, list[str]]] = {
     "": ("cl_int", []),
     "enqueued": ("cl_int", ["cl_event *"]),
@@ -35,36 +40,61 @@ _GETTER = """static long long {getter}({parameters}) {{
 
 
 def source_file(case: Case) -> str:
-    plan = Plan(case.entries, case.outcome)
+    plan = Plan(case.entries, case.outcome, repeats=case.attempts > 1)
     terms = Terms(plan)
-    functions = "\n\n".join(_functions(plan, terms, Statements(plan, terms)))
-    program = "\n\n".join([*_getters(functions), *_declarations(terms), functions])
-    program = "\n\n".join(filter(None, ["\n".join(_extensions(program)), program]))
+    statements = Statements(plan, terms)
+    actors = {actor: terms.names[actor] for actor in plan.actors if actor != MAIN}
+    functions = {actor: f"in_{name}" for actor, name in actors.items() if statements.bodies[actor]}
+    types = dict(terms.variables)
+    for actor, name in actors.items():
+        types[name] = "struct thread" if actor in statements.threads else "struct callback"
+    with_steps = {actors[actor]: function for actor, function in functions.items()}
+    bodies = {
+        name: statements.bodies[a] for a, name in {**functions, SET_UP: "set_up", MAIN: "steps"}.items()
+    }
+    if plan.repeats:
+        bodies["steps"][:0] = _resets(types, with_steps)
+    arrays = _fold(bodies, types, set(with_steps)) if plan.is_long else {}
+    code = "\n\n".join(
+        "\n".join([f"static void {name}(void) {{", *block(body), "}"])
+        if body
+        else f"static void {name}(void) {{}}"
+        for name, body in bodies.items()
+    )
+    constants = [f"static const char {name}[] ={literal};" for literal, name in terms.constants.items()]
+    program = "\n\n".join(filter(None, [*constants, _declarations(types, arrays, with_steps), code]))
+    getters = list(_getters(code))
     includes, *helpers, main = Path(__file__).with_name("helpers.c").read_text(encoding="utf-8").split("\n\n")
-    needed = _needed(helpers, program + main)
-    return "\n\n".join([_introduction(case), includes, _settings(case), *needed, program, main])
+    needed = _needed(helpers, "\n".join([*_extensions(program), *getters, program, main]))
+    extensions = "\n".join(_extensions(program))
+    preamble = [_introduction(case), includes, _settings(case), *needed, extensions, *getters, main.rstrip()]
+    return "\n\n".join([*filter(None, preamble), PROGRAM_MARK, program]) + "\n"
 
 
 def _introduction(case: Case) -> str:
     told = "\n".join(case.message.split("\n")[:_MAX_MESSAGE_LINES])
-    name = shlex.quote(f"{case.id}.c")
+    name, (shown, runs) = shlex.quote(f"{case.id}.c"), case.frequency
     paragraphs = [
         f"{case.id}\n{case.rule}",
         "\n".join([case.clause, *case.links]),
         f"Seen as a {case.outcome} on {case.device}\n{told}",
+        *[f"It shows only sometimes: it did in {shown} of {runs} runs."] * (shown < runs),
         f"    cc {name} -lOpenCL -lpthread && ./a.out",
         "It takes the first device, or with an argument the first whose name or platform's name contains "
         "that. It ends with 0 if the driver behaves, 1 if not, 2 if some other call fails, and 3 after "
-        "TIME_LIMIT seconds with no progress. `xbackend conformance` wrote it from the calls that its check "
-        "made: they are in steps(), near the end.",
+        "TIME_LIMIT seconds with no progress. The calls that matter are in steps(), at the end of the file, "
+        "which runs ATTEMPTS times or for REPEAT_SECONDS.",
     ]
     return "\n".join(comment("\n\n".join(paragraphs)))
 
 
 def _settings(case: Case) -> str:
     limit = min(max(case.timeout / 3, 5), 1e6)
-    rule = string(one_line(f"{case.id}: {case.rule}"))
-    return f"#ifndef TIME_LIMIT\n#define TIME_LIMIT {limit:.0f}\n#endif\nstatic const char rule[] = {rule};"
+    values = {"TIME_LIMIT": f"{limit:.0f}", "ATTEMPTS": case.attempts, "REPEAT_SECONDS": _REPEAT_SECONDS}
+    settings = [f"#ifndef {name}\n#define {name} {value}\n#endif" for name, value in values.items()]
+    return "\n".join(
+        [*settings, f"static const char rule[] = {string(one_line(f'{case.id}: {case.rule}'))};"]
+    )
 
 
 def _needed(helpers: list[str], user: str) -> list[str]:
@@ -113,25 +143,50 @@ def _extensions(user: str) -> Iterator[str]:
             yield f"#define {name} {c_name(name)}"
 
 
-def _declarations(terms: Terms) -> Iterator[str]:
-    yield from (f"static const char {name}[] ={literal};" for literal, name in terms.constants.items())
-    by_type = defaultdict(list)
-    for name, kind in terms.variables.items():
-        by_type[kind.removesuffix(" *")].append("*" * kind.endswith("*") + name)
-    lines = (f"static {kind} {', '.join(names)};" for kind, names in by_type.items())
-    yield "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="    ") for line in lines)
+def _resets(types: dict[str, str], with_steps: dict[str, str]) -> Iterator[str]:
+    """Yield the statements that undo what an earlier attempt has noted about threads and callbacks."""
+    for name, kind in types.items():
+        if kind == "atomic_int":
+            yield f"{name} = 0;"
+        elif kind.startswith("struct "):
+            yield f"{name} = ({kind}){{{f'.steps = {with_steps[name]}' if name in with_steps else 0}}};"
 
 
-def _functions(plan: Plan, terms: Terms, statements: Statements) -> Iterator[str]:
-    others = {actor: terms.names[actor] for actor in plan.actors if actor != MAIN}
-    busy = {actor: f"in_{name}" for actor, name in others.items() if statements.bodies[actor]}
-    records = [f"static void {function}(void);" for function in busy.values()]
-    for actor, name in others.items():
-        kind = "thread" if actor in statements.threads else "callback"
-        records.append(
-            f"static struct {kind} {name}{f' = {{.steps = {busy[actor]}}}' if actor in busy else ''};"
-        )
-    if records:
-        yield "\n".join(records)
-    for actor, function in {**busy, MAIN: "steps"}.items():
-        yield "\n".join([f"static void {function}(void) {{", *map(statement, statements.bodies[actor]), "}"])
+def _fold(bodies: dict[str, list[str]], types: dict[str, str], single: set[str]) -> dict[str, int]:
+    """Put loops into the bodies. Return the length of each array that now stands for numbered variables."""
+    members = defaultdict(list)
+    for name in types:
+        members[name.rpartition("_")[0]].append(name)
+    stems = [
+        stem
+        for stem, names in members.items()
+        if len({types[n] for n in names}) == 1 and single.isdisjoint(names)
+    ]
+
+    def replace(pattern: str, chosen: list[str], spelling: str) -> None:
+        found = re.compile(rf""""(?:\\.|[^"\\])*"|\b({"|".join(chosen) or "(?!)"}){pattern}""")
+        for body in bodies.values():
+            body[:] = [found.sub(lambda m: m.expand(spelling) if m[1] else m[0], text) for text in body]
+
+    replace(r"_(\d+)\b", stems, r"\1[\2]")
+    for body in bodies.values():
+        body[:] = fold(body)
+    indexed = set(
+        re.findall(r"\b(\w+)\[(?!\d+\])", "\n".join(text for body in bodies.values() for text in body))
+    )
+    replace(r"\[(\d+)\]", [stem for stem in stems if stem not in indexed], r"\1_\2")
+    return {
+        stem: 1 + max(int(n.rpartition("_")[2]) for n in members[stem]) for stem in stems if stem in indexed
+    }
+
+
+def _declarations(types: dict[str, str], arrays: dict[str, int], with_steps: dict[str, str]) -> str:
+    by_type: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, kind in types.items():
+        stem = name.rpartition("_")[0]
+        declarator = f"{stem}[{arrays[stem]}]" if stem in arrays else name
+        declarator += f" = {{.steps = {with_steps[name]}}}" if name in with_steps else ""
+        by_type[kind.removesuffix(" *")]["*" * kind.endswith("*") + declarator] = None
+    lines = [f"static void {', '.join(f'{name}(void)' for name in with_steps.values())};"] * bool(with_steps)
+    lines += [f"static {kind} {', '.join(names)};" for kind, names in by_type.items()]
+    return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="    ") for line in lines)

@@ -10,6 +10,7 @@ from xbackend_conformance.record.steps import (
     MAIN,
     SET_UP,
     UNKNOWN,
+    Await,
     Block,
     Call,
     Callback,
@@ -34,21 +35,30 @@ from xbackend_conformance.record.steps import (
 
 from .._prototypes import PROTOTYPES
 
+_LONG = 40
+"""A program of more calls is written with loops."""
+_BUILDING = ("clCreateContext", "clCreateProgramWithSource", "clBuildProgram")
+
 
 def is_query(step: Step) -> bool:
     return isinstance(step, Call) and step.name in PROTOTYPES and PROTOTYPES[step.name].gives == "info"
 
 
 class Plan:
-    def __init__(self, entries: Sequence[Entry], outcome: str) -> None:
+    def __init__(self, entries: Sequence[Entry], outcome: str, repeats: bool) -> None:
+        self.repeats = repeats
         self.returns = {step.number: step for _, step in entries if isinstance(step, Return)}
         self.observations: dict[int, Call | Look] = {
             step.number: step for _, step in entries if isinstance(step, Call | Look)
         }
+        if repeats:
+            entries = _with_builds_as_set_up(entries, self.returns)
+        self.set_up_length = sum(actor == SET_UP for actor, _ in entries)
         self.steps, self.verdict = self._followed(entries)
         """`verdict` is the expectation that did not hold, if any."""
         if outcome == "fail" and not any(isinstance(step, Expect) for _, step in self.steps):
             raise Unwritable("the check compared nothing that the record can follow")
+        self.is_long = sum(isinstance(step, Call) for _, step in self.steps) > _LONG
         ended = {actor for actor, step in self.steps if isinstance(step, End)}
         self.actors = list(dict.fromkeys([MAIN, *self._introduced()]))
         active = {actor for actor, _ in self.steps}
@@ -114,8 +124,14 @@ class Plan:
         """Python's threads hand objects to each other in ways that are not recorded. The uses show where."""
         seen: dict[int, dict[int, int]] = defaultdict(dict)  # for each actor, how far others are known to be
         makers: dict[int, tuple[int, int]] = {}
+        calls = {step.number: index for index, (_, step) in enumerate(self.steps) if isinstance(step, Call)}
         for index, (actor, step) in enumerate(self.steps):
             seen[actor][actor] = index
+            if isinstance(step, Await):
+                self.awaits[index].append(made_at := calls[step.call])
+                seen[actor][self.steps[made_at].actor] = max(
+                    made_at, seen[actor].get(self.steps[made_at].actor, -1)
+                )
             for number in self._needs(step):
                 maker, made_at = makers.get(number, (actor, -1))
                 if seen[actor].get(maker, -1) < made_at:
@@ -142,6 +158,27 @@ class Plan:
             for kind, argument in zip(kinds, step.arguments, strict=False):
                 if kind == "kernel" and isinstance(argument, Ref):  # only one thread at a time may use it
                     yield argument.number
+
+
+def _with_builds_as_set_up(entries: Sequence[Entry], returns: dict[int, Return]) -> list[Entry]:
+    """A program that repeats itself makes its context and its programs once, unless they may be the point."""
+    calls = [entry for entry in entries if isinstance(entry.step, Call)]
+    builds = [(actor, step) for actor, step in calls if isinstance(step, Call) and step.name in _BUILDING]
+    is_plain = all(
+        actor in (MAIN, SET_UP)
+        and step.number in returns
+        and not returns[step.number].error
+        and not _introduced_by(step)
+        for actor, step in builds
+    )
+    others = ("clReleaseContext", "clReleaseProgram", "clCreateSubDevices", "clGetDeviceIDs")
+    if not is_plain or any(isinstance(step, Call) and step.name in others for _, step in calls):
+        return list(entries)
+    moved = {step.number for _, step in builds}
+    return [
+        Entry(SET_UP if isinstance(step, Call | Return) and step.number in moved else actor, step)
+        for actor, step in entries
+    ]
 
 
 def _introduced_by(step: Step) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from xbackend.testing import one_line
 from xbackend_conformance.record import Unwritable, leaves
 from xbackend_conformance.record.steps import (
     MAIN,
+    SET_UP,
     Block,
     Call,
     Expect,
@@ -21,6 +23,7 @@ from xbackend_conformance.record.steps import (
     Poll,
     Ref,
     Release,
+    Remark,
     Return,
     Start,
     Step,
@@ -35,6 +38,7 @@ from ._terms import Terms, c_type
 from ._text import string
 
 _MAX_DEVICES = 1024
+_FILLED = re.compile(r"(\w+) = allocate\((\d+)\); store\(\1, (.*, \2\))\);")
 _THREADS_SECONDS = 0.1
 """The suite watches its threads reach a blocking call. A program gives them time."""
 
@@ -48,23 +52,31 @@ class Statements:
         self._kinds: dict[int, str] = {}
         self._kernel_arguments: dict[str, str] = {}
         self._gates: list[str] = []
+        self._queues: list[str] = []
         self._lines: dict[int, str] = {}
         awaited = sorted({mark for marks in plan.awaits.values() for mark in marks})
         marks = {mark: terms.variable("reached", "atomic_int") for mark in awaited}
         for index, (actor, step) in enumerate(plan.steps):
-            self.bodies[actor] += [f"await(&{marks[mark]});" for mark in plan.awaits.get(index, ())]
-            self.bodies[actor] += self._step(step)
+            body = self.bodies[SET_UP if index < plan.set_up_length else actor]
+            body += [f"await(&{marks[mark]});" for mark in plan.awaits.get(index, ())]
+            for statement in self._step(actor, step):
+                body += [*terms.preparations, statement]
+                terms.preparations.clear()
+                _merge_store(body)
             if index in marks:
-                self.bodies[actor].append(f"{marks[index]} = 1;")
+                body.append(f"{marks[index]} = 1;")
         self._conclude()
 
-    def _step(self, step: Step) -> Iterator[str]:
+    def _step(self, actor: int, step: Step) -> Iterator[str]:
         terms = self._terms
         match step:
             case Call() if is_query(step):
                 yield from self._query(step)
             case Call():
                 yield from self._call(step)
+                yield from ["overwrite_temporaries();"] * step.transient
+            case Remark(text):
+                yield from ("", f"// {text}")
             case Look():
                 yield from self._observe(step.number)
             case Block(number, nbytes, within):
@@ -75,6 +87,7 @@ class Statements:
             case Store(host, contents):
                 yield from (f"store({place}, {data});" for place, data in terms.pieces(host, contents))
             case Release(ref) if self._kinds.get(ref.number) in COUNTED:
+                self._queues = [queue for queue in self._queues if queue != terms.plain(ref)]
                 yield f"CHECK(clRelease{COUNTED[self._kinds[ref.number]]}({terms.plain(ref)}));"
             case Expect():
                 yield from self._expect(step)
@@ -82,7 +95,7 @@ class Statements:
                 known = until is not None and self._plan.can_test(until)
                 yield f"WAIT_UNTIL({terms.claim(until, noting=False) if known else 0}, {seconds:g});"
             case Pause(seconds):
-                yield f"sleep_for({max(seconds, _THREADS_SECONDS * bool(self._running)):g});"
+                yield f"sleep_for({max(seconds, _THREADS_SECONDS * bool(self._running - {actor})):g});"
             case Start(thread):
                 self.threads.append(thread)
                 self._running.add(thread)
@@ -103,7 +116,7 @@ class Statements:
         )
         for part in parts:
             yield f"EXPECT({self._terms.claim(part, noting=True)}, {string(one_line(step.expected))});"
-        if step is self._plan.verdict:
+        if step is self._plan.verdict and not self._plan.repeats:
             yield "behaves();"
 
     def _observe(self, number: int) -> Iterator[str]:
@@ -132,6 +145,8 @@ class Statements:
             self._kernel_arguments[place] = arguments[2]
         if call.name == "clSetUserEventStatus" and arguments[1].startswith("-"):
             yield "after_termination = 1;"
+        if call.name == "clReleaseCommandQueue" and arguments[0] in self._queues:
+            self._queues.remove(arguments[0])
         target = ""
         if gives in ("enqueued", "mapped", "mapped_image") and len(arguments) == len(kinds):
             event = next(
@@ -150,6 +165,7 @@ class Statements:
         if gives in OBJECTS and isinstance(result[0], Ref):
             target = self._made(result[0], gives)
             self._gates += [target] * (gives == "event")
+            self._queues += [target] * (gives == "queue")
         if gives == "devices":
             array = terms.variable("devices", "device_list")
             for index, ref in enumerate(item for item in result if isinstance(item, Ref)):
@@ -202,6 +218,11 @@ class Statements:
         plan, names, main = self._plan, self._terms.names, self.bodies[MAIN]
         if "behaves();" in main:
             return
+        if plan.repeats:  # the next attempt must find nothing of this one running
+            main += self._open_gates()
+            main += [f"await(&{names[thread]}.done);" for thread in sorted(self._running)]
+            main += [f"TRY(clFinish({queue}));" for queue in self._queues * (plan.verdict is not None)]
+            return
         if plan.verdict is not None:
             main += [*self._open_gates(), "await(&(atomic_int){0}); // another thread ends the program"]
             return
@@ -210,7 +231,6 @@ class Statements:
                 self.bodies[actor] += self._open_gates()
         for actor in plan.cut_off[1:]:
             main.append(f"await(&{names[actor]}.{'done' if actor in self.threads else 'count'});")
-        main += ["sleep_for(0.3); // for the driver's own threads", "behaves();"]
 
     def _open_gates(self) -> list[str]:
         """Those that the check did not get to."""
@@ -222,3 +242,9 @@ class Statements:
             f"TRY(clSetUserEventStatus({gate}, CL_COMPLETE));" for gate in self._gates if gate not in opened
         ]
         return [f"sleep_for({_THREADS_SECONDS});", *lines] if lines else []
+
+
+def _merge_store(body: list[str]) -> None:
+    """Make one statement of an allocation and a store that fills it."""
+    if body[1:] and (found := _FILLED.fullmatch(f"{body[-2]} {body[-1]}")):
+        body[-2:] = [f"{found[1]} = holding({found[3]});"]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import textwrap
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 
-from xbackend_conformance.record import Unwritable, describe, names
+from xbackend_conformance.record import Unwritable, describe, names, noise_start, spelled_out
 from xbackend_conformance.record.steps import (
     Call,
     Callback,
@@ -42,6 +43,8 @@ TYPES = {
 _SEVERAL = {"pattern": ["const void *", "size_t"], "argument": ["size_t", "const void *"]}
 _SCALARS = {1: "cl_uchar", 2: "cl_ushort", 4: "cl_uint", 8: "cl_ulong"}
 _DESCRIPTION = ("type", "width", "height", "depth", "array_size", "row_pitch", "slice_pitch")
+_MAX_LITERAL_BYTES, _MAX_PIECES, _WINDOW_BYTES = 32, 3, 8
+LONG_LIST = 12
 _BINDING = {"||": 1, "&&": 2, "&": 3, "==": 4, "!=": 4, "+": 5, "-": 5, "*": 6, "!": 7}
 
 
@@ -70,6 +73,9 @@ class Terms:
         """The name of each long string, by its literal."""
         self.pitches: dict[int, tuple[str, int, str, int]] = {}
         """For a mapped image, the variable and the recorded value of its slice pitch and its row pitch."""
+        self.preparations: list[str] = []
+        """Statements that must come before the call whose arguments were last written."""
+        self._is_transient = False
         self._values: dict[Value, str] = {}
         self._counts: Counter[str] = Counter()
 
@@ -92,12 +98,29 @@ class Terms:
     def arguments(self, call: Call) -> list[str]:
         """A call that asks for no event has that NULL as one more."""
         kinds = [*PROTOTYPES[call.name].parameters, "event"]
+        self._is_transient = call.transient
         return [self._argument(kind, term) for kind, term in zip(kinds, call.arguments, strict=False)]
+
+    def _temporary(self, address: str, nbytes: int | str) -> str:
+        return f"temporary({address}, {nbytes})" if self._is_transient else address
+
+    def _value(self, data: bytes | Noise) -> tuple[str, int]:
+        """Return the address and the size of bytes that are an argument."""
+        if isinstance(data, bytes) and self._plan.is_long and (start := noise_start(data)) is not None:
+            data = Noise(len(data), start, False)  # which a loop can compute
+        nbytes = data.nbytes if isinstance(data, Noise) else len(data)
+        return self._temporary(self.plain(data), nbytes), nbytes
 
     def _argument(self, kind: str, term: Term) -> str:
         if kind in LISTS:
             is_raw = term and isinstance(term[0], int) and not isinstance(term[-1], int | Value)
             length, items = term if is_raw else (len(term or ()), term or None)
+            if kind == "events" and not is_raw and length > LONG_LIST and not self._is_transient:
+                name = self.variable("list", "event_list")
+                self.preparations += [
+                    f"{name}[{index}] = {self.plain(item)};" for index, item in enumerate(items)
+                ]
+                return f"{length}, {name}"
             return f"{length}, {self._array(c_type(LISTS[kind]), items)}"
         match kind, term:
             case "on_native", Callback(number):
@@ -132,21 +155,24 @@ class Terms:
                 }
                 given = (f".{name} = {self.plain(value)}" for name, value in fields.items() if value)
                 return f"&(cl_image_desc){{{', '.join(given)}}}"
-            case "pattern", bytes():
-                return f"{self.plain(term)}, {len(term)}"
-            case "argument", bytes():
-                return f"{len(term)}, {self.plain(term)}"
+            case "color", bytes():
+                return self._value(term)[0]
+            case "pattern", bytes() | Noise():
+                return "{}, {}".format(*self._value(term))
+            case "argument", bytes() | Noise():
+                return "{1}, {0}".format(*self._value(term))
             case "argument", list([nbytes]):
                 return f"{nbytes}, NULL"
             case "argument", _:
-                return f"sizeof {self.plain(term)}, &{self.plain(term)}"
+                size = f"sizeof {self.plain(term)}"
+                return f"{size}, {self._temporary(f'&{self.plain(term)}', size)}"
         return self.plain(term)
 
     def _array(self, c_type: str, items: list[Term] | None, cast: str = "") -> str:
         if items is None:
             return "NULL"
         spelled = [cast * (self.plain(item) == "platform") + self.plain(item) for item in items or [None]]
-        return f"({c_type}[]){{{', '.join(spelled)}}}"
+        return self._temporary(f"({c_type}[]){{{', '.join(spelled)}}}", f"{len(spelled)} * sizeof({c_type})")
 
     def plain(self, term: Term) -> str:
         match term:
@@ -167,6 +193,8 @@ class Terms:
                 return f"&({_SCALARS[len(term)]}){{{number if number < 1 << 16 else hex(number)}}}"
             case bytes():
                 return f"bytes({self._hex(term)})"
+            case Noise(nbytes, start):
+                return f"value({start}, {nbytes})"
             case Ref(number) if self.names.get(number, "").partition("[")[0] in self.variables:
                 return self.names[number]
             case Host(block, offset) if self.names.get(block) in self.variables:
@@ -175,9 +203,8 @@ class Terms:
                 return f"{self.names[number]}.{what}"
             case Reading("clock"):
                 return "nanoseconds()"
-            case Holds(host, contents):
-                each = [f"holds({place}, {data})" for place, data in self.pieces(host, contents)] or ["1"]
-                return " && ".join(each)
+            case Holds():
+                return " && ".join(self._holds(term)) or "1"
             case Value() if term in self._values:
                 return self._values[term]
             case Value(number) if number in self._plan.inlined:
@@ -197,6 +224,20 @@ class Terms:
         return " + ".join(parts + [str(offset)] * bool(offset))
 
     # Data
+
+    def _holds(self, claim: Holds) -> list[str]:
+        """Irregular bytes are compared by their checksum, after the few around one that was seen to be wrong."""
+        host, contents, wrong_at = claim
+        pieces = describe(contents)
+        literal = sum(len(piece) for piece in pieces or () if isinstance(piece, bytes))
+        if pieces is not None and len(pieces) <= _MAX_PIECES and literal <= _MAX_LITERAL_BYTES:
+            return [f"holds({place}, {data})" for place, data in self.pieces(host, pieces)]
+        data = spelled_out(contents or [])
+        whole = f"has_checksum({self.plain(host)}, {host.nbytes}, {zlib.crc32(data):#x})"
+        if wrong_at is None:
+            return [whole]
+        window = data[wrong_at : wrong_at + _WINDOW_BYTES]
+        return [*self._holds(Holds(Host(host.block, host.offset + wrong_at, len(window)), [window])), whole]
 
     def pieces(self, host: Host, contents: Contents) -> Iterator[tuple[str, str]]:
         """The address and the `struct data` of each part."""
@@ -241,7 +282,11 @@ class Terms:
             text = self.plain(term)
             if self._is_object(term):
                 text = f"(intptr_t){text}"
-            if noting and isinstance(term, Value | Reading) and not text.startswith("holds("):
+            if (
+                noting
+                and isinstance(term, Value | Reading)
+                and not text.startswith(("holds(", "has_checksum("))
+            ):
                 return f"SAW({text})"
             return f"({text})" if outer and (" | " in text or " && " in text) else text
         operands = [self.claim(operand, noting, term.symbol) for operand in term.operands]

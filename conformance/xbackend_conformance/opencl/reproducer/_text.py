@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections.abc import Iterable
 
 from xbackend.testing import printable
 
-WIDTH = 110
+WIDTH = 120
 
 _ESCAPES = {ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n", ord("\t"): "\\t"}
 _WORDS = re.compile(r'(?:"(?:\\.|[^"\\])*"|[^"])+?(?:, | && | \|\| |$)')
@@ -37,13 +38,23 @@ def comment(text: str, indent: str = "") -> list[str]:
     return lines
 
 
-def statement(text: str) -> str:
-    """Indented, and broken after commas and logical operators."""
+def block(statements: Iterable[str]) -> list[str]:
+    """Lay out a function's statements. Those of several lines are loops."""
+    lines, depth = [], 1
+    for text in (line for statement in statements for line in statement.split("\n")):
+        depth -= text == "}"
+        lines.append(_wrapped(text, " " * 4 * depth))
+        depth += text.startswith("for (") and text.endswith("{")
+    return lines
+
+
+def _wrapped(text: str, indent: str) -> str:
+    """Break a line after commas and logical operators."""
     if text.startswith("//") or not text:
-        return f"    {text}".rstrip()
-    lines = ["    "]
+        return f"{indent}{text}".rstrip()
+    lines = [indent]
     for word in _WORDS.findall(text):
         if lines[-1].strip() and len(lines[-1] + word.rstrip()) > WIDTH:
-            lines.append(" " * 10)
+            lines.append(indent + " " * 6)
         lines[-1] += word
     return "\n".join(line.rstrip() for line in lines)

@@ -14,10 +14,11 @@
 
 static cl_platform_id platform;
 static cl_device_id device;
-static atomic_int progress, last_line;
+static atomic_int progress, last_line, attempt;
 
 // Nothing is released, since that could block.
 static void leave(int code) {
+    if (code && attempt > 1) printf("in attempt %d\n", attempt);
     fflush(stdout);
     _exit(code);
 }
@@ -140,6 +141,45 @@ static void store(unsigned char *memory, struct data data) {
     progress++;
 }
 
+static unsigned char *holding(struct data data) {
+    unsigned char *memory = allocate(data.size);
+    store(memory, data);
+    return memory;
+}
+
+// A value of `size` bytes that look random.
+static void *value(size_t start, size_t size) {
+    unsigned char *memory = malloc(size);
+    store(memory, noise(start, size));
+    return memory;
+}
+
+// A copy of an argument, which the program overwrites as soon as the call has returned.
+static _Thread_local _Alignas(128) unsigned char scratch[1 << 16];
+static _Thread_local size_t scratch_used;
+static void *temporary(const void *argument, size_t size) {
+    unsigned char *copy = memcpy(scratch + scratch_used, argument, size);
+    scratch_used += (size + 127) / 128 * 128;
+    return copy;
+}
+static void overwrite_temporaries(void) {
+    memset(scratch, 0xa5, scratch_used);
+    scratch_used = 0;
+}
+
+// For bytes that are too many to spell out. The checksum is zlib's CRC-32.
+static int has_checksum(const char *where, const unsigned char *memory, size_t size, cl_uint wanted) {
+    cl_uint sum = ~0u;
+    for (size_t i = 0; i < size; i++) {
+        sum ^= memory[i];
+        for (int bit = 0; bit < 8; bit++) sum = sum >> 1 ^ (sum & 1 ? 0xedb88320 : 0);
+    }
+    progress++;
+    if (~sum != wanted) snprintf(got, sizeof got, ", the %zu bytes at %s have another checksum", size, where);
+    return ~sum == wanted;
+}
+#define has_checksum(memory, size, wanted) has_checksum(#memory, memory, size, wanted)
+
 static int holds(const char *where, const unsigned char *memory, struct data data) {
     progress++;
     for (size_t i = data.size; i--;) { // the end arrives last, so look there first
@@ -153,6 +193,8 @@ static int holds(const char *where, const unsigned char *memory, struct data dat
 #define holds(memory, data) holds(#memory, memory, data)
 
 typedef cl_device_id device_list[1024];
+
+typedef cl_event event_list[1 << 14];
 
 // What the driver's first call of a callback was given, and how many calls there were.
 struct callback {
@@ -235,6 +277,7 @@ static void *watch_the_time(void *unused) {
 
 static void on_crash(int number) {
     printf("expected: every call to return\ngot: the signal %d; the last call began at line %d\n", number, last_line);
+    if (attempt > 1) printf("in attempt %d\n", attempt);
     fflush(stdout);
     signal(number, SIG_DFL);
     raise(number);
@@ -266,6 +309,7 @@ static void choose_device(const char *wanted) {
     leave(2);
 }
 
+static void set_up(void), steps(void);
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IONBF, 0);
     printf("rule: %s\n", rule);
@@ -273,5 +317,9 @@ int main(int argc, char **argv) {
     choose_device(argc > 1 ? argv[1] : "");
     signal(SIGSEGV, on_crash), signal(SIGBUS, on_crash), signal(SIGILL, on_crash), signal(SIGABRT, on_crash);
     atexit(on_driver_exit);
-    steps();
+    set_up();
+    long long start = nanoseconds();
+    for (attempt = 1; attempt <= ATTEMPTS && nanoseconds() - start < REPEAT_SECONDS * 1e9; attempt++) steps();
+    sleep_for(0.3); // for the driver's own threads
+    behaves();
 }

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from xbackend.testing import one_line
 
 from ._reproducer import Reproducer, method_noun, names
-from .steps import Call, Callback, Enter, Entry, Host, Name, Opaque, Reading, Ref, Return, Term
+from .steps import Call, Callback, Enter, Entry, Host, Name, Noise, Opaque, Reading, Ref, Remark, Return, Term
 
 _MAX_ITEMS, _MAX_TEXT = 6, 40
 
 
-class Trail:
+class CallLog:
     def __init__(self, entries: Sequence[Entry], reproducer: Reproducer | None) -> None:
         self._entries = entries
         self._names = names(entries, reproducer.noun if reproducer else method_noun)
@@ -20,8 +20,12 @@ class Trail:
         self._returns = {step.number: step for _, step in entries if isinstance(step, Return)}
 
     def lines(self, most: int | None = None) -> list[str]:
-        """With `most`, that many of the last ones, and any earlier call that never returned."""
-        shown = [entry for entry in self._entries if isinstance(entry.step, Call | Enter)]
+        """Return a line for each call. With `most`, only the last ones and any that never returned."""
+        shown = [entry for entry in self._entries if isinstance(entry.step, Call | Enter | Remark)]
+        if most is not None:  # the calls that follow a remark on where the fault showed matter less
+            shown = shown[
+                : next((n + 2 for n, (_, step) in enumerate(shown) if isinstance(step, Remark)), None)
+            ]
         skipped = 0 if most is None else max(0, len(shown) - most)
         stuck = [entry for entry in shown[:skipped] if self._is_stuck(entry)]
         gap = [f"... {skipped - len(stuck)} earlier calls"] * (skipped > len(stuck))
@@ -36,6 +40,8 @@ class Trail:
 
     def _line(self, entry: Entry) -> str:
         actor, step = entry
+        if isinstance(step, Remark):
+            return f"({step.text})"
         if isinstance(step, Enter):
             given = "" if step.status is None else f" with {step.status}"
             return f"{self._names.get(step.callback, 'a callback')} is called{given}"
@@ -63,7 +69,9 @@ class Trail:
                 return text
             case Opaque(kind):
                 return f"<{kind}>"
-            case list():
+            case Noise(nbytes):
+                return f"<{nbytes} bytes>"
+            case list() | tuple():
                 more = [f"... {len(term)} in all"] * (len(term) > _MAX_ITEMS)
                 return f"[{', '.join([*map(self._spell, term[:_MAX_ITEMS]), *more])}]"
             case bytes():
