@@ -37,7 +37,8 @@ def common_features(device: DeviceInfo, pixels: dict[str, list[tuple[int, int]]]
     has_kernels = has(Capability.OPENCL_C) or has(Capability.SPIRV)
     groups = {
         "write read copy fill marker barrier flush finish wait poll status pause pinned overwrite": True,
-        "queues loop large wait_list long_wait_list needed_first release_event release_queue release_memory": True,
+        "queues loop large wait_list long_wait_list needed_first": True,
+        "release_event release_queue release_memory": True,
         "launch spin sub_buffer kernel_values change_arguments release_kernel": has_kernels,
         "grid local_memory constant null_pointer": has_kernels,
         "global_offset": has(Capability.GLOBAL_OFFSET),
@@ -78,7 +79,7 @@ class Api(ABC):
 
     @abstractmethod
     def create_memory(self, memory: Memory, contents: Host | None) -> None:
-        """Set the memory's `handle` and `host`. `contents` is given for the kinds that take a host pointer."""
+        """Set the memory's `handle` and `host`. The kinds that take a host pointer get `contents`."""
 
     @abstractmethod
     def pinned(self) -> Host:

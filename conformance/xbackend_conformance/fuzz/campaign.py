@@ -50,9 +50,11 @@ class Budget(NamedTuple):
     findings: int = 1 << 62
     reduction: float = 60.0
     """The seconds for reducing one program."""
+    only_confirmed: bool = False
+    """Whether to pass over a failure that doesn't show a second time."""
 
 
-SHARE = Budget(seconds=4.0, programs=range(100), findings=1, reduction=15.0)
+SHARE = Budget(seconds=4.0, programs=range(100), findings=1, reduction=15.0, only_confirmed=True)
 """For a plain run of the suite."""
 
 
@@ -112,6 +114,9 @@ class _Campaign:
                 self._show(len(history[-1]))
                 reduced = reducer.reduce(history, outcome.failure)
                 self._worker.restart()
+                if not reduced.confirmed and budget.only_confirmed:
+                    self._counts.update(unconfirmed=1)
+                    continue
                 yield from self._report(
                     reduced, range(max(budget.programs[0], number - reduced.earlier), number + 1)
                 )
@@ -122,17 +127,18 @@ class _Campaign:
         return time.monotonic() - self._start
 
     def _show(self, steps: int | None = None) -> None:
-        text = f"{self._counts['programs']:,} programs, {self._counts['calls']:,} calls, {len(self._causes)} found"
+        text = "{programs:,} programs, {calls:,} calls, {found} found".format_map(self._counts)
         self._progress(self._elapsed, text if steps is None else f"{text}; reducing one, now {steps} steps")
 
     def _report(self, reduced: Reduced, numbers: range) -> Iterator[Result]:
-        """Yield the finding unless its cause is known. Later programs leave out its combination of features."""
+        """Yield the finding unless its cause is known. Later programs avoid its features."""
         cause, rerun_line = Cause.of(reduced), self._rerun(numbers)
         if any(cause.is_like(earlier) for earlier in self._causes):
             self._counts.update(repeats=1)
             self._avoided += filter(None, [cause.core or cause.features])
             return
         self._causes.append(cause)
+        self._counts.update(found=1)
         self._avoided += filter(None, [cause.features])
         result = result_of(reduced, self._offer, Writer(self._target, self._device, self._settings.timeout))
         result.rerun = rerun_line
@@ -148,16 +154,15 @@ class _Campaign:
 
     def _total(self, refusal: str) -> Result:
         counts = self._counts
-        parts = [
-            f"{counts['programs']:,} programs with the seed {self._settings.seed} made {counts['calls']:,} calls"
-        ]
+        parts = ["{programs:,} programs made {calls:,} calls".format_map(counts)]
         parts += [f"{counts['repeats']} more showed a fault that is reported"] * bool(counts["repeats"])
         parts += [f"{counts['refused']} were given up ({refusal})"] * bool(refusal)
+        parts += [f"{counts['unconfirmed']} failed once and not again"] * bool(counts["unconfirmed"])
         avoided = sorted({".".join(sorted(each)) for each in (*self._known, *self._avoided)})
         parts += [f"left out: {', '.join(avoided)}"] * bool(avoided)
         outcome = (
             "info"
-            if self._causes
+            if self._causes or counts["unconfirmed"]
             else "inconclusive"
             if 2 * counts["refused"] > counts["programs"]
             else "pass"

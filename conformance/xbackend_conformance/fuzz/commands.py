@@ -13,7 +13,7 @@ from ..record import noise
 from ..record.steps import Expect, Holds, Host, Look, Noise, Ref, Repeat, Step, Store, Term, Value
 from . import kernels
 from .api import PINNED_BYTES, Api, Enqueue
-from .memory import OWN_HOST_MEMORY, Mapping, Invalid, Memory, Region, require
+from .memory import OWN_HOST_MEMORY, Invalid, Mapping, Memory, Region, require
 from .order import Node, Order, Queue
 from .program import HOST, Command, NewMemory, NewQueue, Place
 
@@ -100,7 +100,9 @@ class Commands:
         if not memory.allocation.defined:
             write = Command(0, "write", key=memory.spec.id * 1009, queue=queue, thread=thread)
             shape = memory.spec.shape
-            self._transfer(write, Region.at(Place(), shape, memory), Region.at(Place(), shape, OWN_HOST_MEMORY))
+            self._transfer(
+                write, Region.at(Place(), shape, memory), Region.at(Place(), shape, OWN_HOST_MEMORY)
+            )
 
     def _enqueue(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..checks.driver.fuzz import CLAUSE, RULE
 from ..record.steps import Call, Entry, Expect, Holds, Look, Op, Pause, Remark, Return, Value
@@ -127,7 +127,7 @@ def _for_reader(entries: Sequence[Entry], failure: Failure) -> list[Entry]:
     elif failure.symptom == "error" and isinstance(step, Call):
         succeeds = Expect(Op("==", [Value(step.number, "code"), 0]), "the call to succeed", True)
         shown[index + 1 : index + 2] = [
-            Entry(actor, Return(step.number, entries[index + 1].step[1], failure.happened)),
+            Entry(actor, cast(Return, entries[index + 1].step)._replace(error=failure.happened)),
             Entry(actor, succeeds),
         ]
     while (

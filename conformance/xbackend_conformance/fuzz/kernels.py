@@ -38,7 +38,8 @@ SPIN = """kernel void run(uint rounds) {
     for (volatile uint i = 0; i < rounds; i++) {}
 }
 """
-IMAGE = """kernel void run(write_only image2d_t x, read_only image2d_t y, sampler_t sampler, int4 origins, uint4 key) {
+IMAGE = """kernel void run(
+    write_only image2d_t x, read_only image2d_t y, sampler_t sampler, int4 origins, uint4 key) {
     int2 at = (int2)(get_global_id(0), get_global_id(1));
     write_imageui(x, at + origins.lo, read_imageui(y, sampler, at + origins.hi) ^ key);
 }
@@ -50,7 +51,8 @@ kernel void run({parameters}) {{
     uint items = get_global_size(0) * get_global_size(1) * get_global_size(2), share = (n - 1) / items + 1;
     uint key = items + get_global_offset(0) + get_global_offset(1) + get_global_offset(2);
     {additions}
-{exchange}    for (uint i = id * share; i < min(n, id * share + share); i++) x[x0 + i] = x[x0 + i] * 5 + key{source};
+{exchange}    for (uint i = id * share; i < min(n, id * share + share); i++)
+        x[x0 + i] = x[x0 + i] * 5 + key{source};
 }}
 """
 _EXCHANGE = """    scratch[255 - get_local_id(0)] = key;
@@ -61,7 +63,7 @@ _EXCHANGE = """    scratch[255 - get_local_id(0)] = key;
 
 @functools.cache
 def mix_source(values: tuple[int, ...], source_space: str, local: bool) -> str:
-    """Return a kernel that sets each byte x to `5 * x + key`, plus a source's byte if there is a space for it.
+    """Return a kernel that sets each byte x to `5 * x + key`, plus a source's byte if it has a source.
 
     Two launches with different keys give another result in the other order, and so do one and two launches.
     """

@@ -140,4 +140,4 @@ class _MappedImage:
 
 
 def _bytes_at(address: int, nbytes: int) -> Bytes:
-    return np.frombuffer((ctypes.c_char * nbytes).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address)), np.uint8)

@@ -80,7 +80,7 @@ class Order:
     # Threads
 
     def enter(self, thread: int) -> None:
-        """Give the next calls to a thread of the program. Those of thread 0 wait until the others have ended."""
+        """Give the next calls to a thread of the program. Thread 0 first joins the others."""
         script = self._script
         if not thread:
             self._join_threads()

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, MutableSequence, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Replay:
     def __init__(
         self, driver: Driver, set_up: dict[int, Any], positions: MutableSequence[int], patience: float
     ) -> None:
-        """`set_up` has what earlier scripts made. Each thread notes in `positions` the entry that it is at."""
+        """`set_up` has what earlier scripts made. Each thread notes its entry in `positions`."""
         self._driver, self._set_up, self._positions, self._patience = driver, set_up, positions, patience
         self._values: dict[int, Any] = {}
         self._keep: list[object] = []
@@ -64,16 +64,16 @@ class Replay:
     def set_up(self, entries: Sequence[Entry]) -> None:
         """Make the script's set-up calls, except those that an earlier script has made."""
         self._entries, self._values = entries, self._set_up
-        self._act(
-            [i for i, (actor, step) in enumerate(entries) if actor == SET_UP and step[0] not in self._set_up]
-        )
+        wanted = [(index, step) for index, (actor, step) in enumerate(entries) if actor == SET_UP]
+        self._act([i for i, step in wanted if isinstance(step, Call) and step.number not in self._set_up])
         self._values = dict(self._set_up)
 
     def run(self, entries: Sequence[Entry]) -> None:
         """Make the other calls. After an expectation that doesn't hold, the script goes on to its end."""
         self._entries, self._actors = entries, defaultdict(list)
         for index, (actor, step) in enumerate(entries):
-            self._actors[actor].append(index)
+            if type(step) is not steps.Return:
+                self._actors[actor].append(index)
             if isinstance(step, steps.Await | steps.Start):
                 self._marks[step[0]] = threading.Event()
         self._act(self._actors[MAIN])
@@ -86,8 +86,7 @@ class Replay:
             step, position = self._entries[index].step, position + 1
             try:
                 if type(step) is Call:
-                    self._call(step, self._entries[index + 1].step[1])
-                    position += 1
+                    self._call(step, cast(steps.Return, self._entries[index + 1].step).result)
                 elif type(step) is steps.Round:
                     round_start, time_left = position, self._patience
                 elif type(step) is steps.Poll:

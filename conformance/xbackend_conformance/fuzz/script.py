@@ -73,7 +73,7 @@ class Script:
         self.add(Expect(claim, expected, True))
 
     def once(self, name: str, make: Callable[[], T]) -> T:
-        """Add set-up calls, unless they are there. Their numbers follow from the name, so scripts share them."""
+        """Add set-up calls, unless they are there. They have the same numbers in every script."""
         if name not in self._set_up:
             outer = self.actor, self._numbers
             self.actor, self._numbers = SET_UP, itertools.count(zlib.crc32(name.encode()) + 1 << 32)

@@ -231,7 +231,7 @@ def steadier(program: Program) -> Iterator[list[Step]]:
 # Changes to one step
 
 
-def variants(step: Step) -> Iterator[list[Step]]:
+def variants(step: Step) -> Iterator[Program]:
     """Yield what could stand in the step's place."""
     if isinstance(step, Loop):
         yield list(step.steps)
@@ -279,8 +279,8 @@ def _command_variants(step: Command) -> Iterator[Command]:
         yield from (step._replace(values=fewer) for fewer in _fewer(step.values) if fewer)
     for side in "target", "source":
         if place := getattr(step, side):
-            yield step._replace(**{side: Place(place.memory)})
-            yield step._replace(**{side: place._replace(origin=(0, 0, 0))})
+            yield _with(step, {side: Place(place.memory)})
+            yield _with(step, {side: place._replace(origin=(0, 0, 0))})
     for axis in 2, 1, 0:
         for number in _smaller(step.size[axis], 1):
             yield step._replace(size=(*step.size[:axis], number, *step.size[axis + 1 :]))  # type: ignore[arg-type]

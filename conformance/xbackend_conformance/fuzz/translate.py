@@ -138,7 +138,7 @@ class _Translator:
         return Op(symbol, [Value(self._api.status(node.event)), self._api.complete])
 
     def _poll(self, action: Action) -> None:
-        """It lets the host use what the command itself read, but is no point of synchronization for others."""
+        """The host may then use what the command itself read, but polling synchronizes nothing else."""
         node = self._nodes(action._replace(thread=0))[0]
         self._order.allow_polling(node)
         if node.callback:

@@ -165,7 +165,7 @@ class _Server:
             self._leftovers.append((replay, script.clean_up))
             if replay.failure:
                 return Outcome(replay.failure, number, calls), not replay.stopped
-            # The clean-up is one program behind, since some drivers can't release a queue that has just ended.
+            # The clean-up lags by a program, since some drivers can't release a queue as its work ends.
             shared[_STAGE] = _CLEANING_UP
             while len(self._leftovers) > 1:
                 earlier, clean_up = self._leftovers.popleft()

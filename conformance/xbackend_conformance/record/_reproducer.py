@@ -72,7 +72,7 @@ class Reproducer(ABC):
         environment: Mapping[str, str | None],
         seconds: float,
     ) -> int | None:
-        """Run a program on the platform with this driver version, and return the attempt that had the outcome.
+        """Run a program on the driver of this version, and return the attempt that had the outcome.
 
         Return 0 if none had within `seconds`, and None if programs can't be run on this machine.
         """

@@ -108,5 +108,5 @@ class Writer:
 
 
 def _attempts(shown: int, runs: int) -> int:
-    """Return how often a program must repeat itself. Its timing differs from Python's, so there is a margin."""
+    """Return how often a program must repeat itself, with a margin for timing that is not Python's."""
     return 1 if shown >= runs else 10 * math.ceil(math.log(_MISS_CHANCE) / math.log(1 - shown / (runs + 2)))

@@ -196,7 +196,7 @@ class Runner:
         return result
 
     def _attach(self, result: Result, record: evidence.Evidence) -> None:
-        """Unless the reproducers were asked for, only the first unexpected results get the time to be reduced."""
+        """Unless reproducers were asked for, only those of the first unexpected results are reduced."""
         start = time.monotonic()
         has_time = not result.expected and self._reducing_seconds < _REDUCING_SECONDS
         self._writer.attach(result, record, reduce=self._settings.reproduce or has_time)

@@ -24,7 +24,7 @@ def failing_attempt(
     environment: Mapping[str, str | None],
     seconds: float,
 ) -> int | None:
-    """Return the attempt in which the program ends as the check did, 0 if none, or None if it can't be run."""
+    """Do what `Reproducer.run` describes."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "program.c").write_text(source, encoding="utf-8")
         limits = f"-DTIME_LIMIT={_HANG_SECONDS}", f"-DREPEAT_SECONDS={seconds}"

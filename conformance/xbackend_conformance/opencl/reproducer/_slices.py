@@ -107,7 +107,7 @@ class _Record:
                             and (isinstance(made, Host) and not self._event(step))
                         )
                         self._kinds[made[0]] = (
-                            "memory" if is_memory else "other" if made is Callback else gives
+                            "memory" if is_memory else "other" if isinstance(made, Callback) else gives
                         )
         self._seeds = [
             index

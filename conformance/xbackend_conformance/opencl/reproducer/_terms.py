@@ -118,7 +118,7 @@ class Terms:
             if kind == "events" and not is_raw and length > LONG_LIST and not self._is_transient:
                 name = self.variable("list", "event_list")
                 self.preparations += [
-                    f"{name}[{index}] = {self.plain(item)};" for index, item in enumerate(items)
+                    f"{name}[{index}] = {self.plain(item)};" for index, item in enumerate(term)
                 ]
                 return f"{length}, {name}"
             return f"{length}, {self._array(c_type(LISTS[kind]), items)}"
@@ -226,7 +226,7 @@ class Terms:
     # Data
 
     def _holds(self, claim: Holds) -> list[str]:
-        """Irregular bytes are compared by their checksum, after the few around one that was seen to be wrong."""
+        """Irregular bytes are compared by their checksum, after a few that were seen to be wrong."""
         host, contents, wrong_at = claim
         pieces = describe(contents)
         literal = sum(len(piece) for piece in pieces or () if isinstance(piece, bytes))

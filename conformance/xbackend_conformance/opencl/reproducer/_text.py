@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from xbackend.testing import printable
 
@@ -48,12 +48,23 @@ def block(statements: Iterable[str]) -> list[str]:
     return lines
 
 
+def _words(text: str) -> Iterator[str]:
+    """Yield the parts between which a line may break. A short list in braces stays whole."""
+    word = ""
+    for part in _WORDS.findall(text):
+        word += part
+        if word.count("{") <= word.count("}") or len(word) > WIDTH // 2:
+            yield word
+            word = ""
+    yield word
+
+
 def _wrapped(text: str, indent: str) -> str:
     """Break a line after commas and logical operators."""
     if text.startswith("//") or not text:
         return f"{indent}{text}".rstrip()
     lines = [indent]
-    for word in _WORDS.findall(text):
+    for word in _words(text):
         if lines[-1].strip() and len(lines[-1] + word.rstrip()) > WIDTH:
             lines.append(indent + " " * 6)
         lines[-1] += word
