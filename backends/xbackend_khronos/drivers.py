@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import re
 
+from xbackend.plugin import Fault
+
+MACRO_PREFIXES = ("POCL_", "LLVM_", "CLANG_", "IMG_", "INTEL_", "NV_", "AMD_", "MAX_WORK_DIM", "INTTYPE")
+"""What the drivers' compilers and their headers leave defined."""
+
 
 def nickname(platform: str, platform_version: str) -> str:
     """Return the word that names a driver in selectors, such as "intel" or "pocl"."""
@@ -26,6 +31,13 @@ def works_on_waiting_threads(nickname: str, kind: str) -> bool:
 def max_global_size(nickname: str, kind: str) -> int:
     """Beyond 2**31 work-items, Intel's CPU compiler skips some of them in kernels that compare their id."""
     return 1 << 31 if (nickname, kind) == ("intel", "cpu") else (1 << 63) - 1
+
+
+def faults(nickname: str, kind: str) -> frozenset[Fault]:
+    """Intel's CPU compiler (2026.2) takes a negated float for one that all work-items of a group share."""
+    if (nickname, kind) == ("intel", "cpu"):
+        return frozenset({Fault.NEGATION_AT_BARRIER})
+    return frozenset({Fault.IMAGE_TYPEDEF, Fault.BORDER_ALPHA} if nickname == "pocl" else ())
 
 
 def kernel_names(name: str) -> tuple[str, str]:

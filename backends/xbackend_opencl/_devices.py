@@ -59,6 +59,8 @@ def describe(device: cl.Device) -> DeviceInfo:
         capabilities=_capabilities(device, kind, nickname),
         view_alignment=max(1, device.mem_base_addr_align // 8),
         nickname=nickname,
+        faults=drivers.faults(nickname, kind),
+        macro_prefixes=drivers.MACRO_PREFIXES,
         max_global_size=drivers.max_global_size(nickname, kind),
         compute_units=device.max_compute_units,
         extensions=tuple(device.extensions.split()),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from xbackend.plugin import (
     Handle,
     Kernel,
     Session,
+    Translator,
     keep_signal_handlers,
 )
 from xbackend_khronos import drivers, signals
@@ -70,6 +71,7 @@ class OpenCLSession(Session):
         with keep_signal_handlers():
             self._context: cl.Context | None = cl.Context([self.device]) if context is None else context
         signals.opened(info.nickname, info.kind)
+        self._kind = info.kind
         self.maps, self.interop = OpenCLMaps(), OpenCLInterop(self)
         self.native_events = OpenCLNativeEvents(self)
         if Capability.IMAGES in info.capabilities:
@@ -234,6 +236,11 @@ class OpenCLSession(Session):
     @translated
     def build_spirv(self, module: bytes, options: Sequence[str]) -> Handle:
         return _programs.from_spirv(self.context, self.device, module, options)
+
+    def translator(self, extensions: Collection[str]) -> Translator:
+        from xbackend_khronos import translators
+
+        return translators.find(self._kind, extensions)
 
     @translated
     def build_log(self, program: Handle) -> str:

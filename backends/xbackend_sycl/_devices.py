@@ -113,6 +113,8 @@ def describe(device: Any) -> DeviceInfo:
         max_local_shape=tuple(reversed(device.max_work_item_sizes3d)),
         capabilities=frozenset(capability for capability, has in present.items() if has),
         nickname=nickname,
+        faults=drivers.faults(nickname, kind),
+        macro_prefixes=drivers.MACRO_PREFIXES,
         array_protocols=(PROTOCOL,),
         max_global_size=MOST_ITEMS,
         compute_units=device.max_compute_units,

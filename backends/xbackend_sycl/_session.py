@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from ctypes import addressof, c_char
 from typing import Any
 
@@ -20,6 +20,7 @@ from xbackend.plugin import (
     Handle,
     Kernel,
     Session,
+    Translator,
     keep_signal_handlers,
 )
 from xbackend_khronos import drivers, signals
@@ -65,6 +66,7 @@ class SyclSession(Session):
         except (dpctl.SyclQueueCreationError, dpctl.SyclContextCreationError) as error:
             raise DriverError(str(error)) from None
         signals.opened(info.nickname, info.kind)
+        self._kind = info.kind
         self._adapter = adapter_for(self.context, device)
         vars(self)["status"] = self._adapter.status  # spares a Python frame
         self._home: Queue = self.create_queue()
@@ -203,6 +205,11 @@ class SyclSession(Session):
     def build_spirv(self, module: bytes, options: Sequence[str]) -> Handle:
         with keep_signal_handlers():
             return self._adapter.build_spirv(module, options)
+
+    def translator(self, extensions: Collection[str]) -> Translator:
+        from xbackend_khronos import translators
+
+        return translators.find(self._kind, extensions)
 
     def build_log(self, program: Handle) -> str:
         return self._adapter.build_log(program)

@@ -192,7 +192,9 @@ def busy(opencl, monkeypatch, watch, needs):
         ctx.program(HELD).build()
         assert driver.held.wait(60)
         processes, start = [], workers._start
-        monkeypatch.setattr(workers, "_start", lambda: processes.append(start()) or processes[-1])
+        monkeypatch.setattr(
+            workers, "_start", lambda device: processes.append(start(device)) or processes[-1]
+        )
         yield ctx, driver, processes
         driver.gate.set()
 
@@ -207,30 +209,30 @@ def test_a_worker_builds_reports_errors_and_is_stopped(busy, answer):
     assert (ctx.build_stats.worker_builds, len(driver.sources)) == (1, 1)
     driver.gate.set()
     ctx.close()
-    assert [process.returncode for process in processes] == [-signal.SIGKILL]
+    assert [process._popen.returncode for process in processes] == [-signal.SIGKILL]
 
 
 def test_a_build_survives_its_workers_death(busy, answer, monkeypatch):
-    ctx, driver, _ = busy
-    exchange = workers.exchange
-
-    def dying(process, request):
-        if isinstance(request[0], str):
-            process.kill()
-        return exchange(process, request)
-
-    monkeypatch.setattr(workers, "exchange", dying)
+    ctx, driver, processes = busy
+    compile_ = workers.Worker.compile
+    monkeypatch.setattr(workers.Worker, "compile", lambda *a: (processes[-1].kill(), compile_(*a))[1])
     program = ctx.program(numbered(6))
     program.build().wait(60)
     assert answer(ctx, program["k0"])[0] == 6
     assert (ctx.build_stats.worker_builds, len(driver.sources)) == (0, 2)
 
 
-def test_builds_go_on_if_workers_cannot_start(busy, monkeypatch):
+@pytest.fixture
+def stopped(monkeypatch):
+    """Set when a worker's process has been ended."""
+    close, event = workers.Child.close, threading.Event()
+    monkeypatch.setattr(workers.Child, "close", lambda child: (close(child), event.set()))
+    return event
+
+
+def test_builds_go_on_if_workers_cannot_start(busy, monkeypatch, stopped):
     ctx, driver, _ = busy
-    stop, stopped = workers.stop, threading.Event()
-    monkeypatch.setattr(workers, "_MAIN", "absent.py")
-    monkeypatch.setattr(workers, "stop", lambda process: (stop(process), stopped.set()))
+    monkeypatch.setattr(workers, "WorkerSession", os.abort)
     event = ctx.program(numbered(6)).build()
     assert stopped.wait(60)
     driver.gate.set()
@@ -238,11 +240,9 @@ def test_builds_go_on_if_workers_cannot_start(busy, monkeypatch):
     assert (ctx.build_stats.builds, ctx.build_stats.worker_builds) == (2, 0)
 
 
-def test_an_idle_worker_ends(busy, monkeypatch):
+def test_an_idle_worker_ends(busy, monkeypatch, stopped):
     ctx, _, _ = busy
-    stop, stopped = workers.stop, threading.Event()
     monkeypatch.setattr(workers, "IDLE", 0.01)
-    monkeypatch.setattr(workers, "stop", lambda process: (stop(process), stopped.set()))
     ctx.program(numbered(6)).build().wait(60)
     assert stopped.wait(60)
 

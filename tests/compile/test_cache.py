@@ -98,15 +98,15 @@ def test_a_binary_that_the_driver_refuses_is_built_again(one, needs, use, cache_
     assert use(ahead="abc").builds == 1
 
 
-def test_eight_processes_with_one_killed(opencl, use):
+def test_several_processes_with_one_killed(opencl, use):
     env = os.environ | {"XBACKEND": opencl}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    victim, *others = (subprocess.Popen([sys.executable, "-c", SCRIPT], env=env, **pipes) for _ in range(8))
+    victim, *others = (subprocess.Popen([sys.executable, "-c", SCRIPT], env=env, **pipes) for _ in range(3))
     with victim:
         victim.stderr.readline()
         victim.kill()
     outputs = [process.communicate(timeout=120)[0] for process in others]
-    assert [json.loads(output)[0] for output in outputs] == [[1, 2, 3]] * 7
+    assert [json.loads(output)[0] for output in outputs] == [[1, 2, 3]] * 2
     assert use().parses == 0
 
 

@@ -25,8 +25,8 @@ kernel void b(global int *out) { out[0] = 2; }
 """
 OTHER = "kernel void c(global int *out) { out[0] = 3; }"
 PACKAGE = os.path.dirname(xb.__file__)
-# On a helper there is no Ctrl-C, and the rest of what it runs shares nothing with other threads.
-SHARED = ("_threads.py", "_builder.py", "_reader.py", "_workers.py", "lazy.py")
+# On a build thread there is no Ctrl-C, and the rest of what it runs shares nothing with other threads.
+SHARED = ("_build/threads.py", "_build/builder.py", "_build/reader.py", "_build/workers.py", "lazy.py")
 
 
 class Trial:
@@ -110,8 +110,8 @@ def ctx(one, monkeypatch):
     real = session.build
     remembered = functools.cache(lambda source, options: real(source, options))
     monkeypatch.setattr(session, "build", lambda source, options: remembered(source, tuple(options)))
-    monkeypatch.setattr(session, "binary", functools.cache(session.binary))
-    monkeypatch.setattr(session, "build_binary", functools.cache(session.build_binary))
+    for name in ("binary", "build_binary") if session.binaries else ():
+        monkeypatch.setattr(session.binaries, name, functools.cache(getattr(session.binaries, name)))
     return one
 
 
@@ -166,7 +166,7 @@ def test_ctrl_c_or_a_handler_at_each_point(ctx, answer, call, action):
         (build, wait_for_the_build),
     ],
 )
-def test_a_finalizer_at_each_point_of_a_helper(ctx, answer, monkeypatch, call, action):
+def test_a_finalizer_at_each_point_of_a_build_thread(ctx, answer, monkeypatch, call, action):
     if (call, action) == (first_use, use_kernels):  # parsing is slow, so the others find the source on disk
         monkeypatch.setenv("XBACKEND_CACHE_SIZE", "0")
     monkeypatch.setattr(_Batch, "_load_cached", lambda batch, name: False)

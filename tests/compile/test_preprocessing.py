@@ -122,6 +122,15 @@ def test_an_error_in_a_directive_is_not_lost_with_it(one, tmp_path, text, cause)
             one.program(f"{source}\ntypedef int T;{KERNEL}", include_dirs=[tmp_path])["k"]
 
 
+@pytest.mark.parametrize(
+    "text", ["#if __COUNTER__\n#endif\nenum { N = __COUNTER__ };", "enum { N = __INCLUDE_LEVEL__ };"]
+)
+def test_a_macro_that_the_driver_would_expand_otherwise_is_refused(one, tmp_path, text):
+    (tmp_path / "a.h").write_text(text)
+    with pytest.raises(xb.BuildError, match=r"__INCLUDE_LEVEL__.*__COUNTER__"):
+        one.program(f'#include "a.h"\ntypedef int T;{KERNEL}', include_dirs=[tmp_path])["k"]
+
+
 def test_a_header_that_appears_changes_a_computed_has_include(opencl, tmp_path):
     source = """
         #define TEXT(x) #x

@@ -15,9 +15,11 @@ SPELLINGS = [
     (["-D A=1  -cl-mad-enable -D", "B"], "1|1"),
     ("-DA= -D B=-2", "|-2"),
     (['-DA="unsigned int" "-DB=1 + 2"'], "unsigned int|1 + 2"),
-    (["-D", 'A="x', 'y"', r"-DB=\"text\""], 'x y|"text"'),
+    (["-D", 'A="x y"', r"-DB=\"text\""], 'x y|"text"'),
     (["-DF(x)=x+x -DA=F(1)", "-DG(x,...)=__VA_ARGS__ -DB=G(1,2)"], "1+1|2"),
-    (["-DF(x, y)=(x -y)", "-DA=F(1, 2) - 3 -DB='\"'"], "(1 -2) - 3|'\"'"),
+    (["-DF(x, y)=(x - y)", "-DA=F(1, 2) - 3 -DB='\"'"], "(1 - 2) - 3|'\"'"),
+    (r"""-DA='"a c"' -DB="'x'" """, "\"a c\"|'x'"),
+    ([r"""-DA='"a c"' -DB=\"a\nb\" """], r'"a c"|"a\nb"'),
     ([b"-DA=1", "-DB(x)=1 -DB=2 -UA"], "A|2"),
     (None, "A|B"),
 ]
@@ -35,17 +37,19 @@ def test_defines_in_options(one, options, expected):
     assert out.get().tobytes().rstrip(b"\0").decode() == expected
 
 
-def test_quotes_stay_for_a_source_that_needs_a_string(ctx, tmp_path):
-    (tmp_path / "size.h").write_text("#define SIZE(text) sizeof text")
-    for head, options in (
-        ("#define SIZE(text) sizeof text", ['-DS="abc"']),
-        ("#include HEADER", """-DS='"a c"' -DHEADER='"size.h"'"""),
-    ):
-        source, out = head + "\nkernel void k(global int *out) { *out = SIZE(S); }", ctx.zeros(2, "i4")
-        program = ctx.program(source, include_dirs=[tmp_path], options=options)
-        program["k"](out, global_size=1)
-        program.specialize(S='"a longer one"')["k"](out[1:], global_size=1)
-        assert out.get().tolist() == [4, 13]
+def test_quotes_are_dropped_whether_or_not_the_source_then_compiles(one):
+    source = "kernel void k(global int *out) { *out = sizeof S; }"
+    with pytest.raises(xb.BuildError, match="abc"):
+        one.program(source, options=['-DS="abc"']).build().wait()
+
+
+def test_options_mean_the_same_whether_or_not_a_folder_exists(one, tmp_path):
+    options = [f"-I{tmp_path}/my apps -DNAME=k"]
+    for folder in ("unrelated", "my apps -DNAME=k", "my apps"):
+        (tmp_path / folder).mkdir()
+        assert one.program(f"kernel void NAME() {{}} // {folder}", options=options).names == ("k",)
+    (tmp_path / "my apps" / "a.h").write_text("kernel void NAME() {}")
+    assert one.program("#include <a.h>", options=options).names == ("k",)
 
 
 def test_folders_in_options(one, tmp_path):
@@ -56,10 +60,9 @@ def test_folders_in_options(one, tmp_path):
         ["-I", f'"{folder}"', "-DNAME=k"],
         [f'-I"{folder}" -DNAME=k'],
         [f'-DNAME=k -I "{folder}"'],
-        [f"-I{folder}", "-DNAME=k"],
         ["-I", folder, "-DNAME=k"],
         f'-I "{folder}" -DNAME=k',
-        f"""-I '"{folder}"' -DNAME=k""",
+        f"-I '{folder}' -DNAME=k",
     ):
         assert one.program("#include <a.h>", options=options).names == ("k",)
 

@@ -16,6 +16,10 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "latin-1": lambda text: text.encode("latin-1"),
+    "windows-1252": lambda text: text.replace("// end", "// \u201cend\u201d \u2013 5 \u20ac").encode(
+        "cp1252"
+    ),
+    "windows-1251": lambda text: text.replace("Größe", "шаг").replace("Maß", "мера").encode("cp1251"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16, big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
@@ -154,6 +158,7 @@ def test_defines_stay_text(ctx):
         ({"options": ["-I"]}, "needs a value"),
         ({"options": [None]}, "options"),
         ({"options": "-DA='"}, "quotation"),
+        ({"options": "-DA='4'"}, "ambiguous"),
     ],
 )
 def test_bad_arguments(one, arguments, cause):

@@ -85,7 +85,11 @@ def test_a_counter_keeps_its_value(one, answer):
     "state",
     [
         "global int n = 0; int next(void) { return ++n; }",
-        "int next(void) { static global int n = 0; return ++n; }",
+        "int next(void) { static global int n_constraints = 0; return ++n_constraints; }",
+        "#define KEPT(type) sta##tic global type\n"
+        "int next(void) { for (; get_work_dim();) { KEPT(int) n[1]; return ++*n; } }",
+        "#define COUNTER(name) static int name(void) { static const global char *p = 0; return (long)++p; }\n"
+        "COUNTER(next)",
     ],
 )
 def test_kernels_share_variables_within_a_program_and_no_further(one, answer, state):
@@ -97,6 +101,14 @@ def test_kernels_share_variables_within_a_program_and_no_further(one, answer, st
         for name in "aba":
             program[name](out, global_size=1)
         assert out.get()[0] == 3
+
+
+def test_static_functions_and_constants_do_not_tie_kernels_together(one, watch, answer):
+    driver = watch(one)
+    source = """#define FUNCTION(name) static inline int name(void) { static constant int c = 6; return c; }
+        FUNCTION(six) kernel void other(global int *UNUSED) {} kernel void k(global int *x) { *x = six(); }"""
+    assert answer(one, one.program(source, options="-cl-std=CL2.0")["k"])[0] == 6
+    assert "UNUSED" not in driver.sources[-1]
 
 
 def test_a_kernel_may_have_a_built_in_functions_name(ctx, answer):

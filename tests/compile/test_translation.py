@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import xbackend as xb
-from xbackend._build import builder, translators
+from xbackend._build import builder
+from xbackend_khronos import translators
 
 ONE = "kernel void k(global int *out) { out[0] = 1; }"
 
@@ -101,8 +102,8 @@ def test_builds_ahead_are_translated_at_once(spirv_only, monkeypatch):
     monkeypatch.setattr(translators.OpenCLClang, "translate", lambda *a: (both.wait(60), translate(*a))[1])
     with spirv_only() as ctx:
         xb.wait_all([ctx.program(ONE, defines={"N": n}).build() for n in range(2)])
-        servers = list(ctx._compiler._builder.session.translator._idle)
-    assert [server._process.returncode for server in servers] == [-signal.SIGKILL] * 2
+        servers = list(ctx._compiler._builder.session.compiler._idle)
+    assert [server._popen.returncode for server in servers] == [-signal.SIGKILL] * 2
 
 
 def test_a_translator_that_crashes_or_has_ended_is_replaced(spirv_only, answer):
@@ -110,8 +111,8 @@ def test_a_translator_that_crashes_or_has_ended_is_replaced(spirv_only, answer):
         with pytest.raises(xb.BuildError, match=r"(?s)opencl-clang stopped.*bit width"):
             answer(ctx, ctx.program("kernel void k(global int *x) { _BitInt(7) a = *x; *x = a * a; }")["k"])
         assert answer(ctx, ctx.program(ONE)["k"])[0] == 1
-        (server,) = ctx._compiler._builder.session.translator._idle
-        server._process.kill()
+        (server,) = ctx._compiler._builder.session.compiler._idle
+        server.kill()
         assert answer(ctx, ctx.program(ONE.replace("1", "2"))["k"])[0] == 2
 
 

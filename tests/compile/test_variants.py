@@ -32,6 +32,21 @@ OFFSET = {
         #pragma unroll
             for (int i = 0; i < 2; i++) out[less(read_offset())] = GET(id);
         }""",
+    "overloads with and without parameters": """
+        __attribute__((overloadable)) size_t at(void) { return get_global_id(0); }
+        __attribute__((overloadable)) size_t at(long less) { return at() - less; }
+        kernel void k(global long *out) { out[at(get_global_offset(0))] = at(); }""",
+    "macros and parameters named like what the rewrite uses": """
+        typedef long wide;
+        #define ulong uchar
+        #define char int
+        #define size_t short
+        #define void_ void
+        #define global __global
+        #define d )
+        wide id(int xb_origin0) { return get_global_id(xb_origin0); }
+        #define PARAMS global wide *const xb_base0
+        kernel void_ k(PARAMS) { xb_base0[id(0) - get_global_offset(0)] = id(0); }""",
 }
 
 
@@ -45,6 +60,7 @@ def test_a_global_offset_reaches_every_function(ctx, source):
     kernel(out[2:], global_size=1, global_offset=5)
     assert out.get().tolist() == [7, 8, 5, 1 << 33, (1 << 33) + 1]
     assert ctx.build_stats.builds == builds
+    assert kernel._code.load_offset(shifted=True) is not None
 
 
 def test_the_linear_id_leaves_the_offset_out(ctx):

@@ -69,26 +69,16 @@ with xb.open({selector!r}) as ctx:
     assert done.returncode == 0, done.stderr
 
 
-def test_a_typedef_as_a_parameter(software):
+def test_a_typedef_as_a_parameter(ctx):
     """PoCL 3.1 takes this for a pointer, and so reads nonsense from its own images."""
-    source = "typedef image1d_t row; kernel void k(const row r, global int *x) { *x = read_imagei(r, 1).x; }"
-    out = software.zeros(1, "i4")
-    software.program(source)["k"](software.to_image(np.array([1, -2], "i1")), out, global_size=1)
-    assert out.item() == -2
-
-
-def test_a_subtracted_product_in_a_loop_with_a_barrier(ctx):
-    source = """kernel void k(image1d_t weights, global float *out) {
-        float y = get_local_id(0) + 0.5f, sum = 0;
-        for (int i = 0; i < get_image_width(weights); i++) {
-            barrier(CLK_LOCAL_MEM_FENCE);
-            sum = sum - y * read_imagef(weights, i).x;
-        }
-        out[get_global_id(0)] = sum;
-    }"""
-    out = ctx.empty(32, "f4")
-    ctx.program(source)["k"](ctx.to_image(np.ones(4, "f4")), out, global_size=32, local_size=32)
-    assert np.array_equal(out.get(), -4 * (np.arange(32) + 0.5))
+    program = ctx.program("""
+        typedef image1d_t row; typedef sampler_t how;
+        kernel void a(const row r, sampler_t s, global int *x) { x[0] = read_imagei(r, s, 1).x; }
+        kernel void b(image1d_t r, how s, global int *x) { x[1] = read_imagei(r, s, 5).x; }""")
+    out = ctx.zeros(2, "i4")
+    for name in program:
+        program[name](ctx.to_image(np.array([1, -2], "i1")), xb.Sampler(), out, global_size=1)
+    assert out.get().tolist() == [-2, -2]
 
 
 def test_a_global_offset(ctx):
@@ -128,13 +118,28 @@ def test_signatures(ctx):
     assert texture.image_calls == "read_imagef" and given.is_sampler
 
 
-def test_calls_that_cannot_all_be_seen_refuse_nothing(ctx):
+def test_calls_are_found_whatever_else_the_kernel_uses(ctx):
     program = ctx.program("""
-        float odd(image2d_t t) { return only_the_driver_knows(read_imagei(t, (int2)0).x); }
-        kernel void hidden(image2d_t t, global float *x) { *x = *x ? odd(t) : read_imagef(t, (int2)0).x; }
-        kernel void plain(image2d_t t) { printf("%f", as_float(read_imageui(t, (int2)0).x)); }
+        float odd(image2d_t t) {
+            for (int i = 0; i < only_the_driver_knows(); i++) return and_this(read_imagei(t, (int2)0).x).y;
+        }
+        __attribute__((overloadable)) void put(write_only image2d_t t, float v) { write_imagef(t, 0, v); }
+        __attribute__((overloadable)) void put(write_only image2d_t t, int v) { write_imagei(t, 0, v); }
+        kernel void vendor(image2d_t t, global float *x) { *x = odd(t) + read_imagef(t, (int2)0).x; }
+        kernel void printing(image2d_t t) { printf("%f", as_float(read_imageui(t, (int2)0).x)); }
+        kernel void loading(write_only image2d_t t, global uint *x) { write_imageui(t, 0, vload4(0, x)); }
+        kernel void newer(write_only image2d_t t) { write_imagei(t, 0, work_group_reduce_add(1)); }
+        kernel void overloaded(write_only image2d_t t) { put(t, 1); }
+        kernel void in_doubt(image2d_t t) { drivers_type v = read_imagei(t, (int2)0); read_imagef(t, 0); }
     """)
-    assert [program[name].params[0].image_calls for name in program] == ["", "read_imageui"]
+    assert {name: program[name].params[0].image_calls for name in program} == {
+        "vendor": "read_imagef read_imagei",
+        "printing": "read_imageui",
+        "loading": "write_imageui",
+        "newer": "write_imagei",
+        "overloaded": "write_imagei",
+        "in_doubt": "",
+    }
 
 
 def test_mistakes_are_named(ctx):
@@ -150,7 +155,7 @@ def test_mistakes_are_named(ctx):
         ("styles", (image, image, sampler), r"'out'.*[Ii]mage"),
         ("styles", (out, image, 0x12), r"'given'.*xb.Sampler"),
         ("count", (image, sampler, out.view("u4")), r"'counts'.*float32.*read_imageui"),
-        ("count", (counts, xb.Sampler(filter="linear"), out.view("u4")), r"'s'.*integers"),
+        ("count", (counts, xb.Sampler(filter="linear"), out.view("u4")), r"'counts'.*'s'.*integers"),
         ("twice", (image, counts), r"'target'.*write_imagef"),
         ("twice", (image, image), r"'target'.*'source'"),
     ]
@@ -170,6 +175,10 @@ def test_a_build_error_keeps_its_line(software):
     program = software.program("const sampler_t s = 0x10;\nkernel void k(image2d_t t) {\n    oops;\n}")
     with pytest.raises(xb.BuildError, match=r"<source>:3:[^$]*oops"):
         program.build().wait()
+    program = software.program("kernel void k(image2d_t t) {\n    read_imagef(t, (float3)0);\n}")
+    with pytest.raises(xb.BuildError, match=r"<source>:2:.*'read_imagef'") as caught:
+        program.build().wait()
+    assert "xb_" not in str(caught.value)
 
 
 @pytest.mark.backend("opencl:intel", "sycl:intel")

@@ -8,13 +8,14 @@ from .._base.build_stats import BuildStats
 from .._base.errors import Error, Unsupported
 from .._build import translation
 from .._build.builder import Builder
-from .._build.modules import SourceModule, SpirvModule
+from .._build.modules import SpirvModule
 from .._build.reader import Reader
+from .._build.source_module import SourceModule
 from .._devices.listing import devices
 from .._lang.opencl_c.source import Source
 from ..plugin import Capability, backend_names
 from .primitives import Primitives
-from .program import Program
+from .program import Program, RecentPrograms
 
 if TYPE_CHECKING:
     from .context import Context
@@ -25,7 +26,9 @@ _LANGUAGES = {Capability.OPENCL_C: "OpenCL C", Capability.SPIRV: "SPIR-V"}
 class Compiler:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._builder = Builder(context.device, context._engine.session, context._engine.span, context)
+        engine = context._engine
+        self._builder = Builder(context.device, engine.info, engine.session, engine.span, context)
+        self.programs = RecentPrograms(context)
         self._reader = Reader(self._builder)
         self._primitives = Primitives(context, self._builder, self._reader, self._source)
 
@@ -37,8 +40,13 @@ class Compiler:
         self, source: object, defines: object = None, include_dirs: object = (), options: object = ()
     ) -> Program:
         self._require(Capability.OPENCL_C)
-        checked = self._source(source, defines, include_dirs, options)
-        return Program(self._context, SourceModule(self._builder, self._reader, checked))
+        key = Source.unread(source, defines, include_dirs, options)
+
+        def make() -> SourceModule:
+            software = self._context._transfers.images.prefers_software
+            return SourceModule(self._builder, self._reader, key.read()._replace(software_images=software))
+
+        return self.programs.get(key, make)
 
     def program_from_spirv(self, data: object) -> Program:
         self._require(Capability.SPIRV)
@@ -50,6 +58,7 @@ class Compiler:
 
     def close(self) -> None:
         self._builder.close()
+        self.programs.clear()
         self._primitives.close()
 
     def _source(self, *arguments: object) -> Source:

@@ -343,7 +343,8 @@ class Context(Live):
 
     def wrap(self, native: object, *, shape: Integers | None = None, dtype: DTypeLike | None = None) -> Any:
         """A `Queue`, `Event`, `Buffer` or `Image` for one of the binding's objects, with no copy."""
-        return wrap_image(self, native, shape, dtype) or self._boundary.adopt(native, shape, dtype)
+        image = wrap_image(self, native, shape, dtype)
+        return self._boundary.adopt(native, shape, dtype) if image is None else image
 
     def native(self) -> Any:
         """The binding's context."""

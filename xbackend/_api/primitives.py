@@ -98,7 +98,7 @@ class Primitives:
             base, modules = given or self._source(""), []
 
             def parse(text: str) -> GeneratedModule:
-                source = base._replace(text=files.normalize(text, label), defines=())
+                source = base._replace(text=files.as_text(text, label), defines=())
                 modules.append(GeneratedModule(self._builder, self._reader, source, name))
                 return modules[-1]
 

@@ -10,6 +10,19 @@ import numpy as np
 from .layout import Struct
 
 
+class ImageRead(NamedTuple):
+    """A call that reads an image through a sampler."""
+
+    function: str
+    sampler: str | int
+    """The name of the kernel's parameter, or the flags of a sampler that is written in the source.
+
+    Flags that can't be known before the launch are 0, which no valid sampler has.
+    """
+    at_integers: bool
+    """Whether the coordinates are integers."""
+
+
 class Param(NamedTuple):
     """A kernel parameter. For a pointer, `dtype`, `lanes` and `alignment` describe what it points to."""
 
@@ -40,6 +53,9 @@ class Param(NamedTuple):
     """The built-in functions that the kernel applies to an image."""
     overwrites: bool = False
     """`with_access` has promised that the kernel writes every pixel of this image."""
+    image_reads: tuple[ImageRead, ...] = ()
+    aliased: bool = False
+    """The type of this image or sampler is named by a typedef."""
 
 
 class KernelCode(Protocol):

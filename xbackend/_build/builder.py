@@ -1,4 +1,4 @@
-"""Has each kernel compiled once: shares builds, batches them, and keeps their binaries."""
+"""Gets each kernel compiled once. Builds are shared and batched, and their binaries are kept on disk."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import math
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias, TypeVar
 
@@ -19,10 +19,10 @@ from .._base.digest import digest
 from .._base.errors import BuildError, Error, Unsupported
 from .._devices.listing import Device
 from .._lang.opencl_c import warnings as _warnings
-from ..plugin import Capability, Handle, Session
+from ..plugin import Capability, DeviceInfo, Handle, Session
 from . import translation
 from .cache import Cache
-from .threads import Backlog, BuildThreads, Once, closed, on_helper
+from .threads import Backlog, BuildThreads, Once, closed, on_build_thread
 from .translation import TranslatingSession
 from .worker import Payload, build
 from .workers import Worker, Workers, cores
@@ -45,7 +45,7 @@ class _Built:
 
 
 Outcomes: TypeAlias = Mapping[str, _Built | BuildError]
-"""By a kernel's key in this context."""
+"""What became of each kernel of a build, by its key in this context."""
 Build: TypeAlias = Once[Outcomes]
 Finish: TypeAlias = Callable[[BaseException | None], None]
 
@@ -53,13 +53,19 @@ Finish: TypeAlias = Callable[[BaseException | None], None]
 class Buildable(Protocol):
     options: tuple[str, ...]
     builds: dict[str, Build]
-    """By key. The builder fills it, and its own references are weak."""
+    """Each kernel's build, by its key. The builder fills this in, and keeps only weak references itself."""
 
     def keys(self, name: str) -> tuple[str, str]:
-        """Digests that identify a kernel's build: among this context's programs, and on disk."""
+        """Return the digests that identify a kernel's build: among this context's programs, and on disk."""
 
-    def payload(self, names: Sequence[str] | None) -> Payload:
-        """What to compile for these kernels; for None, the whole source."""
+    def payload(self, names: Sequence[str] | None, verbatim: bool = False) -> Payload:
+        """Return what to compile for these kernels or, for None, the whole source.
+
+        If it is `verbatim`, it has no workaround for the driver's faults, so its errors read as the source.
+        """
+
+    def groups(self, names: Sequence[str]) -> Iterable[Sequence[str]]:
+        """Sort kernels into lists that may be built together without changing any of them."""
 
     def title(self, names: Sequence[str]) -> str: ...
 
@@ -70,13 +76,14 @@ class Builder:
     def __init__(
         self,
         device: Device,
+        info: DeviceInfo,
         session: Session,
         span: Callable[[str], contextlib.AbstractContextManager[object]],
         owner: object,
     ) -> None:
         """`span` shows a block in the trace. A build that is queued or running keeps `owner` alive."""
         self.session, self.span, self.selector = session, span, device.selector
-        self._owner = owner
+        self.info, self._owner = info, owner
         self.threads = BuildThreads(self._catch_up)
         self.cache = Cache()
         self.has_binaries = Capability.BINARIES in device.capabilities
@@ -112,7 +119,7 @@ class Builder:
         return BuildStats(**self._counts)
 
     def key(self, *parts: str) -> str:
-        """A key for the disk cache, on this device and driver."""
+        """Return a key for the disk cache, on this device and driver."""
         return digest(_FORMAT, _VERSION, *self._identity, *parts)
 
     def count(self, **amounts: int) -> None:
@@ -125,11 +132,11 @@ class Builder:
         return built
 
     def aside(self, function: Callable[[], T]) -> T:
-        """Call a function on a helper, away from Ctrl-C, which libclang's callbacks would swallow."""
+        """Call a function on a build thread, away from Ctrl-C, which libclang's callbacks would swallow."""
         return Once(self.threads, function).result()
 
     def now(self, source: Buildable, name: str) -> Handle:
-        """A kernel's program, built ahead of those that nobody is waiting for."""
+        """Return a kernel's program, which is built ahead of those that nobody is waiting for."""
         ((key, found),) = self._builds(source, [name]).items()
         if isinstance(outcome := found.result()[key], BuildError):
             raise copy.copy(outcome)  # a shared one would pile up its callers' tracebacks
@@ -150,7 +157,9 @@ class Builder:
         plan = self._unfinished[finish] = functools.partial(self._plan, source, names, end)
         if self.threads.closed:
             end(closed())
-        elif on_helper():  # a finalizer has taken over what may be the very thread that would do the work
+        elif (
+            on_build_thread()
+        ):  # a finalizer has taken over what may be the very thread that would do the work
             plan(at_once=True)
         else:
             self._plans.add(Once(self.threads, plan))
@@ -162,9 +171,10 @@ class Builder:
         self.threads.close()
         for finish in self._unfinished.copy():
             finish(closed())
+        self._workers.kill()
         self.threads.join()
         if self._translating:
-            self._translating.translator.close()
+            self._translating.compiler.close()
         for held in (self._unfinished, self._plans, self._ahead, self._recent):
             held.clear()
         # A program holds the driver's context, and on a GPU that holds half a gigabyte.
@@ -174,11 +184,10 @@ class Builder:
 
     def _translate_for(self, device: Device) -> None:
         try:
-            translator = translation.translator_for(device)
+            self._translating = TranslatingSession(self.session, device, self.cache, self.count)  # type: ignore[abstract]
         except Unsupported as error:  # the device still takes SPIR-V
             self.refusal = str(error)
             return
-        self._translating = TranslatingSession(self.session, device, translator, self.cache, self.count)  # type: ignore[abstract]
         self.session = self._translating
         self._identity += (self._translating.identity,)
 
@@ -205,18 +214,19 @@ class Builder:
             self._workers.consider()
 
     def _builds(self, source: Buildable, names: Sequence[str]) -> dict[str, Build]:
-        """Each kernel's build, by key. New ones are batched, as each call to the driver has a fixed cost."""
+        """Return each kernel's build by its key. New ones are batched, as a call to the driver has a fixed cost."""
         wanted = {source.keys(name)[0]: name for name in names}
         for key in wanted.keys() - source.builds.keys():
             if (shared := self._shared.get(key)) is not None:
                 source.builds.setdefault(key, shared)
-        new = [(key, name) for key, name in wanted.items() if key not in source.builds]
-        batches = math.ceil(len(new) / _BATCH)
-        for batch in (dict(new[i::batches]) for i in range(batches)):
-            made: Build = Once(self.threads, functools.partial(_Batch.run, self, source, batch))
-            self._recent.append(made)
-            for key in batch:
-                self._shared[key] = source.builds.setdefault(key, made)
+        new = {name: key for key, name in wanted.items() if key not in source.builds}
+        for group in source.groups(list(new)) if len(new) > 1 else [list(new)]:
+            count = math.ceil(len(group) / _BATCH)
+            for batch in ({new[name]: name for name in group[i::count]} for i in range(count)):
+                made: Build = Once(self.threads, functools.partial(_Batch.run, self, source, batch))
+                self._recent.append(made)
+                for key in batch:
+                    self._shared[key] = source.builds.setdefault(key, made)
         return {key: source.builds[key] for key in wanted}
 
 
@@ -233,7 +243,7 @@ class _Batch:
     def run(
         cls, builder: Builder, source: Buildable, names: dict[str, str], worker: Worker | None = None
     ) -> Outcomes:
-        """`names` has the kernels by key. An exception is not the source's fault."""
+        """Build the kernels, which `names` has by key. An error in the source is an outcome, not an exception."""
         batch = cls(builder, source)
         if remaining := [name for name in names.values() if not batch._load_cached(name)]:
             batch._build(remaining, worker, first=True)
@@ -247,7 +257,7 @@ class _Batch:
         return {key: batch._outcomes[name] for key, name in names.items()}
 
     def _load_cached(self, name: str) -> bool:
-        """A kernel that was built in a batch has a pointer to its binary."""
+        """Load a kernel from the disk cache. The entry of one that was built in a batch points to the batch's."""
         builder = self._builder
         entry = builder.cache.get(builder.key(self._source.keys(name)[1])) if builder.has_binaries else None
         batch = entry[1:].decode() if entry and entry.startswith(_POINTER) else ""
@@ -263,7 +273,7 @@ class _Batch:
         return True
 
     def _load(self, names: list[str], binary: bytes) -> Handle | None:
-        """None if the driver refuses it."""
+        """Return the program of a binary, or None if the driver refuses it."""
         binaries = self._builder.session.binaries
         assert binaries is not None
         with contextlib.suppress(Error), self._builder.span(f"load {self._source.title(names)}"):
@@ -277,9 +287,11 @@ class _Batch:
         if error is None:
             return
         if len(names) == 1:
-            # The cut may be at fault.
-            whole = source.payload(None)
+            # The cut may be at fault, or else a workaround. The last error is in the user's own words.
+            whole, verbatim = source.payload(None), source.payload(names, verbatim=True)
             if whole != payload and self._attempt(names, whole, worker) is None:
+                return
+            if verbatim != payload and (error := self._attempt(names, verbatim, worker)) is None:
                 return
         elif not first or self._compiles(source.payload([])):
             self._build(names[: len(names) // 2], worker)

@@ -12,8 +12,9 @@ from .._base.lazy import preload
 from .._base.signature import KernelCode
 from .._lang.opencl_c.source import Source
 from .builder import Builder
-from .modules import Code, SourceModule
+from .modules import Code
 from .reader import Reader
+from .source_module import SourceModule
 
 if TYPE_CHECKING:
     from .._lang.opencl_c.clang import Unit

@@ -18,12 +18,12 @@ from .worker import Payload, build
 
 
 def build_log(builder: Builder, source: Buildable, names: Sequence[str] | None) -> str:
-    """For these kernels, or the whole source, with the user's files and lines. It has any errors too."""
+    """Return the log of these kernels, or of the whole source, with the user's files and lines."""
 
     def compile_aloud() -> str:
         options = [option for option in source.options if option != "-w"]
         try:
-            payload = source.payload(names)
+            payload = source.payload(names, verbatim=True)
         except BuildError as error:  # a header is missing, say
             return str(error)
         try:
@@ -44,8 +44,8 @@ def build_log(builder: Builder, source: Buildable, names: Sequence[str] | None) 
 def _log(session: Session, payload: Payload, options: Sequence[str]) -> str:
     if isinstance(session, TranslatingSession):
         if isinstance(payload, str):
-            return session.translate(payload, options).log
+            return session.translate(payload, options)[1]
         session = session.inner
     if isinstance(payload, str):  # a driver's own cache may keep no log
-        payload += f"\ntypedef int xb_unseen_{os.urandom(8).hex()};\n"
+        payload += f"\nenum {{ __xb_unseen_{os.urandom(8).hex()} }};\n"
     return session.build_log(build(session, payload, options))

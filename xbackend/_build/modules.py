@@ -6,28 +6,25 @@ import contextlib
 import functools
 import json
 import os
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._base.digest import digest
 from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
 from .._base.lazy import cached, preload
-from .._lang.opencl_c import barrier_fault, files
-from .._lang.opencl_c import software_images as _software_images
-from .._lang.opencl_c.parsed import ParsedSource, Signature, Variant
-from .._lang.opencl_c.source import Defines, Source, spell
+from .._base.signature import ImageRead
+from .._lang.opencl_c import files, headers
+from .._lang.opencl_c import software_images
+from .._lang.opencl_c.parsed import Dialect, ParsedSource, Signature, Variant
+from .._lang.opencl_c.source import Defines, Source
 from .._lang.opencl_c.split import Splitter
-from ..plugin import Handle
+from ..plugin import Fault, Handle
 from . import logs, report
 from .builder import Build, Builder, Finish
 from .reader import Reader
 from .threads import Once
 from .worker import Payload
-
-if TYPE_CHECKING:
-    from .._lang.opencl_c.clang import Unit
 
 
 class Module(ABC):
@@ -45,11 +42,14 @@ class Module(ABC):
     def kernels(self) -> Mapping[str, Signature]: ...
 
     @abstractmethod
-    def payload(self, names: Sequence[str] | None) -> Payload: ...
+    def payload(self, names: Sequence[str] | None, verbatim: bool = False) -> Payload: ...
 
     def keys(self, name: str) -> tuple[str, str]:
         # Each program gets its own copy of any variables.
         return digest(self._instance), digest(self.payload(None), *self.options)
+
+    def groups(self, names: Sequence[str]) -> Iterable[Sequence[str]]:
+        return [names]
 
     def title(self, names: Sequence[str]) -> str:
         if not names:
@@ -90,7 +90,7 @@ class Module(ABC):
         if key not in self._variants:
             payload = self._builder.aside(functools.partial(self._rewrite, kernel, variant))
             self._variants[key] = (
-                _Whole(self._builder, self._name, payload, self.options) if payload else None
+                FixedModule(self._builder, self._name, payload, self.options) if payload else None
             )
         if whole := self._variants[key]:
             with contextlib.suppress(BuildError):
@@ -109,8 +109,17 @@ class Module(ABC):
     def log(self, names: Sequence[str] | None) -> str:
         return logs.build_log(self._builder, self, names)
 
-    def spell(self, defines: Mapping[str, object]) -> Defines:
-        return spell(defines)
+    def is_reusable(self) -> bool:
+        """Return whether a new module of the same source is known to be no different from this one."""
+        return False
+
+    def size(self) -> int:
+        """Return how many characters of source it holds."""
+        return 0
+
+    def anew(self) -> Module:
+        """Return a module of the same source, which reads its headers again and has its own variables."""
+        return self
 
     def specialize(self, defines: Defines) -> Module:
         raise Unsupported("a SPIR-V program has no macros, so it can't be specialized")
@@ -145,7 +154,7 @@ class SpirvModule(Module):
     def kernels(self) -> Mapping[str, Signature]:
         return self._kernels
 
-    def payload(self, names: Sequence[str] | None) -> Payload:
+    def payload(self, names: Sequence[str] | None, verbatim: bool = False) -> Payload:
         return self._data
 
     def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
@@ -154,7 +163,7 @@ class SpirvModule(Module):
         return None if variant.shifted else with_origin(self._data, kernel.name)
 
 
-class _Whole(Module):
+class FixedModule(Module):
     """A text or a module that is built as it stands."""
 
     def __init__(self, builder: Builder, name: str, payload: Payload, options: tuple[str, ...]) -> None:
@@ -164,7 +173,7 @@ class _Whole(Module):
     def kernels(self) -> Mapping[str, Signature]:
         return {}
 
-    def payload(self, names: Sequence[str] | None) -> Payload:
+    def payload(self, names: Sequence[str] | None, verbatim: bool = False) -> Payload:
         return self._payload
 
     def keys(self, name: str) -> tuple[str, str]:
@@ -172,146 +181,8 @@ class _Whole(Module):
         return key, key
 
 
-class SourceModule(Module):
-    """Nothing is read until it is needed: a family's own source need not make sense without its defines."""
-
-    def __init__(self, builder: Builder, reader: Reader, source: Source) -> None:
-        super().__init__(builder, source.name)
-        self._reader, self._source, self.options = reader, source, source.options
-        self._reading = Once(builder.threads, functools.partial(reader.read, source))
-
-    @property
-    def _parsed(self) -> ParsedSource:
-        return self._reading.result()
-
-    @cached
-    def _splitter(self) -> Splitter:
-        return Splitter(self._parsed)
-
-    @cached
-    def _digest(self) -> str:
-        library = _software_images.library(half=True) if self._source.software_images else ""
-        return digest(self._parsed.text, library, *self.options)
-
-    @cached
-    def _software_twin(self) -> Module:
-        return SourceModule(self._builder, self._reader, self._source._replace(software_images=True))
-
-    @cached
-    def _complaints(self) -> str:
-        preload("xbackend._lang.opencl_c.frontend")
-        from .._lang.opencl_c.clang import Dialect
-        from .._lang.opencl_c.frontend import complaints
-
-        dialect = Dialect(self.options, self._parsed.driver_macros)
-        return self._builder.aside(functools.partial(complaints, self._parsed.text, dialect))
-
-    def analyse(self, label: str, function: Callable[[Unit], object]) -> Any:
-        """Return what a function finds in the source's syntax tree, after a round trip through JSON.
-
-        The result is kept in the disk cache under `label`, so libclang is not even loaded the next time.
-        """
-        builder, parsed = self._builder, self._parsed
-        key = builder.key("analysis", label, self._digest, parsed.driver_macros)
-
-        def run() -> bytes:
-            preload("xbackend._lang.opencl_c.tree")
-            from .._lang.opencl_c.clang import Dialect
-            from .._lang.opencl_c.tree import parse
-
-            unit = parse(parsed.text, Dialect(self.options, parsed.driver_macros))
-            builder.cache.put(key, entry := json.dumps(function(unit)).encode())
-            return entry
-
-        return json.loads(builder.cache.get(key) or builder.aside(run))
-
-    def kernels(self) -> Mapping[str, Signature]:
-        return self._parsed.kernels
-
-    def payload(self, names: Sequence[str] | None) -> Payload:
-        if names is None or self._parsed.stateful:
-            return self._for_driver(self._parsed.text)
-        # Not every driver builds a program with no kernel.
-        return self._for_driver(self._splitter.text(names)) + (
-            "" if names else "kernel void xb_empty(void) {}\n"
-        )
-
-    def keys(self, name: str) -> tuple[str, str]:
-        if self._parsed.stateful:
-            return digest(self._instance), self._digest
-        key = digest(self._digest, name)
-        return key, key
-
-    def explain(self, names: Sequence[str], error: BuildError) -> BuildError:
-        log = error.log if error.log.strip() else "\n".join([str(error), self._complaints]).strip()
-        # The text that the driver got: one that ignores `#line` counts what was put before the source too.
-        return report.build_error(self._headline(names), log, str(self.payload(names or None)))
-
-    def names(self) -> tuple[str, ...]:
-        if not self.kernels():
-            self._check_whole()
-        return super().names()
-
-    def signature(self, name: str) -> Signature:
-        if name not in self.kernels():
-            self._check_whole(name)
-        kernel = super().signature(name)
-        if not kernel.readable:
-            self.load(name)
-            headline = f"the driver compiles {self.title([name])}, but its parameters can't be read"
-            raise report.build_error(headline, self._complaints, self._parsed.text)
-        return kernel
-
-    def check_spelling(self, name: str) -> None:
-        if name not in self._source.text:  # a slip, unless a macro or a header makes it
-            with contextlib.suppress(BuildError):
-                self.signature(name)
-
-    def specialize(self, defines: Defines) -> Module:
-        return SourceModule(self._builder, self._reader, self._source.with_defines(defines))
-
-    def with_software_images(self) -> Module:
-        if self._source.software_images:
-            return self
-        if self._parsed.stateful:
-            raise Unsupported(
-                f"{self._name} has variables, so it can't be built again for an image that the driver can't "
-                "hold; set XBACKEND_IMAGES=software"
-            )
-        return self._software_twin
-
-    def _for_driver(self, text: str) -> str:
-        if self._source.software_images:
-            text = _software_images.rewrite(text, self._parsed, self.options)
-        return barrier_fault.avoided(text, self._parsed)
-
-    def _rewrite(self, kernel: Signature, variant: Variant) -> Payload | None:
-        if self._parsed.stateful:  # a second program would have variables of its own
-            return None
-        preload("xbackend._lang.opencl_c.variants")
-        from .._lang.opencl_c.clang import Dialect
-        from .._lang.opencl_c.variants import SEE_THE_ORIGIN, rewrite
-
-        dialect = Dialect(self.options, self._parsed.driver_macros)
-        helpers = self._splitter.callers(SEE_THE_ORIGIN, kernel.name) if variant.origin else ()
-        text = rewrite(self._splitter.text([kernel.name]), dialect, kernel, variant, helpers)
-        return text and self._for_driver(text)
-
-    def _check_whole(self, sought: str = "") -> None:
-        """Raise the driver's error if a kernel may be missing because the source is wrong."""
-        text = self._source.text
-        if re.fullmatch(r"[^\n;{}()#]+\.(cl|c|h|ocl|spv)", text.strip()):
-            raise BuildError(f"a str is source text; to compile the file, pass Path({text!r})")
-        if not self._complaints or (self.kernels() and sought not in self._parsed.text):
-            return
-        try:
-            _Whole(self._builder, self._name, self.payload(None), self.options).load("")
-        except BuildError as error:
-            raise self.explain((), error) from None
-
-
 class Code:
-    """A `KernelCode`."""
+    """One kernel of a module, as a `KernelCode`."""
 
     def __init__(self, module: Module, signature: Signature) -> None:
         self._module, self._signature = module, signature

@@ -1,4 +1,4 @@
-"""Gets a source's parsed, from the disk cache if its headers are unchanged."""
+"""Parses sources, or takes the result from the disk cache if their headers are unchanged."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..plugin import Session
 from .builder import Builder
 from .threads import Once
 
-_FORMAT = "4"  # of cached outlines
+_FORMAT = "5"  # of the cached results
 
 
 class Reader:
@@ -41,8 +41,8 @@ class Reader:
         from .._lang.opencl_c.frontend import read
         from .._lang.opencl_c.preprocess import preprocess
 
-        found = preprocess(source, functools.partial(self._ask, source))
-        parsed = read(found.text, found.dialect, found.files)
+        found = preprocess(source, functools.partial(self._ask, source), builder.info.macro_prefixes)
+        parsed = read(found.text, found.dialect, found.files)._replace(lasting=found.lasting)
         builder.count(parses=1)
         if found.lasting:
             builder.cache.put(key, parsed.dumps())
@@ -51,7 +51,7 @@ class Reader:
     def _ask(
         self, source: Source, names: set[str], likely: Callable[[], Iterable[str]]
     ) -> dict[str, str | None]:
-        """The driver's macros of these names. A probe costs a build, so it asks about `likely` too."""
+        """Return the driver's macros of these names. A probe costs a build, so it asks about `likely` too."""
         options, ours = source.options, PREDEFINED if source.software_images else {}
         known = self._macros.setdefault(options, {})
         if not names <= known.keys():

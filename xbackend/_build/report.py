@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from .._base.errors import BuildError
+from .._lang.opencl_c import software_images
 
 _MARKER = re.compile(r'\s*#\s*line\s+(\d+)\s*(?:"((?:\\.|[^"\\])*)")?')
 _PLACE = re.compile(r"((?:(?:fatal )?error: |warning: )?)(.+?):(\d+):(\d+)")
@@ -13,13 +14,13 @@ _MESSAGE_LINES = 40
 
 
 def build_error(headline: str, log: str, text: str) -> BuildError:
-    """Some compilers quote the line after each message, and some don't. Some ignore `#line`."""
+    """Return the error for a log about a text. Not every compiler quotes the line, or heeds `#line`."""
     lines = _by_place(text)
     places = {(name, number): line for name, number, line in lines if line.strip()}
     entries = [entry for entry in log.replace("\0", "").splitlines() if entry.strip()]
     if not any(f"{name}:" in log for name in {name for name, _ in places if name}):
         entries = [_relocate(entry, lines) for entry in entries]
-    entries = _distinct(entries)
+    entries = _distinct([software_images.in_users_words(entry) for entry in entries])
     shown = [headline + ":" * bool(entries)]
     for entry, following in zip(entries, [*entries[1:], ""], strict=False):
         shown.append(entry)
@@ -34,13 +35,15 @@ def build_error(headline: str, log: str, text: str) -> BuildError:
 
 
 def _distinct(entries: list[str]) -> list[str]:
-    """Each message once, with its notes. A reduction has the user's expressions in several places."""
-    kept, seen, is_new = [], set(), True
+    """Keep each message once, with its notes. A reduction has the user's expressions in several places."""
+    kept, seen, is_new, is_ours = [], set(), True, False
     for entry in entries:
         if _PLACE.match(entry) and "note:" not in entry:
             is_new = entry not in seen
             seen.add(entry)
-        if is_new:
+        if place := _PLACE.match(entry):  # a note about our own text tells the user nothing
+            is_ours = place[2] == software_images.LIBRARY_NAME and "note:" in entry
+        if is_new and not is_ours:
             kept.append(entry)
     return kept
 
@@ -60,7 +63,7 @@ def _excerpt(line: str, number: int, column: int) -> list[str]:
 
 
 def _by_place(text: str) -> list[tuple[str, int, str]]:
-    """For each line of the text: the user's file, its number there, and its code."""
+    """Return, for each line of the text, the user's file, its number there, and its code."""
     lines = []
     name, number = "", 1
     for line in text.split("\n"):

@@ -1,11 +1,11 @@
 """The threads that read and build, arranged so that their callers can be interrupted anywhere.
 
-A caller owns nothing. It publishes work in one atomic step, starts a helper thread and waits; the helper
+A caller owns nothing. It publishes work in one atomic step, starts a build thread and waits, and that thread
 claims the work. So Ctrl-C leaves nothing half done, and a signal handler never waits for the code that it
-interrupted. There is no lock, and no `threading.Thread`, whose `start` takes several.
+interrupted. There is no lock.
 
-Signal handlers never run on a helper, but finalizers do. One that needs work which its own thread holds up
-does that work again, and the first result counts.
+Signal handlers never run on a build thread, but finalizers do. One that needs work which its own thread is
+holding up does that work again, and the first result counts.
 """
 
 from __future__ import annotations
@@ -16,7 +16,9 @@ import contextlib
 import functools
 import itertools
 import math
+import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -25,63 +27,63 @@ from typing import Any, Generic, TypeVar
 from .._base import duties
 from .._base.errors import ClosedError
 from .._base.lazy import SIGNAL_CHECK
+from .._base.threads import await_end, start_thread
 
 T = TypeVar("T")
 
 _awaited: dict[int, _Attempt[Any] | None] = {}
-"""What each helper is waiting for."""
+"""What each build thread is waiting for."""
 
 
 def closed() -> ClosedError:
     return ClosedError("the context was closed before the build ended")
 
 
-def on_helper() -> bool:
+def on_build_thread() -> bool:
     return _thread.get_ident() in duties.by_thread
 
 
 class BuildThreads:
-    """One context's helpers. A thread exists only while it has work."""
+    """One context's build threads. A thread exists only while it has work."""
 
     def __init__(self, duty: Callable[[], None]) -> None:
-        """`duty` does, in the calling thread, whatever a helper could be holding up."""
+        """`duty` does, in the calling thread, whatever a build thread could be holding up."""
         self.closed, self._duty = False, duty
         self._members: list[int] = []
-        self._bells: set[SimpleQueue[None]] = set()
+        self._started: set[weakref.ref[threading.Thread]] = set()
+        self._waiters: set[SimpleQueue[None]] = set()
 
     def start(self, function: Callable[[], object]) -> bool:
-        """`run` on a new thread. False if there can be none, as when the interpreter is exiting."""
-        box = [function]
+        """Call `run` on a new thread. Return False if there can be none, as when the interpreter is exiting."""
         try:
-            thread = _thread.start_new_thread(self._begin, (box,))
+            thread = start_thread("build", functools.partial(self._begin, [function]))
         except RuntimeError:
             return False
-        if box:  # a finalizer may take the thread over before its first line
-            duties.by_thread[thread] = self._duty
+        self._started.add(weakref.ref(thread, self._started.discard))
         return True
 
     def run(self, function: Callable[[], object]) -> None:
-        """Call a function as a helper, unless the threads has closed."""
-        if on_helper():
+        """Call a function in this thread, which counts as a build thread meanwhile. After `close`, do nothing."""
+        if on_build_thread():
             self._serve([function])
         else:
             self._begin([function])
 
     def wait(self, condition: Callable[[], object], timeout: float = math.inf) -> None:
-        """Whoever makes the condition true calls `notify`."""
-        bell: SimpleQueue[None] = SimpleQueue()
+        """Wait until the condition is true. Whoever makes it so must call `notify`."""
+        waiter: SimpleQueue[None] = SimpleQueue()
         deadline = time.monotonic() + timeout
         try:
-            self._bells.add(bell)
+            self._waiters.add(waiter)
             while not condition() and (left := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(Empty):
-                    bell.get(timeout=min(left, SIGNAL_CHECK))
+                    waiter.get(timeout=min(left, SIGNAL_CHECK))
         finally:
-            self._bells.discard(bell)
+            self._waiters.discard(waiter)
 
     def notify(self) -> None:
-        for bell in self._bells.copy():
-            bell.put(None)
+        for waiter in self._waiters.copy():
+            waiter.put(None)
 
     def close(self) -> None:
         """Start nothing more."""
@@ -89,10 +91,13 @@ class BuildThreads:
         self.notify()
 
     def join(self) -> None:
-        if on_helper():  # the others may need this thread; but none may be in a driver when Python ends
+        if on_build_thread():  # the others may need this thread; but none may be in a driver when Python ends
             atexit.register(self.join)
         else:
             self.wait(lambda: not self._members)
+            for reference in self._started.copy():
+                if thread := reference():
+                    await_end(thread)
 
     def _begin(self, box: list[Callable[[], object]]) -> None:
         me = _thread.get_ident()
@@ -104,7 +109,7 @@ class BuildThreads:
             del duties.by_thread[me]
 
     def _serve(self, box: list[Callable[[], object]]) -> None:
-        """The function comes in a box, so that what it refers to is released before `join` returns."""
+        """Call the function. It comes in a list, so that what it refers to is released before `join` returns."""
         me = _thread.get_ident()
         self._members.append(me)
         try:
@@ -116,7 +121,7 @@ class BuildThreads:
 
 
 class _Attempt(Generic[T]):
-    """Appending is atomic, so in each list the first item wins."""
+    """One try at computing a value. Appending is atomic, so in each list the first item wins."""
 
     def __init__(self) -> None:
         self.claims: list[list[int]] = []
@@ -148,7 +153,7 @@ class _Attempt(Generic[T]):
 
 
 class Once(Generic[T]):
-    """A value that a helper computes when it is first wanted.
+    """A value that a build thread computes when it is first wanted.
 
     An exception goes to those who are waiting, and the next to ask tries again.
     """
@@ -162,11 +167,16 @@ class Once(Generic[T]):
     def started(self) -> bool:
         return bool(self._attempt.claims)
 
+    def known(self) -> T | None:
+        """Return the value if it has been computed, without starting or waiting."""
+        outcomes = self._attempt.outcomes
+        return None if not outcomes or isinstance(outcomes[0], BaseException) else outcomes[0]
+
     def result(self) -> T:
         threads, attempt = self._threads, self._attempt
         if not attempt.outcomes:
             run = functools.partial(self._run, attempt)
-            if not on_helper() and (attempt.claims or threads.start(run)):
+            if not on_build_thread() and (attempt.claims or threads.start(run)):
                 threads.wait(lambda: attempt.outcomes or threads.closed)
             else:
                 threads.run(run)
@@ -178,11 +188,11 @@ class Once(Generic[T]):
         return outcome
 
     def run(self, *arguments: object) -> None:
-        """For helpers: compute the value here, unless another thread has begun to."""
+        """Compute the value on this build thread, unless another has begun to."""
         self._run(self._attempt, *arguments)
 
     def when_done(self, callback: Callable[[T | BaseException], None]) -> None:
-        """For helpers. It starts nothing."""
+        """Have the outcome passed to a callback, on a build thread. This does not start the work."""
         attempt = self._attempt
         attempt.callbacks.append(callback)
         attempt.call_back()
@@ -219,7 +229,7 @@ class Once(Generic[T]):
 
 
 class Backlog:
-    """Work that nobody is waiting for, done in order by a few helpers. `Once.result` overtakes it."""
+    """Work that nobody is waiting for, done in order by a few threads. `Once.result` overtakes it."""
 
     def __init__(self, threads: BuildThreads, count: int) -> None:
         self._threads = threads
@@ -233,7 +243,7 @@ class Backlog:
         self._threads.notify()
 
     def has(self, count: int) -> bool:
-        """Whether so many have yet to start."""
+        """Return whether at least this many have yet to start."""
         waiting = (work for work in self._queue.copy() if not work.started)
         return len(list(itertools.islice(waiting, count))) == count
 

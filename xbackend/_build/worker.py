@@ -1,15 +1,11 @@
-"""A build worker's own side: it compiles what it is sent, and sends back binaries."""
+"""What runs in a worker process: it compiles what it is sent, and sends back binaries."""
 
 from __future__ import annotations
 
-import importlib
-import os
-import pickle
-import sys
 from collections.abc import Sequence
-from typing import IO, TypeAlias
+from typing import TypeAlias
 
-from .._base.errors import BuildError
+from .._base.errors import Unsupported
 from ..plugin import Backend, Handle, Session
 
 Payload: TypeAlias = str | bytes
@@ -22,26 +18,14 @@ def build(session: Session, payload: Payload, options: Sequence[str]) -> Handle:
     )
 
 
-def send(pipe: IO[bytes], message: object) -> None:
-    pickle.dump(message, pipe)
-    pipe.flush()
+class WorkerSession:
+    def __init__(self, plugin: type[Backend], position: int, identity: tuple[str, str, str]) -> None:
+        backend = plugin()
+        info = backend.devices()[position]
+        if (info.name, info.platform, info.driver_version) != identity:
+            raise Unsupported("the environment has changed, so a new process sees other devices")
+        self._session = backend.open(info)
 
-
-def serve(replies: IO[bytes], plugin: tuple[str, str], position: int, identity: tuple[str, str, str]) -> None:
-    """Run until the parent closes the pipe. Any other trouble ends the process, and the parent builds."""
-    backend: Backend = getattr(importlib.import_module(plugin[0]), plugin[1])()
-    info = backend.devices()[position]
-    if (info.name, info.platform, info.driver_version) != identity:  # the environment has changed
-        return
-    session = backend.open(info)
-    assert session.binaries is not None
-    send(replies, b"")
-    while True:
-        try:
-            payload, options = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            os._exit(0)
-        try:
-            send(replies, session.binaries.binary(build(session, payload, options)))
-        except BuildError as error:
-            send(replies, error)
+    def compile(self, payload: Payload, options: Sequence[str]) -> bytes:
+        assert self._session.binaries is not None
+        return self._session.binaries.binary(build(self._session, payload, options))

@@ -1,7 +1,7 @@
 """Worker processes, for drivers that compile one program at a time in each process.
 
-They are plain subprocesses, so the user's `__main__` is never imported. Each is served by one thread, which
-takes a queued build only once its process is ready: a slow or failed start delays nothing.
+Each is served by one thread, which takes a queued build only once its process is ready. So a slow or failed
+start delays nothing.
 """
 
 from __future__ import annotations
@@ -9,24 +9,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import pickle
-import subprocess
-import sys
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
-from .._base.errors import ArgumentError, BuildError, Error
+from .._base.child import Child
+from .._base.errors import ArgumentError, BuildError
 from .._devices.listing import Device, listed, resolve
-from .threads import Backlog, BuildThreads
-from .worker import Payload, send
-
-Process: TypeAlias = "subprocess.Popen[bytes]"
+from .threads import Backlog, BuildThreads, Once
+from .worker import Payload, WorkerSession
 
 _GRACE = 0.1  # seconds; a backlog that is gone by then was not worth a process
 IDLE = 3.0  # seconds after which a worker with nothing to do ends
 _MOST = 15
 _MEMORY_EACH = 4 << 30  # of a GPU's: a worker's context takes some, and the user's buffers come first
-_MAIN = os.path.join(os.path.dirname(__file__), "worker_main.py")
 
 
 def cores() -> int:
@@ -34,7 +29,7 @@ def cores() -> int:
 
 
 class Workers:
-    """Only helpers come here, and they share nothing but lists, whose changes are atomic."""
+    """Build threads use this with no lock. They share only lists and a set, whose changes are atomic."""
 
     def __init__(self, device: Device, threads: BuildThreads, backlog: Backlog) -> None:
         self._device, self._threads, self._backlog = device, threads, backlog
@@ -42,6 +37,7 @@ class Workers:
         """A number for each process that may yet be started."""
         self._free: list[int] = []
         """The numbers of those that are starting or idle."""
+        self._children: set[Child[WorkerSession]] = set()
         self._broken = False
 
     def consider(self) -> None:
@@ -52,113 +48,83 @@ class Workers:
                 self._free.append(place)
                 self._threads.start(functools.partial(self._serve, place))
 
+    def kill(self) -> None:
+        """End every process. Call it after the threads have closed, so that no other starts."""
+        for child in self._children.copy():
+            child.kill()
+
     def _serve(self, place: int) -> None:
-        threads, process = self._threads, None
+        threads = self._threads
         try:
             threads.wait(lambda: threads.closed, _GRACE)
             if not threads.closed and not self._broken and self._backlog.has(self._free.index(place) + 1):
-                process = _start()
-                self._lend(process, self._introduce)
-                self._work(process, place)
-        except OSError:
+                with _start(self._device) as child:
+                    self._children.add(child)
+                    try:
+                        self._work(child, place)
+                    finally:
+                        self._children.discard(child)
+        except Exception:  # the next would fare no better, and this process can build without workers
             self._broken = True
         finally:
             self._free.remove(place)
-            if process:
-                stop(process)
             self._places.append(place)
 
-    def _introduce(self, worker: Worker) -> None:
-        self._broken |= not worker.open(self._device)  # the next would fare no better
-
-    def _work(self, process: Process, place: int) -> None:
-        while not self._broken and process.poll() is None:
-            self._threads.wait(lambda: self._threads.closed or self._backlog.has(1), IDLE)
+    def _work(self, child: Child[WorkerSession], place: int) -> None:
+        threads = self._threads
+        if not threads.closed:
+            child.wait_started()
+        while not self._broken and child.alive:
+            threads.wait(lambda: threads.closed or self._backlog.has(1), IDLE)
             if (build := self._backlog.take()) is None:
                 return
             self._free.remove(place)
-            self._lend(process, build.run)
+            # The build goes on to load its binary, which may take long. So it has a thread of its own.
+            worker = Worker(child, threads)
+            if not threads.start(run := functools.partial(worker.run, build)):
+                run()
+            del build, run  # they must not keep a dropped program alive
+            threads.wait(lambda: worker.released or threads.closed)  # noqa: B023
             self._free.append(place)
-            del build  # it must not keep a dropped program alive
-
-    def _lend(self, process: Process, use: Callable[[Worker], None]) -> None:
-        """Have another thread use the process, so that this one is free to kill it at `close`."""
-        threads, worker = self._threads, Worker(process, self._threads)
-
-        def borrow() -> None:
-            try:
-                use(worker)
-            finally:
-                worker.release()
-
-        if not threads.start(borrow):
-            borrow()
-        threads.wait(lambda: worker.released or threads.closed)
 
 
 class Worker:
-    """A process, on loan to one build."""
+    """A process that one build may use until it calls `release`."""
 
-    def __init__(self, process: Process, threads: BuildThreads) -> None:
-        self._process, self._threads, self.released = process, threads, False
+    def __init__(self, child: Child[WorkerSession], threads: BuildThreads) -> None:
+        self._child, self._threads, self.released = child, threads, False
 
-    def open(self, device: Device) -> bool:
+    def run(self, build: Once[Any]) -> None:
         try:
-            backend, info = resolve(device)
-        except Error:
-            return False
-        position = [each is info for each in listed(device.backend)].index(True)
-        plugin = type(backend).__module__, type(backend).__qualname__
-        identity = info.name, info.platform, info.driver_version
-        return exchange(self._process, (sys.path, plugin, position, identity)) is not None
+            build.run(self)
+        finally:
+            self.release()
 
     def compile(self, payload: Payload, options: Sequence[str]) -> bytes | None:
-        """The binary; None if the worker could not make one."""
-        reply: bytes | BuildError | None = exchange(self._process, (payload, options))
-        if isinstance(reply, BuildError):
-            raise reply
-        return reply
+        """Return the binary, or None if the worker could not make one for a reason of its own."""
+        try:
+            return self._child.call(WorkerSession.compile, payload, options)
+        except BuildError:
+            raise
+        except Exception:
+            return None
 
     def release(self) -> None:
         self.released = True
         self._threads.notify()
 
 
-def _start() -> Process:
-    return subprocess.Popen(
-        [sys.executable, "-P", _MAIN],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,  # Ctrl-C is the parent's business
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # numpy would start a thread for each core
-    )
-
-
-def exchange(process: Process, request: object) -> Any:
-    """The reply; None if the worker has died."""
-    assert process.stdin and process.stdout
-    try:
-        send(process.stdin, request)
-        return pickle.load(process.stdout)
-    except Exception:  # unpickling stray output can raise nearly anything
-        process.kill()
-        process.wait()
-        return None
-
-
-def stop(process: Process) -> None:
-    process.kill()
-    with contextlib.suppress(OSError), process:  # closes the pipes
-        pass
-    process.wait()
+def _start(device: Device) -> Child[WorkerSession]:
+    backend, info = resolve(device)
+    position = [each is info for each in listed(device.backend)].index(True)
+    identity = info.name, info.platform, info.driver_version
+    environment = {"OPENBLAS_NUM_THREADS": "1"}  # numpy would start a thread for each core
+    return Child(WorkerSession, type(backend), position, identity, environment=environment)
 
 
 def _limit(device: Device) -> int:
     chosen = os.environ.get("XBACKEND_BUILD_WORKERS", "").strip()
     if chosen and not chosen.isdecimal():
         raise ArgumentError(f"XBACKEND_BUILD_WORKERS={chosen} is not a number of processes")
-    if not sys.executable or getattr(sys, "frozen", False):  # there is no interpreter to start
-        return 0
     room = _MOST if device.kind == "cpu" else max(2, device.memory // _MEMORY_EACH)
     return int(chosen) if chosen else min(cores() - 1, room, _MOST)

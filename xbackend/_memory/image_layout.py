@@ -14,6 +14,7 @@ HEADER_BYTES = 512
 MOST_ELEMENTS = (1 << 31) - 1
 """Kernels index with an `int`, which halves the cost of a CPU's gathers."""
 
+NORMALIZED = 1
 ADDRESSING = {"none": 0, "clamp_to_edge": 2, "clamp": 4, "repeat": 6, "mirrored_repeat": 8}
 FILTERS = {"nearest": 0x10, "linear": 0x20}
 CHANNEL_TYPES = {
@@ -51,5 +52,5 @@ def header(size: Size, format: ImageFormat) -> bytes:
     return struct.pack("=3iH2B", *(*size, 1, 1)[:3], code, format.channels, log_bytes)
 
 
-def sampler(normalized: bool, addressing: str, filter: str) -> bytes:
-    return struct.pack("=I", normalized | ADDRESSING[addressing] | FILTERS[filter])
+def sampler(normalized: bool, addressing: str, filter: str) -> int:
+    return NORMALIZED * normalized | ADDRESSING[addressing] | FILTERS[filter]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, Literal
 
 from .._base.errors import ArgumentError, ClosedError
 from .._base.signature import Param
 from .._engine import Operation, Span
 from .._memory import image_layout
-from .._memory.image import ImageMemory, read_as, spell
+from .._memory.image import ImageMemory
 from .._memory.region import Region
+from ..plugin import Fault
+from . import image_checks
 from .dispatch import Dispatcher
 from .launcher import Bound, Forms, Launcher
 from .sampler import Sampler
@@ -23,7 +26,7 @@ def takes_images(params: tuple[Param, ...]) -> bool:
 
 
 def promised(kernel: str, param: Param, access: Literal["r", "w", "rw"]) -> Param:
-    """For `with_access`. An image's qualifier leaves one thing open: whether all of it is written."""
+    """Apply `with_access`. An image's qualifier leaves open only whether all of it is written."""
     if not param.image_ndim:
         return param._replace(access=access)
     if (access == "r") != (param.access == "r"):
@@ -45,8 +48,8 @@ class ImageLauncher(Launcher):
         self._params, self._name = params, name
         self._images = [i for i, param in enumerate(params) if param.image_ndim]
         self._samplers = [i for i, param in enumerate(params) if param.is_sampler]
-        self._suited: dict[int, object] = {}
-        """The format that each image parameter last accepted."""
+        self._needs_software: dict[object, bool] = {}
+        """The outcome of the checks for each set of formats and samplers that has passed them."""
         self._in_software: Launcher | None = None
 
     def prepare(
@@ -60,9 +63,12 @@ class ImageLauncher(Launcher):
         if self._unsupported or len(args) != len(self._params):
             return super().prepare(tuple(args), global_size, local_size, global_offset, recorded)  # it raises
         bound, images = list(args), self._checked_images(args)
-        samplers = {index: self._sampler(index, args[index], images) for index in self._samplers}
+        samplers = {index: self._sampler(index, args[index]) for index in self._samplers}
+        key = (*(image.format for image in images.values()), *samplers.values())
+        if (needs_software := self._needs_software.get(key)) is None:
+            needs_software = self._needs_software[key] = self._check_calls(args, images, samplers)
         transfers = self._transfers.images
-        if not transfers.prefers_software and all(image.is_native for image in images.values()):
+        if not needs_software and all(image.is_native for image in images.values()):
             for index, image in images.items():
                 bound[index] = self._bind(index, image)
             for index, sampler in samplers.items():
@@ -73,8 +79,7 @@ class ImageLauncher(Launcher):
         for index, image in images.items():
             bound[index] = self._bind(index, self._stand_in(index, image, before, after))
         for index, sampler in samplers.items():
-            flags = image_layout.sampler(sampler.normalized, sampler.addressing, sampler.filter)
-            bound[index] = Bound(flags, [], [])
+            bound[index] = Bound(_flags(sampler).to_bytes(4, sys.byteorder), [], [])
         launch = self._software_launcher().prepare(
             tuple(bound), global_size, local_size, global_offset, recorded
         )
@@ -92,7 +97,7 @@ class ImageLauncher(Launcher):
     def _stand_in(
         self, index: int, image: ImageMemory, before: list[Operation], after: list[Operation]
     ) -> ImageMemory:
-        """The image or, for a native one, a copy in software, with the steps around the launch."""
+        """Return a software image as it is. Copy a native one, with steps before and after the launch."""
         if not image.is_native:
             return image
         param, transfers = self._params[index], self._transfers
@@ -144,42 +149,29 @@ class ImageLauncher(Launcher):
         if param.access not in image.access:
             reason = f"it was created {'read' if image.access == 'r' else 'write'}-only"
             raise self._wrong(index, arg, reason)
-        if self._suited.get(index) != image.format:
-            if reason := _unsuited(param, image):
-                raise self._wrong(index, arg, reason)
-            self._suited[index] = image.format
         return image
 
-    def _sampler(self, index: int, arg: object, images: dict[int, ImageMemory]) -> Sampler:
+    def _sampler(self, index: int, arg: object) -> Sampler:
         if not isinstance(arg, Sampler):
             raise self._wrong(index, arg, "a sampler takes xb.Sampler(...)")
-        if arg.filter == "linear":
-            kinds = {read_as(image.format) for i, image in images.items() if self._params[i].access != "w"}
-            if kinds and "f" not in kinds:
-                reason = (
-                    "the kernel's images hold integers, which can be filtered only if they are normalized"
-                )
-                raise self._wrong(index, arg, reason)
         return arg
+
+    def _check_calls(self, args: Any, images: dict[int, ImageMemory], samplers: dict[int, Sampler]) -> bool:
+        """Raise if an image does not suit the kernel's calls. Return whether it must sample in software."""
+        params, faults = self._params, self._engine.info.faults
+        flags = {params[index].name: _flags(sampler) for index, sampler in samplers.items()}
+        for index, image in images.items():
+            if reason := image_checks.unsuited(params[index], image.format, flags):
+                raise self._wrong(index, args[index], reason)
+        return (
+            self._transfers.images.prefers_software
+            or (Fault.IMAGE_TYPEDEF in faults and any(param.aliased for param in params))
+            or any(image_checks.needs_software(params[i], images[i].format, flags, faults) for i in images)
+        )
 
     def _wrong(self, index: int, arg: object, reason: str) -> ArgumentError:
         return self._mistake(self._slots[index], arg, reason)
 
 
-def _unsuited(param: Param, image: ImageMemory) -> str:
-    """Why the kernel's calls on a parameter are wrong. It may choose among several kinds as it runs."""
-    calls, suffix = param.image_calls.split(), read_as(image.format)
-    for call in calls:
-        verb = call.partition("_")[0]
-        if verb[0] not in param.access:
-            return f"the kernel calls {call} on it, so the parameter must be {verb}_only"
-    suffixes = [call.partition("_image")[2].replace("h", "f") for call in calls]
-    if not calls or suffix in suffixes:
-        return ""
-    wanted = f"{calls[0].partition('_')[0]}_image{suffix}"
-    remedy = (
-        ", unless it is made with normalized=True"
-        if "f" in suffixes and image.format.dtype.itemsize < 4
-        else ""
-    )
-    return f"the kernel calls {' and '.join(calls)} on it, and {spell(image.format)} needs {wanted}{remedy}"
+def _flags(sampler: Sampler) -> int:
+    return image_layout.sampler(sampler.normalized, sampler.addressing, sampler.filter)

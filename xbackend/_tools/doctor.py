@@ -116,7 +116,7 @@ def _list(backend: str) -> tuple[list[str], list[Finding]]:
 def _compute(selector: str) -> Finding:
     context = xb.open(selector)
     device = f"{context.device.name} ({context.device.platform})"
-    if translation := _translation.diagnose(context.device):
+    if translation := _translation.diagnose(context._engine.session, context.device):
         if translation.problem:
             return translation
         device += f"; {translation.text}"

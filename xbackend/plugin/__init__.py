@@ -23,6 +23,7 @@ from ._records import (
     Capability,
     DeviceInfo,
     EventOrigin,
+    Fault,
     Finding,
     Foreign,
     Handle,
@@ -31,6 +32,7 @@ from ._records import (
     Size,
 )
 from ._session import Kernel, Session
+from ._translator import Translator
 
 __all__ = [
     "COMPLETE",
@@ -51,6 +53,7 @@ __all__ = [
     "DeviceInfo",
     "DriverError",
     "EventOrigin",
+    "Fault",
     "Finding",
     "Foreign",
     "ForeignImage",
@@ -70,6 +73,7 @@ __all__ = [
     "SignalAction",
     "Size",
     "Threads",
+    "Translator",
     "backend_names",
     "keep_signal_handlers",
     "load_backend",

@@ -62,6 +62,17 @@ class Capability(enum.StrEnum):
     CALLBACKS = "callbacks"
 
 
+class Fault(enum.StrEnum):
+    """A known fault of a driver, which the core keeps kernels clear of."""
+
+    NEGATION_AT_BARRIER = "negation_at_barrier"
+    """A negated float loses its value at a barrier. The core writes negations in another way."""
+    IMAGE_TYPEDEF = "image_typedef"
+    """An image or sampler parameter is misread if its type is a typedef. The core samples in software."""
+    BORDER_ALPHA = "border_alpha"
+    """The border of an image with no alpha channel has alpha 0, not 1. The core samples in software."""
+
+
 class DeviceInfo(NamedTuple):
     """A device as its plugin describes it."""
 
@@ -92,6 +103,9 @@ class DeviceInfo(NamedTuple):
     extensions: tuple[str, ...] = ()
     sub_group_sizes: tuple[int, ...] = ()
     """The sizes that a kernel's sub-groups can have. It is empty if there are none, or no fixed sizes."""
+    faults: frozenset[Fault] = frozenset()
+    macro_prefixes: tuple[str, ...] = ()
+    """How the names of the compiler's own macros start, other than with `_`, `CL_`, `CLK_` or lower case."""
 
 
 class Finding(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._base.errors import Unsupported
 from ._groups import Binaries, DLPack, HostHelp, Interop, Maps, NativeEvents, Rects
 from ._images import Images
 from ._records import Bytes, Handle, Size
+from ._translator import Translator
 
 
 class Kernel(ABC):
@@ -185,6 +186,13 @@ class Session(ABC):
     def build_spirv(self, module: bytes, options: Sequence[str]) -> Handle:
         """Build a SPIR-V module."""
         raise Unsupported("this device does not take SPIR-V")
+
+    def translator(self, extensions: Collection[str]) -> Translator:
+        """Return what makes SPIR-V of OpenCL C, with these extensions, if the device takes only SPIR-V.
+
+        If there is none, raise `Unsupported` with what to install.
+        """
+        raise Unsupported("this backend has no translator")
 
     def build_log(self, program: Handle) -> str:
         """Return what the compiler said while `build` or `build_spirv` made this program."""

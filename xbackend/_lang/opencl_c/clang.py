@@ -13,6 +13,7 @@ from clang import cindex
 from ..._base.errors import BuildError
 from . import standard
 from .libclang import index, library
+from .parsed import Dialect as Dialect
 
 Cursor: TypeAlias = Any
 Type: TypeAlias = Any
@@ -34,15 +35,10 @@ _FORGET = "".join(
     )
 )
 _TERSE_OUTPUT = 17
-
-
-class Dialect(NamedTuple):
-    """What a text is parsed under."""
-
-    options: Sequence[str]
-    """The driver's."""
-    driver_macros: str
-    """Directives and declarations that come after the specification's."""
+_UNKNOWN_NAME = re.compile(
+    r"(?:use of undeclared identifier |unknown type name |function-like macro )?'(\w+)'"
+    r"(?: is not defined(?:, evaluates to 0)?)?"
+)
 
 
 class Inclusion(NamedTuple):
@@ -50,7 +46,7 @@ class Inclusion(NamedTuple):
     depth: int
     """1 for a header that the text itself includes."""
     offset: int
-    """Of the directive, in bytes of the file that has it."""
+    """Where the directive is, in bytes of the file that has it."""
     includer: str
     line: int
     """With `includer`, the place of `offset` as `#line` directives have it."""
@@ -62,6 +58,11 @@ class Message(NamedTuple):
     path: str
     offset: int
     place: str
+
+    @property
+    def unknown_name(self) -> str:
+        """The name that clang has no declaration or macro for, if that is what the message says."""
+        return found[1] if (found := _UNKNOWN_NAME.fullmatch(self.text)) else ""
 
     def __str__(self) -> str:
         return f"{self.place}: error: {self.text}"
@@ -86,18 +87,17 @@ class Unit:
         standard_macros: bool = True,
         traced: bool = False,
     ) -> None:
-        """`traced` keeps what `skipped` needs."""
-        version = standard.version(dialect.options)
+        """Only a unit that is `traced` can answer `skipped`."""
+        version, macros = standard.version(dialect.options), dialect.driver_macros
         arguments = [*_ARGUMENTS, f"-cl-std=CL{max(1.2, min(3.0, version / 100))}"]
         arguments += [option for option in dialect.options if option in _PASSED_ON]
         for feature in standard.FEATURES:
-            if re.search(rf"#undef {feature}\n(?!#define)", dialect.driver_macros):
+            if f"#undef {feature}\n" in macros and f"#define {feature} " not in macros:
                 arguments += ["-Xclang", f"-cl-ext=-{feature}"]
         arguments += [f"-I{folder}" for folder in include_dirs]
         arguments += ["-Xclang", "-fdeclare-opencl-builtins"] * builtins
-        macros = standard.definitions(version) * standard_macros
-        macros += standard.built_in_functions() * builtins
-        prelude = f"{standard.types(version)}{_FORGET}{macros}{dialect.driver_macros}\n"
+        ours = standard.definitions(version) * standard_macros + standard.built_in_functions() * builtins
+        prelude = f"{standard.types(version)}{_FORGET}{ours}{macros}\n"
         self.text, self.name = text, name
         self.offsets = Offsets(text, len(prelude.encode()))
         flags = cindex.TranslationUnit
@@ -113,7 +113,7 @@ class Unit:
             raise BuildError(f"libclang could not parse {name}") from None
 
     def declarations(self) -> list[tuple[int, int, Cursor]]:
-        """The start, end and cursor of what the text declares at file scope."""
+        """Return the start, end and cursor of what the text declares at file scope."""
         cursors = list(self.native.cursor.get_children())
         first = bisect.bisect_left(cursors, 0, key=lambda cursor: self.extent(cursor)[0])  # after the prelude
         return [(*self.extent(cursor), cursor) for cursor in cursors[first:]]
@@ -123,7 +123,7 @@ class Unit:
         return self.offsets(extent.start.offset), self.offsets(extent.end.offset)
 
     def messages(self) -> list[Message]:
-        """The errors, and the warnings of undefined macros. libclang's own objects die with the unit."""
+        """Return the errors, and the warnings about undefined macros."""
         return [
             Message(
                 each.spelling,
@@ -137,7 +137,7 @@ class Unit:
         ]
 
     def skipped(self) -> list[tuple[int, int]]:
-        """What conditions left out, in the order of reading. The offsets are bytes, each in its own file."""
+        """Return what conditions left out, in the order of reading, as byte offsets in each file."""
         found = library().clang_getAllSkippedRanges(self.native)
         ranges = found.contents.ranges[: found.contents.count]
         offsets = [(each.start.offset, each.end.offset) for each in ranges]
@@ -145,7 +145,7 @@ class Unit:
         return offsets
 
     def inclusions(self) -> list[Inclusion]:
-        """The headers that were entered, in the order of reading."""
+        """Return the headers that were entered, in the order of reading."""
         found = []
 
         def visit(file: Any, stack: Any, depth: int, _: object) -> None:
@@ -172,10 +172,10 @@ class Offsets:
         return offset - bisect.bisect_left(self._continuations, offset)
 
 
-def printed(cursor: Cursor, body: bool = False) -> str:
-    """A declaration as C, with macros expanded and attributes evaluated."""
+def printed(cursor: Cursor) -> str:
+    """Return a declaration as C, without its body, with macros expanded and attributes evaluated."""
     policy = library().clang_getCursorPrintingPolicy(cursor)
-    library().clang_PrintingPolicy_setProperty(policy, _TERSE_OUTPUT, not body)
+    library().clang_PrintingPolicy_setProperty(policy, _TERSE_OUTPUT, True)
     text: str = library().clang_getCursorPrettyPrinted(cursor, policy)
     library().clang_PrintingPolicy_dispose(policy)
     return text
@@ -192,7 +192,7 @@ def without_atomic(type_: Type) -> Type:
 
 
 def presumed(location: Any) -> tuple[str, int, int]:
-    """The file, line and column, as `#line` directives have them."""
+    """Return the file, line and column, as `#line` directives have them."""
     file, line, column = cindex._CXString(), ctypes.c_uint(), ctypes.c_uint()
     library().clang_getPresumedLocation(location, *map(ctypes.byref, (file, line, column)))
     return cindex._CXString.from_result(file), line.value, column.value

@@ -2,62 +2,63 @@
 
 from __future__ import annotations
 
-import re
-
 from . import lexer, standard
-from .lexer import DIRECTIVE, Macros
+from .lexer import Directive
+from .macros import Macros
 
 CONDITIONS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef")
 
-# Reserved names, built-in functions, and what clang's and PoCL's headers leave defined.
-_LIKE_A_DRIVERS = re.compile(
-    r"_[A-Z_]|[a-z]|(CLK?|POCL|LLVM|CLANG|IMG|INTEL|NV|AMD)_|(MAX_WORK_DIM|INTTYPE)$"
-)
-_HEADER_GUARD = re.compile(r"(?i)\w+_(h|hpp|cl|included)_*")
-_IF_UNDEFINED = re.compile(r"ifndef\s+(\w+)\s*|if\s*!\s*defined[\s(]+(\w+)[\s)]*")
-_PUSH = re.compile(r'\s*push_macro\s*\(\s*"(\w+)"')
+_HEADER_GUARDS = ("_h", "_hpp", "_cl", "_included")
 _PASTED_WORDS = 32  # of more, the pairs would be too many to ask
 
 
 class Conditions:
-    """It is shown each directive that takes effect, in order."""
+    """Collects names from the directives that take effect, which it must be shown in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefixes: tuple[str, ...]) -> None:
+        """`prefixes` start the names of the driver's own macros."""
+        self._prefixes = ("_", "CL_", "CLK_", *prefixes)
         self.open_names: set[str] = set()
         self.words: set[str] = set()
-        """All that the conditions may expand to."""
+        """Every word that the conditions may expand to."""
         self._presumed: set[str] = set()
         self._macros = Macros()
         self._settled: set[str] = set()
 
-    def note(self, text: str, masked: str, directive: re.Match[str], end: int) -> None:
-        """If the directive starts a range that is skipped, `end` is the end of that."""
-        kind, rest = directive.groups()
+    def note(self, text: str, masked: str, directive: Directive, end: int) -> None:
+        """Take in a directive. If it starts a range that is skipped, `end` is the end of that range."""
+        kind = directive.name
         if kind in ("define", "undef"):
-            self._settled.update(re.findall(r"^\s*(\w+)", rest))
+            self._settled.add(directive.subject)
             if kind == "define":
-                self._macros.define(rest)
-        elif kind == "pragma" and (saved := _PUSH.match(text, directive.start(2))):
-            self.open_names |= {saved[1]} - self._settled  # the driver's may come back
-        elif kind in CONDITIONS and (name := _defaulted(masked, directive)):
+                self._macros.define(directive)
+        elif (kind, directive.subject) == ("pragma", "push_macro"):  # the driver's macro may come back
+            saved = lexer.follows(lexer.spellings(text[directive.start : directive.end]), "(", 1)
+            self.open_names |= {each.strip('"') for each in saved} - self._settled
+        elif (name := _defaulted(masked, directive)) and not self._is_like_a_drivers(name):
             self._presumed |= {name} - self._settled
         elif kind in CONDITIONS:
-            self._test(rest, expanded=not kind.endswith("def"))
-        for kind, rest in DIRECTIVE.findall(masked, directive.end(), end):
-            if kind.startswith("elif"):
-                self._test(rest, expanded=kind == "elif")
+            self._test(directive.rest, expanded=not kind.endswith("def"))
+        for skipped in lexer.directives(masked, directive.end, end):
+            if skipped.name.startswith("elif"):
+                self._test(skipped.rest, expanded=skipped.name == "elif")
 
     def safeguards(self) -> str:
-        """Directives that stop a driver which defines a name that it was not worth a probe to ask about."""
+        """Return directives that stop the build if the driver has a macro that it was presumed to lack."""
         return "".join(
             f'#line 1 "<defaults>"\n#ifdef {name}\n#error "the driver defines {name} too; '
             f'#undef it first, or give its #ifndef an #else"\n#endif\n'
             for name in sorted(self._presumed - self.open_names)
-            if not _HEADER_GUARD.fullmatch(name)
+            if not _is_header_guard(name)
         )
 
+    def _is_like_a_drivers(self, name: str) -> bool:
+        """Asking the driver costs a build, so any other default is presumed to be the source's own."""
+        is_reserved = name.startswith(self._prefixes) or name[0].islower()  # as built-in functions are
+        return name in standard.macro_names() or (is_reserved and not _is_header_guard(name))
+
     def _test(self, condition: str, expanded: bool) -> None:
-        words = lexer.words(re.sub(r"<[\w./-]+>", "", condition))
+        words = lexer.words(_without_headers(condition))
         brought = self._macros.expansion(words) if expanded else set()
         words |= brought
         # libclang warns of any other undefined name that pasting makes.
@@ -68,26 +69,32 @@ class Conditions:
 
 
 def mentioned(text: str) -> set[str]:
-    """The words of all conditions, whether or not they are reached."""
-    directives = DIRECTIVE.findall(lexer.mask(text))
-    return lexer.words(" ".join(rest for kind, rest in directives if kind in CONDITIONS))
+    """Return the words of all conditions, whether or not they are reached."""
+    directives = lexer.directives(lexer.mask(text))
+    return lexer.words(" ".join(each.rest for each in directives if each.name in CONDITIONS))
 
 
-def _defaulted(masked: str, condition: re.Match[str]) -> str | None:
-    """The name, if this is an include guard or a default, and the name is not like a driver's."""
-    tested = _IF_UNDEFINED.fullmatch("".join(condition.groups()))
-    if tested is None:
+def _without_headers(condition: str) -> str:
+    """Leave out the `<file>` of each `__has_include(<file>)`, whose words are not macros."""
+    first, *others = " ".join(lexer.spellings(condition)).split("( <")
+    return " ".join([first, *(each.partition(">")[2] for each in others)])
+
+
+def _is_header_guard(name: str) -> bool:
+    return name.rstrip("_").lower().endswith(_HEADER_GUARDS)
+
+
+def _defaulted(masked: str, condition: Directive) -> str | None:
+    """Return the name that a condition tests, if it only supplies that macro when it is missing."""
+    match [condition.name, *(each for each in lexer.spellings(condition.rest) if each not in "()")]:
+        case ["ifndef", name] | ["if", "!", "defined", name]:
+            following, depth = lexer.directives(masked, condition.end), 0
+        case _:
+            return None
+    if (first := next(following, None)) is None or (first.name, first.subject) != ("define", name):
         return None
-    name = tested[1] or tested[2]
-    if name in standard.macro_names() or (_LIKE_A_DRIVERS.match(name) and not _HEADER_GUARD.fullmatch(name)):
-        return None
-    following = DIRECTIVE.finditer(masked, condition.end())
-    first = next(following, None)
-    if first is None or first[1] != "define" or not re.match(rf"\s*{name}\b", first[2]):
-        return None
-    depth = 0
     for directive in following:
-        if not depth and directive[1].startswith(("el", "endif")):
-            return name if directive[1] == "endif" else None
-        depth += directive[1].startswith("if") - (directive[1] == "endif")
+        if not depth and directive.name.startswith(("el", "endif")):
+            return name if directive.name == "endif" else None
+        depth += directive.name.startswith("if") - (directive.name == "endif")
     return None

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import codecs
+import functools
 import os
 import stat
+import time
 
+from ..._base.digest import digest
 from ..._base.errors import BuildError
+from ..._base.lazy import preload
 from .lexer import plain
 
 SIZE_LIMIT = 64 << 20
 
-# UTF-32's little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# C itself is ASCII, so the one-byte encodings serve for any other whose letters are only in comments.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_SETTLED_NS = 2 * 10**9  # some file systems keep times to two seconds
 
 
 def check_size(size: int, name: str) -> None:
@@ -37,24 +36,32 @@ def read_bytes(path: str) -> bytes:
         raise BuildError(f"can't read {path}: {getattr(error, 'strerror', error)}") from error
 
 
-def read_text(path: str) -> str:
-    data = read_bytes(path)
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and data[:2].count(0) == 1:  # UTF-16 with no mark
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
+def fingerprint(path: str) -> str | None:
+    """Return the digest of a file's bytes, None if there is no file, or "" if it can't be read."""
     try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding:
-            raise BuildError(f"{path} starts like {encoding.upper()} text, but is not: {error}") from None
-        # Any one-byte encoding will do: the other characters are in comments.
-        text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
-    return normalize(text, path)
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return None
+    # Two changes within one tick of the clock leave the same times, so a fresh file is read each time.
+    is_settled = time.time_ns() - max(status.st_ctime_ns, status.st_mtime_ns) > _SETTLED_NS
+    read = _digest if is_settled else _digest.__wrapped__
+    return read(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def normalize(text: str, name: str) -> str:
-    """The text with plain newlines and spelling, and without what compilers stop at."""
-    check_size(len(text), name)
+@functools.lru_cache(4096)
+def _digest(path: str, *status: int) -> str:
+    try:
+        return digest(read_bytes(path))
+    except BuildError:
+        return ""
+
+
+def as_text(source: str | bytes, name: str) -> str:
+    """Return a source with plain newlines and spelling, and without what compilers stop at."""
+    check_size(len(source), name)
+    text = source if isinstance(source, str) else _decode(source)
     text = text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -63,3 +70,11 @@ def normalize(text: str, name: str) -> str:
         )
     # Lone surrogates can't be passed on.
     return plain(text if text.isascii() else text.encode(errors="replace").decode())
+
+
+def _decode(data: bytes) -> str:
+    preload("charset_normalizer")
+    from charset_normalizer import from_bytes
+
+    # Code is not prose, so no amount of punctuation rules an encoding out. Latin-1 then always fits.
+    return str(from_bytes(data, threshold=1e9, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best())

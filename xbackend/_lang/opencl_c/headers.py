@@ -5,17 +5,15 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..._base.digest import digest
 from ..._base.errors import BuildError
 from . import files as _files
 from . import lexer
 
 _OWN_HEADERS = str(Path(__file__).parents[2] / "include")
-_LITERAL_INCLUDE = re.compile(r'\b(?:include|include_next|import)\s*(?:"([^"\n]+)"|<([^>\n]+)>)')
+INCLUDES = ("include", "include_next", "import")
 
 
 class Headers:
@@ -24,7 +22,7 @@ class Headers:
     def __init__(self, include_dirs: Sequence[str]) -> None:
         self.include_dirs = include_dirs
         self.texts: dict[str, str] = {}
-        """By real path."""
+        """The text of each header, by its real path."""
         self.files: dict[str, str | None] = {}
         """As in `ParsedSource`."""
 
@@ -46,21 +44,23 @@ class Headers:
         while pending:
             if self.files.get(path := pending.pop()) is not None:
                 continue
-            text = _read(path)
-            self.files[path] = digest(text)
+            self.files[path], text = _files.fingerprint(path) or "", _read(path)
             if (real := os.path.realpath(path)) not in self.texts:
                 self.texts[real] = text
                 pending += self._named(text, path)
 
     def _named(self, text: str, path: str) -> list[str]:
-        return [
-            header
-            for quoted, angled in _LITERAL_INCLUDE.findall(text)
-            for header in self._find(quoted or angled, path if quoted else "")
-        ]
+        """Return the headers that a text names in quotes or angle brackets, whatever its conditions are."""
+        found = []
+        for directive in lexer.directives(lexer.mask(text)):
+            rest = text[directive.end - len(directive.rest) : directive.end].strip()
+            if directive.name in INCLUDES and rest.startswith(('"', "<")):
+                name = rest[1:].partition('"' if rest[0] == '"' else ">")[0]
+                found += self._find(name, path if rest[0] == '"' else "")
+        return found
 
     def _find(self, name: str, includer: str) -> list[str]:
-        """Every file of that name: `#include_next` goes past the first."""
+        """Return every file of that name, since `#include_next` goes past the first."""
         beside = [os.path.dirname(includer)] if includer or os.path.isabs(name) else []
         paths = [os.path.join(folder, name) for folder in (*beside, *self.include_dirs)]
         found = list(filter(_exists, paths))
@@ -78,7 +78,7 @@ def bundled_dirs() -> tuple[str, ...]:
 
 
 def unchanged(files: Mapping[str, str | None]) -> bool:
-    return all((digest(_read(path)) if _exists(path) else None) == known for path, known in files.items())
+    return all(_files.fingerprint(path) == known for path, known in files.items())
 
 
 def _exists(path: str) -> bool:
@@ -86,8 +86,8 @@ def _exists(path: str) -> bool:
 
 
 def _read(path: str) -> str:
-    """An unreadable header is an error only if it turns out to be included."""
+    """Return a header's text. One that can't be read is an error only if it turns out to be included."""
     try:
-        return _files.read_text(path)
+        return _files.as_text(_files.read_bytes(path), path)
     except BuildError as error:
         return f"#error {lexer.quote(str(error))}\n"

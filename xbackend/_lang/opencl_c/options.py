@@ -1,95 +1,85 @@
-"""Splits build options as pyopencl and the drivers do between them.
-
-pyopencl splits one string as a shell would, and joins a list's items with spaces. The driver then splits at
-spaces outside double quotes. What they would refuse, an item with a bare space in a path or a value, is taken
-as it was meant.
-"""
+"""Splits build options. docs/kernels.md states the syntax, which is the same for a string and a list item."""
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-import shlex
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..._base.errors import ArgumentError
 
-_BETWEEN_ITEMS = "\0"
-_WORD = re.compile(r"""([\s\0]*+)((?:\\"|'\\?"'|"(?:\\"|[^"])*+"|[^\s\0])+)""")
-_QUOTED = re.compile(r"""\\(")|('\\?"')|"((?:\\"|[^"])*+)\"""")
-_STRING_DEFINE = re.compile(r'[^="]+=("(?:\\"|[^"\0])*+")')
-_OPTION = re.compile(r'"?--?[A-Za-z]')
+_PART = re.compile(
+    r"""(?P<space>\s+) | \\(?P<escaped>") | (?P<character>'(?:\\.|[^\\'])')
+      | "(?P<double>(?:\\"|[^"])*+)" | '(?P<single>[^']*)' | (?P<unclosed>["']) | (?P<plain>.)""",
+    re.VERBOSE,
+)
+_WITH_VALUES = ("-I", "-D", "-U")
 
 
 class Option(NamedTuple):
     flag: str
-    """-I, -D or -U; empty for any other option, which is all in `value`."""
+    """-I, -D or -U. It is empty for any other option, which is all in `value`."""
     value: str
-    as_string: str = ""
-    """The text of a define, if it lost quotes that would have made it a C string."""
 
 
-def split(options: object) -> Iterator[Option]:
-    words = deque(_WORD.findall(_BETWEEN_ITEMS.join(_items(options))))
-    while words:
-        written = words.popleft()[1]
-        flag = _unquoted(written)[:2]
-        if flag not in ("-I", "-D", "-U"):
-            if not (word := _unquoted(written)).isprintable():
-                raise ArgumentError(f"the option {word!r} has a control character")
-            yield Option("", word)
-            continue
-        if written != flag:
-            written = written.replace(flag, "", 1)
-        elif words:
-            written = words.popleft()[1]
-        else:
-            raise ArgumentError(f"the option {flag} needs a value")
-        value = _folder(written, words) if flag == "-I" else _value(written, words)
-        string = _STRING_DEFINE.fullmatch(written)
-        yield Option(flag, value, string[1] if string and value == _unquoted(written) else "")
-
-
-def _items(options: object) -> list[str]:
+def split(options: object) -> tuple[Option, ...]:
     if isinstance(options, str):
-        try:
-            options = shlex.split(options)
-        except ValueError as error:
-            raise ArgumentError(f"can't split the options {options!r}: {error}") from None
-    if options is None:
-        return []
-    if not isinstance(options, Iterable):
+        return _split((options,), is_string=True)
+    if options is not None and not isinstance(options, Iterable):
         raise ArgumentError(f"options must be a sequence, not {type(options).__name__}")
-    items = [os.fsdecode(item) if isinstance(item, bytes | os.PathLike) else item for item in options]
+    return _split(tuple(map(_item, options or ())), is_string=False)
+
+
+def _item(item: object) -> str | tuple[str]:
+    """Return an item's text. A path comes in a tuple, which marks it as one word."""
+    if isinstance(item, os.PathLike):
+        return (os.fsdecode(item),)
+    if isinstance(item, str | bytes):
+        return os.fsdecode(item)
+    raise ArgumentError(f"options can't hold {item!r}")
+
+
+@functools.lru_cache(256)
+def _split(items: tuple[str | tuple[str], ...], is_string: bool) -> tuple[Option, ...]:
+    found: list[Option] = []
+    lacks_value = False
     for item in items:
-        if not isinstance(item, str) or _BETWEEN_ITEMS in item:
-            raise ArgumentError(f"options can't hold {item!r}")
-    return items
+        for position, (space, word) in enumerate(_words(item, is_string)):
+            if lacks_value:
+                found[-1], lacks_value = Option(found[-1].flag, word), False
+            elif word[:2] in _WITH_VALUES:
+                found.append(Option(word[:2], word[2:]))
+                lacks_value = len(word) == 2
+            elif position and found[-1].flag and not (word[:1] == "-" and word.lstrip("-")[:1].isalpha()):
+                found[-1] = Option(found[-1].flag, found[-1].value + space + word)
+            elif word.isprintable():
+                found.append(Option("", word))
+            else:
+                raise ArgumentError(f"the option {word!r} has a control character")
+    if lacks_value:
+        raise ArgumentError(f"the option {found[-1].flag} needs a value")
+    return tuple(found)
 
 
-def _value(written: str, words: deque[tuple[str, str]]) -> str:
-    """Take the words after it in its item too, up to the next option."""
-    first = written
-    while words and _BETWEEN_ITEMS not in words[0][0]:
-        if _OPTION.match(words[0][1]) and written.count("(") <= written.count(")"):
-            break
-        written += "".join(words.popleft())
-    return _unquoted(written) if written == first else written
-
-
-def _folder(written: str, words: deque[tuple[str, str]]) -> str:
-    count = next((i for i, (space, _) in enumerate(words) if _BETWEEN_ITEMS in space), len(words))
-    whole = written + "".join("".join(words[i]) for i in range(count))
-    if os.path.isdir(whole):  # whatever is in its name
-        for _ in range(count):
-            words.popleft()
-        return whole
-    folder = _value(written, words)
-    return folder[1:-1] if re.fullmatch("'.+'", folder) else folder
-
-
-def _unquoted(word: str) -> str:
-    bare = _QUOTED.sub(lambda found: found[1] or found[2] or found[3].replace('\\"', '"'), word)
-    return bare.replace(_BETWEEN_ITEMS, " ")
+def _words(item: str | tuple[str], is_string: bool) -> list[tuple[str, str]]:
+    """Return each word without its quotes, after the white space that comes before it."""
+    if isinstance(item, tuple):
+        return [("", item[0])]
+    words: list[tuple[str, str]] = []
+    for part in _PART.finditer(f" {item}".rstrip()):
+        kind = str(part.lastgroup)
+        if kind == "unclosed":
+            raise ArgumentError(f"can't split the options {item!r}: no closing quotation")
+        if kind == "character" and is_string:
+            raise ArgumentError(
+                f"{part[0]} in the options {item!r} is ambiguous, since a shell would drop its quotes; "
+                f'write "{part[0]}" for the character constant, or leave the quotes out'
+            )
+        if kind == "space":
+            words.append((part[0], ""))
+        else:
+            text = part[kind].replace('\\"', '"') if kind == "double" else part[kind]
+            words[-1] = words[-1][0], words[-1][1] + text
+    return words

@@ -13,6 +13,15 @@ from ..._base.signature import Param
 from ...plugin import Size
 
 
+class Dialect(NamedTuple):
+    """What a text is parsed under."""
+
+    options: Sequence[str]
+    """The build options that the driver gets."""
+    driver_macros: str
+    """Directives and declarations that come after the specification's."""
+
+
 class Signature(NamedTuple):
     name: str
     params: tuple[Param, ...]
@@ -44,13 +53,13 @@ def unsupported(kernel: str, params: Sequence[Param]) -> str:
 
 
 class Piece(NamedTuple):
-    """The smallest range of text that holds some function definitions: one, unless a macro makes several."""
+    """The text of a function's definition, or of a macro call that makes several."""
 
     start: int
     end: int
     functions: tuple[str, ...]
     removable: bool
-    """It declares nothing else."""
+    """Whether the other functions mean the same without it."""
 
 
 class ParsedSource(NamedTuple):
@@ -59,28 +68,31 @@ class ParsedSource(NamedTuple):
     driver_macros: str
     """Directives that give the front end the driver's macros."""
     files: dict[str, str | None]
-    """The digest of each header that was read, and None for each path where one was sought in vain."""
+    """The fingerprint of each header that was read, and None for each path where one was sought in vain."""
     kernels: dict[str, Signature]
     pieces: tuple[Piece, ...]
     stateful: bool
     """Its kernels may share variables, so they must stay in one program."""
+    lasting: bool = True
+    """Nothing but `files` can change it."""
 
     def dumps(self) -> bytes:
         return json.dumps(self, default=lambda dtype: dtype.str).encode()
 
     @classmethod
     def loads(cls, data: bytes) -> ParsedSource:
-        text, driver_macros, files, records, pieces, stateful = json.loads(data)
+        text, driver_macros, files, records, pieces, *flags = json.loads(data)
         kernels = {}
         for name, params, size, *rest in records.values():
             typed = tuple(_restored(Param(*each)) for each in params)
             kernels[name] = Signature(name, typed, size and tuple(size), *rest)
         pieces = tuple(Piece(start, end, tuple(names), removable) for start, end, names, removable in pieces)
-        return cls(text, driver_macros, files, kernels, pieces, stateful)
+        return cls(text, driver_macros, files, kernels, pieces, *flags)
 
 
 def _restored(param: Any) -> Any:
-    """A `Param` that has been through JSON."""
+    """Restore the types of a `Param` that has been through JSON."""
+    param = param._replace(image_reads=())
     if param.struct is None:
         return param._replace(dtype=param.dtype and np.dtype(param.dtype))
     struct = Struct.from_lists(*param.struct)

@@ -7,7 +7,6 @@ read from, and what the cache key covers. It never sees a file's encoding or an 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -16,21 +15,14 @@ from . import conditions as _conditions
 from . import lexer, probe, standard
 from .clang import Dialect, Inclusion, Message, Unit
 from .flatten import Flattening, OutOfStep, framed, has_decisions
-from .frontend import complaints
 from .headers import Headers
+from .macros import Macros
 from .source import Source
 
 Ask: TypeAlias = Callable[[set[str], Callable[[], Iterable[str]]], Mapping[str, str | None]]
 """Gives the driver's macros of those names. The function lists more that are worth learning on the way."""
 
-_UNKNOWN_NAME = re.compile(
-    r"(?:use of undeclared identifier |unknown type name |function-like macro )?'(\w+)'"
-    r"(?: is not defined(?:, evaluates to 0)?)?"
-)
-_NOT_FOUND = re.compile("' file not found|cannot open file")
-_LIKE_A_MACRO = re.compile(
-    r"\b(?!__(?:kernel|global|local|constant|private|attribute__)\b)(?:_|cl_|[A-Z][A-Z\d_])\w*"
-)
+_KEYWORDS = {"__kernel", "__global", "__local", "__constant", "__private", "__attribute__"}
 _DEPTH_LIMIT = 190  # clang gives up at 200
 
 
@@ -43,23 +35,8 @@ class Preprocessed(NamedTuple):
     """Nothing but `files` can change it. libclang doesn't tell where `__has_include` has looked."""
 
 
-def preprocess(source: Source, ask: Ask) -> Preprocessed:
-    """The quotes of `-DS="abc"` are dropped, as under pyopencl, unless the source is sound only with them."""
-    if source.strings and _sound(source, ask) is None and (found := _sound(source.with_strings(), ask)):
-        return found
-    return _preprocess(source, ask)
-
-
-def _sound(source: Source, ask: Ask) -> Preprocessed | None:
-    try:
-        found = _preprocess(source, ask)
-    except BuildError:
-        return None
-    return None if complaints(found.text, found.dialect) else found
-
-
-def _preprocess(source: Source, ask: Ask) -> Preprocessed:
-    """Each round may come upon a new header, or a name to ask the driver about. The last finds neither."""
+def preprocess(source: Source, ask: Ask, macro_prefixes: tuple[str, ...]) -> Preprocessed:
+    """Parse in rounds. Each but the last comes upon a new header, or a name to ask the driver about."""
     defines = "".join(f"#define {name} {value}\n" for name, value in source.defines)
     text = f'#line 1 "<defines>"\n{defines}#line 1 {lexer.quote(source.name)}\n{source.text}\n\n'
     version, masked = standard.version(source.options), lexer.mask(text)
@@ -88,7 +65,7 @@ def _preprocess(source: Source, ask: Ask) -> Preprocessed:
         cycle = _load(inclusions, headers, source)
         if len(headers.texts) > len(texts):
             continue
-        flattening = Flattening(unit, texts, inclusions)
+        flattening = Flattening(unit, texts, inclusions, _conditions.Conditions(macro_prefixes))
         try:
             text = flattening.run()
         except OutOfStep:
@@ -103,18 +80,27 @@ def _preprocess(source: Source, ask: Ask) -> Preprocessed:
     if cycle:
         raise BuildError(f"include cycle: {cycle}; add an include guard")
     _check([each for each in messages if each.is_error], flattening, source, is_whole=bool(text))
+    if "__COUNTER__" in words & flattening.conditions.words or (inclusions and "__INCLUDE_LEVEL__" in words):
+        raise BuildError(
+            f"could not preprocess {source.name}: includes and conditions are decided before the driver sees "
+            "the code, so __INCLUDE_LEVEL__ can be only in conditions, and __COUNTER__ can't be in both"
+        )
     lasting = not any("__has_include" in word for word in words | flattening.conditions.words)
     return Preprocessed(text, _with_optional_types(text, words, dialect), headers.files, lasting)
 
 
 def _is_settled(masked: str, version: int) -> bool:
-    """Whether there is plainly nothing to decide or to ask, which saves half of a small source's reading."""
-    if has_decisions(masked) or not masked.endswith("\n"):  # a comment that never ends
+    """Return whether there is plainly nothing to decide or to ask, which saves a parse."""
+    if has_decisions(masked) or not masked.endswith("\n"):  # a comment never ends
         return False
-    macros = lexer.Macros(masked)
-    unknown = set(_LIKE_A_MACRO.findall(masked)) - macros.bodies.keys()
-    unknown = {name for name in unknown if f"#define {name} " not in standard.definitions(version)}
-    return not (unknown or macros.pasting or standard.left_open(lexer.words(masked), version))
+    macros, words = Macros(masked), lexer.words(masked)
+    unknown = [
+        name
+        for name in words - macros.bodies.keys() - _KEYWORDS
+        if name.startswith(("_", "cl_")) or (name[0].isupper() and name[:2].isupper() and len(name) > 1)
+        if f"#define {name} " not in standard.definitions(version)
+    ]
+    return not (unknown or macros.pasting or standard.left_open(words, version))
 
 
 def _load(inclusions: Sequence[Inclusion], headers: Headers, source: Source) -> str:
@@ -142,8 +128,8 @@ def _cycle(paths: list[str]) -> str:
 def _questions(
     flattening: Flattening, messages: Sequence[Message], words: set[str], version: int
 ) -> set[str]:
-    """The names in conditions, and those that declarations lack."""
-    unknown = {found[1] for each in messages if (found := _UNKNOWN_NAME.fullmatch(each.text))}
+    """Return the names to ask the driver about: those in conditions, and those that declarations lack."""
+    unknown = {each.unknown_name for each in messages}
     names = flattening.conditions.open_names | (unknown - standard.optional_types(version).keys())
     return set(filter(probe.can_ask, names | standard.left_open(words, version)))
 
@@ -151,7 +137,7 @@ def _questions(
 def _check(errors: Sequence[Message], flattening: Flattening, source: Source, is_whole: bool) -> None:
     """Raise the errors that the driver will have no chance to find."""
     for error in errors:
-        if _NOT_FOUND.search(error.text):
+        if "' file not found" in error.text or "cannot open file" in error.text:
             searched = ", ".join(dict.fromkeys(source.include_dirs)) or "no folder"
             advice = (
                 "that header comes with the package pyopencl; any backend finds it once that is installed"
@@ -168,7 +154,7 @@ def _check(errors: Sequence[Message], flattening: Flattening, source: Source, is
 
 
 def _with_optional_types(text: str, words: set[str], dialect: Dialect) -> Dialect:
-    """Declare those that the source uses and does not declare. The driver may still refuse them."""
+    """Declare the optional types that the source uses and does not declare itself."""
     optional = standard.optional_types(standard.version(dialect.options))
     if not (used := words & optional.keys()):
         return dialect

@@ -5,24 +5,30 @@ No list of ours could keep up with what drivers define, so a small kernel report
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
-from . import standard
+from . import lexer, standard
 
 # Operators that each compiler answers for itself. `__has_builtin(f)` is asked as `xb__has_builtin__f`.
 _FEATURE_TESTS = (
     *("__has_builtin", "__has_attribute", "__has_feature", "__has_extension", "__is_identifier"),
     *("__is_target_arch", "__is_target_os", "__is_target_vendor"),
 )
-_FEATURE_QUESTION = re.compile(rf"xb({'|'.join(_FEATURE_TESTS)})__(\w+)")
-_OPERATOR = re.compile(
-    r"defined|__has_\w+|__is_\w+|__building_module|_Pragma"
-    r"|__(LINE|FILE|FILE_NAME|BASE_FILE|INCLUDE_LEVEL|COUNTER|VA_ARGS|VA_OPT|DATE|TIME|TIMESTAMP)__"
+_OPERATORS = (
+    *("defined", "__building_module", "_Pragma", "__VA_ARGS__", "__VA_OPT__", "__LINE__", "__FILE__"),
+    *(
+        "__FILE_NAME__",
+        "__BASE_FILE__",
+        "__INCLUDE_LEVEL__",
+        "__COUNTER__",
+        "__DATE__",
+        "__TIME__",
+        "__TIMESTAMP__",
+    ),
 )
 _POPULAR = """
-    cl_khr_fp64 cl_khr_fp16 cl_amd_fp64 cl_khr_int64_base_atomics cl_khr_subgroups __opencl_c_fp64
-    __cplusplus __CUDACC__ __NV_CL_C_VERSION __clang__ __GNUC__
+    cl_khr_fp64 cl_khr_fp16 cl_khr_int64_base_atomics cl_khr_subgroups __opencl_c_fp64
+    __cplusplus __clang__ __GNUC__
 """
 _ROOM = 256  # for one answer
 _KERNEL = """
@@ -37,17 +43,17 @@ kernel void xb_probe(global char *xb_out) {
 
 
 def common() -> frozenset[str]:
-    """Asked along with any others, so that one probe serves most sources."""
+    """Return the names that are asked along with any others, so that one probe serves most sources."""
     return standard.macro_names().union(_POPULAR.split())
 
 
 def can_ask(name: str) -> bool:
-    is_operator = _OPERATOR.fullmatch(name) and name not in _FEATURE_TESTS
+    is_operator = (name in _OPERATORS or name.startswith(("__has_", "__is_"))) and name not in _FEATURE_TESTS
     return name.isascii() and name.isidentifier() and not is_operator
 
 
 def directives(answers: Mapping[str, str | None], version: int) -> str:
-    """What gives libclang the driver's macros."""
+    """Return the directives that give libclang the driver's macros."""
     lines = []
     for name, value in sorted(answers.items()):
         if value is not None and _specification_stands(name, value, version):
@@ -63,8 +69,8 @@ def directives(answers: Mapping[str, str | None], version: int) -> str:
 def _specification_stands(name: str, value: str, version: int) -> bool:
     if value == name:  # it takes arguments, so the answer doesn't show its definition
         return f"#define {name}(" in standard.definitions(version)
-    # The specification promises that `#if` can use these. NVIDIA's LONG_MIN is one that it can't.
-    return name in standard.INTEGER_LIMITS and bool(re.search(r"\b[^\W\d]", value))
+    # The specification promises that `#if` can use these. It can't if a driver spells one with a cast.
+    return name in standard.INTEGER_LIMITS and any(map(str.isidentifier, lexer.spellings(value)))
 
 
 def kernel(names: Sequence[str]) -> tuple[str, int]:
@@ -75,14 +81,16 @@ def kernel(names: Sequence[str]) -> tuple[str, int]:
 
 def answers(names: Sequence[str], output: bytes) -> dict[str, str | None]:
     """Return each macro's expansion from what the kernel wrote, or None for a macro that is undefined."""
-    found = dict(re.findall(r"(\w+)\((.*)\)\n", output.decode(errors="replace")))
+    lines = (line.partition("(") for line in output.decode(errors="replace").split("\n"))
+    found = {name: value[:-1] for name, _, value in lines}
     return {name: found.get(name) for name in names}
 
 
 def _question(name: str) -> str:
-    """Lines that leave the string `name(value)`, or nothing."""
-    if test := _FEATURE_QUESTION.fullmatch(name):
-        return f'#if {test[1]}({test[2]})\n"{name}(1)\\n"\n#else\n"{name}(0)\\n"\n#endif\n'
+    """Return the lines that leave the string `name(value)`, or nothing."""
+    for test in _FEATURE_TESTS:
+        if (feature := name.removeprefix(f"xb{test}__")) != name:
+            return f'#if {test}({feature})\n"{name}(1)\\n"\n#else\n"{name}(0)\\n"\n#endif\n'
     # The parentheses keep a value's commas inside one argument.
     value = '"(1)"' if name in _FEATURE_TESTS else f"XB_TEXT(({name}))"
     return f'#ifdef {name}\n"{name}" {value} "\\n"\n#endif\n'

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from clang.cindex import CursorKind
 
 from ..._base.layout import TooLarge
@@ -11,14 +9,12 @@ from ..._base.signature import Param
 from . import lexer
 from .clang import Cursor, is_invalid, printed
 from .parsed import Signature, unsupported
+from .tree import body
 from .types import Broken, Types, address_space
-
-_KERNEL = re.compile(r"\b(?:__)?kernel\b")
-_REQUIRED_SIZE = re.compile(r"\breqd_work_group_size\((\d+), (\d+), (\d+)\)")
 
 
 class Signatures:
-    """For the functions of one unit, in order."""
+    """Reads the functions of one unit, which it must be shown in order."""
 
     def __init__(self, has_locals: bool) -> None:
         """Looking for `local` variables takes time, and most sources can have none."""
@@ -28,14 +24,14 @@ class Signatures:
         self._params: dict[str, Param] = {}  # kernels repeat their types, and reading one is slow
 
     def declare(self, prototype: Cursor) -> None:
-        """A kernel's attributes may be on its prototype."""
+        """Note a prototype, which may have some of a kernel's attributes."""
         self._prototypes.setdefault(prototype.spelling, []).append(prototype)
 
     def read(self, definition: Cursor) -> Signature | None:
-        """None if the function is not a kernel."""
+        """Return the signature, or None if the function is not a kernel."""
         name = definition.spelling
         heads = lexer.mask(" ".join(map(printed, [definition, *self._prototypes.get(name, ())])))
-        if not _KERNEL.search(heads):
+        if (words := lexer.words(heads)).isdisjoint(("kernel", "__kernel")):
             return None
         try:
             if is_invalid(definition):
@@ -45,11 +41,13 @@ class Signatures:
             return Signature(name, (), readable=False)
         except TooLarge as error:
             return Signature(name, (), unsupported=error.explain(name))
-        size = _REQUIRED_SIZE.search(heads)
+        size = None
+        if "reqd_work_group_size" in words:
+            size = tuple(map(int, lexer.follows(lexer.spellings(heads), "reqd_work_group_size", 6)[1::2]))
         return Signature(
             name,
             params,
-            tuple(map(int, size.groups())) if size else None,
+            size,
             unsupported(name, params),
             static_local_bytes=_local_bytes(definition) if self._has_locals else 0,
         )
@@ -62,18 +60,8 @@ class Signatures:
         return self._params[spelling]._replace(name=cursor.spelling or f"arg{index}")
 
 
-def is_mutable(variable: Cursor) -> bool:
-    return (
-        address_space(variable.type) != "constant" and not variable.type.get_canonical().is_const_qualified()
-    )
-
-
-def body(definition: Cursor) -> Cursor | None:
-    return next((each for each in definition.get_children() if each.kind == CursorKind.COMPOUND_STMT), None)
-
-
 def _local_bytes(definition: Cursor) -> int:
-    """The language allows `local` variables only in a kernel's outermost block."""
+    """Add up the `local` variables, which the language allows only in a kernel's outermost block."""
     block, total = body(definition), 0
     for statement in block.get_children() if block else ():
         for variable in statement.get_children() if statement.kind == CursorKind.DECL_STMT else ():

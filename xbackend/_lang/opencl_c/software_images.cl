@@ -1,5 +1,5 @@
 // Images and samplers in plain OpenCL C, by the formulas of the specification's "Image Addressing and
-// Filtering". `_software_images.py` puts this before a source, and points the built-in names at it.
+// Filtering". software_images.py puts this before a source, and points the built-in names at it.
 //
 // An image is a pointer to a header, which its pixels follow, and a sampler is its flags. So a kernel keeps its
 // parameters, and one build serves every format. All work-items take the same branch on a format or a sampler,
@@ -28,10 +28,16 @@ typedef global const struct xb_1d { xb_header header; } *xb_1d;
 typedef global const struct xb_2d { xb_header header; } *xb_2d;
 typedef global const struct xb_3d { xb_header header; } *xb_3d;
 
-// The source's types. `restrict` lets a header stay in registers across a kernel's stores.
-typedef xb_1d restrict xb_image1d;
-typedef xb_2d restrict xb_image2d;
-typedef xb_3d restrict xb_image3d;
+// The source's types. `restrict` lets a header stay in registers across a kernel's stores. It would also let a
+// compiler move the accesses to a read_write image across a barrier.
+#if XB_READ_WRITE
+#define XB_RESTRICT
+#else
+#define XB_RESTRICT restrict
+#endif
+typedef xb_1d XB_RESTRICT xb_image1d;
+typedef xb_2d XB_RESTRICT xb_image2d;
+typedef xb_3d XB_RESTRICT xb_image3d;
 
 // Addressing
 
@@ -79,10 +85,11 @@ XB_BUILT_IN xb_span xb_locate(xb_sampler sampler, int size, float s) {
         s = fabs(s - 2.0f * period * rint(0.5f * (normalized ? s : s / extent)));
     float u = normalized ? s * extent : s;
     if (sampler & CLK_FILTER_LINEAR) u -= 0.5f;
-    u = u > -1.0f ? u : -1.0f;  // NaN too
-    u = u < extent ? u : extent;
-    float whole = floor(u);
-    return xb_span_of(sampler, size, (int)whole, (int)whole + 1, u - whole);
+    float whole = floor(u), weight = u - whole;
+    weight = weight >= 0.0f ? weight : 0.0f;  // it is NaN if u is not finite
+    whole = whole > -2.0f ? whole : -2.0f;    // from there on, both pixels are outside
+    whole = whole < extent ? whole : extent;
+    return xb_span_of(sampler, size, (int)whole, (int)whole + 1, weight);
 }
 
 #define XB_FIND(scalar)                                                                                      \
@@ -104,7 +111,7 @@ enum { XB_FLOATS, XB_HALVES, XB_NORMALIZED };
 
 #define XB_PIXELS(type, image) ((global type *)((global char *)(image) + XB_HEADER_BYTES))
 
-// The last term is zero. Intel's CPU compiler counts the branches below as so many scattered accesses, and
+// The last term is zero. One CPU compiler counts the branches below as so many scattered accesses, and
 // would run work-items along another axis than the first, eight times slower. It can't if they ask about
 // their group.
 XB_INLINE int xb_pixel(xb_image image, int x, int y, int z) {

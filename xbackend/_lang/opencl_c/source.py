@@ -12,9 +12,8 @@ import numpy as np
 
 from ..._base.ctype import ctype
 from ..._base.errors import ArgumentError
-from . import files
+from . import files, lexer
 from . import options as _options
-from .lexer import COMMENT_OR_LITERAL, IDENTIFIER
 
 Defines: TypeAlias = tuple[tuple[str, str], ...]
 
@@ -22,25 +21,28 @@ Defines: TypeAlias = tuple[tuple[str, str], ...]
 class Source(NamedTuple):
     text: str
     path: str
-    """Empty for a source that was given as text."""
+    """It is empty for a source that was given as text."""
     defines: Defines
     include_dirs: tuple[str, ...]
     options: tuple[str, ...]
-    """For the driver. Defines and folders never reach it, as drivers disagree on how to quote them."""
+    """What the driver gets. Defines and folders never reach it, as drivers disagree on how to quote them."""
     software_images: bool = False
     """Its kernels take buffers for images, and integers for samplers."""
-    strings: tuple[tuple[str, str, str], ...] = ()
-    """For each option like `-DS="abc"`: the name, and the text without and with its quotes."""
 
     @classmethod
     def from_arguments(
         cls, source: object, defines: object = None, include_dirs: object = (), options: object = ()
     ) -> Source:
+        return cls.unread(source, defines, include_dirs, options).read()
+
+    @classmethod
+    def unread(cls, source: object, defines: object, include_dirs: object, options: object) -> Source:
+        """Return what identifies a source, quickly. Until it is `read`, a file's text is its digest."""
         if isinstance(source, str):
-            path, text = "", files.normalize(source, "the source")
+            path, text = "", source
         elif isinstance(source, os.PathLike):
             path = _absolute(source)
-            text = files.read_text(path)
+            text = files.fingerprint(path) or ""
         else:
             raise ArgumentError(
                 f"a source is a str of OpenCL C or a Path to a file, not {type(source).__name__}; "
@@ -48,30 +50,14 @@ class Source(NamedTuple):
             )
         if defines is not None and not isinstance(defines, Mapping):
             raise ArgumentError(f"defines maps names to values; got {type(defines).__name__}")
-        if isinstance(include_dirs, str | os.PathLike):
-            include_dirs = [include_dirs]
+        macros, listed, plain = _sorted_options(_options.split(options) if options != () else ())
         folders = [os.path.dirname(path)] if path else []
-        folders += map(_absolute, _folders(include_dirs))
-        macros: Defines = ()
-        plain, strings = [], []
-        for flag, value, as_string in _options.split(options):
-            if flag == "-I":
-                folders.append(_absolute(value))
-            elif flag == "-D":
-                name, equals, body = value.partition("=")
-                macro = _macro_name(name), _one_line(name, body) if equals else "1"
-                macros = _merged(macros, (macro,))
-                strings += [(*macro, _one_line(name, as_string))] if as_string else []
-            elif (
-                flag == "-U" and (rest := tuple(each for each in macros if _bare(each[0]) != value)) != macros
-            ):
-                macros = rest
-            else:
-                plain.append(flag + value)
-        # Drivers count warnings aloud on the terminal.
-        quiet = [] if "-Werror" in plain or "-w" in plain else ["-w"]
-        macros = _merged(macros, spell(defines or {}))
-        return cls(text, path, macros, tuple(folders), (*plain, *quiet), strings=tuple(strings))
+        folders += map(_absolute, (*_folders(include_dirs), *listed))
+        return cls(text, path, _merged(macros, spell(defines)) if defines else macros, tuple(folders), plain)
+
+    def read(self) -> Source:
+        content = files.read_bytes(self.path) if self.path else self.text
+        return self._replace(text=files.as_text(content, self.path or "the source"))
 
     @property
     def name(self) -> str:
@@ -80,11 +66,24 @@ class Source(NamedTuple):
     def with_defines(self, defines: Defines) -> Source:
         return self._replace(defines=_merged(self.defines, defines))
 
-    def with_strings(self) -> Source:
-        """The other reading of its options, in which quotes make C strings."""
-        return self.with_defines(
-            tuple((name, quoted) for name, bare, quoted in self.strings if (name, bare) in self.defines)
-        )
+
+@functools.lru_cache(256)
+def _sorted_options(options: tuple[_options.Option, ...]) -> tuple[Defines, tuple[str, ...], tuple[str, ...]]:
+    """Return the macros, the folders, and the options for the driver."""
+    macros: Defines = ()
+    folders, plain = [], []
+    for flag, value in options:
+        if flag == "-I":
+            folders.append(value)
+        elif flag == "-D":
+            name, equals, body = value.partition("=")
+            macros = _merged(macros, ((_macro_name(name), _one_line(name, body) if equals else "1"),))
+        elif flag == "-U" and any(_bare(name) == value for name, _ in macros):
+            macros = tuple(each for each in macros if _bare(each[0]) != value)
+        else:
+            plain.append(flag + value)
+    quiet = [] if "-Werror" in plain or "-w" in plain else ["-w"]  # drivers count warnings on the terminal
+    return macros, tuple(folders), (*plain, *quiet)
 
 
 def _merged(earlier: Defines, later: Defines) -> Defines:
@@ -92,12 +91,12 @@ def _merged(earlier: Defines, later: Defines) -> Defines:
 
 
 def _bare(name: str) -> str:
-    """A macro's name, without its parameters."""
+    """Return a macro's name without its parameters."""
     return name.partition("(")[0]
 
 
 def spell(defines: Mapping[Any, object]) -> Defines:
-    """Each macro's name and text."""
+    """Return each macro's name and text."""
     pairs = [
         (_remembered if isinstance(value, _REMEMBERED) else _macro)(name, value)
         for name, value in defines.items()
@@ -120,7 +119,7 @@ def _macro_name(name: object) -> str:
             return name
         head, _, params = name.partition("(")
         names = [head, *filter(None, params[:-1].replace(" ", "").removesuffix("...").split(","))]
-        if params.endswith(")") and all(map(IDENTIFIER.fullmatch, names)):
+        if params.endswith(")") and all(map(str.isidentifier, names)):
             return name
     raise ArgumentError(f"{name!r} can't be the name of a macro")
 
@@ -147,26 +146,32 @@ def _macro_text(name: str, value: object) -> str:
 
 
 def _one_line(name: str, text: str) -> str:
-    """A macro's text, such that it can't reach beyond its `#define`."""
+    """Return a macro's text without comments or newlines, so that it can't reach beyond its `#define`."""
     if text.isidentifier():
         return text
-    text = files.normalize(text, f"the define {name}") + "\n"
-    for found in reversed(list(COMMENT_OR_LITERAL.finditer(text))):
-        if found[0].startswith("/*") and not found[0][2:].endswith("*/"):
-            raise ArgumentError(f"the define {name} has a comment that never ends")
-        if found[0][0] not in "\"'":
-            text = f"{text[: found.start()]} {text[found.end() :]}"
-    return text.replace("\n", " ").rstrip("\\ \t").lstrip()
+    text = files.as_text(text, f"the define {name}") + "\n"
+    if not lexer.mask(f"{text}\n").endswith("\n"):
+        raise ArgumentError(f"the define {name} has a comment that never ends")
+    parts: list[str] = []
+    position = 0
+    for token in lexer.tokens(text):
+        parts += " " * (token.start > position), text[token.start : token.end].replace("\\\n", "")
+        position = token.end
+    return "".join(parts).lstrip()
 
 
 def _absolute(path: Any) -> str:
     return os.path.join(os.getcwd(), os.fsdecode(path)) if not os.path.isabs(path) else os.fsdecode(path)
 
 
-def _folders(include_dirs: object) -> list[Any]:
+def _folders(include_dirs: object) -> tuple[Any, ...]:
+    if include_dirs == ():
+        return ()
+    if isinstance(include_dirs, str | os.PathLike):
+        return (include_dirs,)
     if not isinstance(include_dirs, Iterable):
         raise ArgumentError(f"include_dirs must be a sequence, not {type(include_dirs).__name__}")
-    folders = list(include_dirs)
+    folders = tuple(include_dirs)
     for folder in folders:
         if not isinstance(folder, str | os.PathLike):
             raise ArgumentError(f"include_dirs can't hold {folder!r}")

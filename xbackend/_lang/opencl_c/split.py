@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable
 
 from . import lexer
-from .lexer import Edit, Macros
+from .lexer import Edit
+from .macros import Macros
 from .parsed import ParsedSource, Piece
-
-_CALLED = re.compile(r"\b(\w++)\s*+\(")
 
 
 class Splitter:
-    """It errs towards keeping a function: calls are found by name, through anything a macro may do."""
+    """Follows calls by name, through anything that a macro may do, and so errs towards keeping a function.
+
+    The syntax tree would not do: clang drops a statement that uses what only the driver has.
+    """
 
     def __init__(self, parsed: ParsedSource) -> None:
         self._text, self._pieces = parsed.text, parsed.pieces
@@ -23,18 +24,12 @@ class Splitter:
         for piece in parsed.pieces:
             for name in piece.functions:
                 self._homes.setdefault(name, []).append(piece)
+        self._callees: dict[Piece, set[str]] = {}
 
-    def text(self, kernels: Iterable[str]) -> str:
-        pending = [piece for name in kernels for piece in self._homes[name]]
-        kept = {*pending, *(piece for piece in self._pieces if not piece.removable)}
-        if len(kept) == len(self._pieces):
-            return self._text
-        pending = list(kept)
-        while pending:
-            names = self._calls(pending.pop(), self._homes)
-            called = {piece for name in names for piece in self._homes[name]}
-            pending += called - kept
-            kept |= called
+    def text(self, functions: Iterable[str]) -> str:
+        """Return the source without the functions that these don't need."""
+        fixed = [piece.functions[0] for piece in self._pieces if not piece.removable]
+        kept = self._needed([*functions, *fixed])
         edits = [
             Edit(piece.start, piece.end, lexer.blank(self._text, self._masked, piece.start, piece.end))
             for piece in self._pieces
@@ -42,36 +37,32 @@ class Splitter:
         ]
         return lexer.edit(self._text, edits)
 
+    def reached(self, kernel: str) -> set[str]:
+        """Return the source's functions that may run when the kernel does, itself included."""
+        return {name for piece in self._needed([kernel]) for name in piece.functions}
+
     def callers(self, built_ins: Collection[str], kernel: str) -> set[str]:
-        """The functions that may come to call one of these while the kernel runs, other than itself."""
-        candidates = {*built_ins, *self._homes} - {kernel}  # there is no recursion
-        calls = {piece: self._calls(piece, candidates) for piece in self._pieces}
-        found, new = set[str](), set(built_ins)
-        while new := {name for piece in calls if calls[piece] & new for name in piece.functions} - found:
-            found |= new
-        return found - {kernel}
+        """Return those of `reached` that may call one of the built-in functions, directly or not."""
+        pieces, found = self._needed([kernel]), set[str]()
+        new = [piece for piece in pieces if self._macros.calls(self._code(piece), built_ins)]
+        while new:
+            found.update(name for piece in new for name in piece.functions)
+            pieces.difference_update(new)
+            # There is no recursion, so whatever looks like a call of the kernel is not one.
+            new = [piece for piece in pieces if (self._callees[piece] & found) - {kernel}]
+        return found
 
-    def _calls(self, piece: Piece, candidates: Collection[str]) -> set[str]:
-        code = self._masked[piece.start : piece.end]
-        macros, written = self._macros, lexer.words(code)
-        brought = macros.expansion(written)
-        seen = written | brought
-        if not seen.isdisjoint(macros.pasting):
-            # A pasted name may be a macro's, which brings in more words to paste.
-            while new := {name for name in macros.bodies if name not in seen and _joins(name, seen)}:
-                seen |= new | macros.expansion(new)
-            return {name for name in candidates if _joins(name, seen)}
-        if not seen.isdisjoint(macros.taking_arguments):
-            return {name for name in seen if name in candidates}
-        return {name for name in brought.union(_CALLED.findall(code)) if name in candidates}
+    def _needed(self, functions: Iterable[str]) -> set[Piece]:
+        found: set[Piece] = set()
+        pending = [piece for name in functions for piece in self._homes[name]]
+        while pending:
+            if (piece := pending.pop()) in found:
+                continue
+            found.add(piece)
+            if piece not in self._callees:
+                self._callees[piece] = self._macros.calls(self._code(piece), self._homes)
+            pending += [callee for name in self._callees[piece] for callee in self._homes[name]]
+        return found
 
-
-def _joins(name: str, parts: set[str]) -> bool:
-    """Whether the name is some of the parts in a row."""
-    cuts = [0]
-    for end in range(1, len(name) + 1):
-        for start in cuts:
-            if name[start:end] in parts:
-                cuts.append(end)
-                break
-    return cuts[-1] == len(name)
+    def _code(self, piece: Piece) -> str:
+        return self._masked[piece.start : piece.end]

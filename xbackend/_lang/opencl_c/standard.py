@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-import re
 from collections.abc import Iterable, Iterator
 
 DEFAULT_VERSION = 120
@@ -125,24 +124,30 @@ _CHANNELS = {
 
 
 def version(options: Iterable[str]) -> int:
-    """The language version that the options ask for, as in `__OPENCL_C_VERSION__`."""
-    asked = re.findall(r"(?i)-cl-std=CL([123])\.(\d)", " ".join(options))
-    return int("".join(asked[-1])) * 10 if asked else DEFAULT_VERSION
+    """Return the language version that the options ask for, as in `__OPENCL_C_VERSION__`."""
+    asked = [each[10:] for each in map(str.upper, options) if each.startswith("-CL-STD=CL")]
+    known = [each for each in asked if each[:2] in ("1.", "2.", "3.") and each[2:].isdecimal()]
+    return round(float(known[-1]) * 100) if known else DEFAULT_VERSION
+
+
+def may_be_predefined(name: str) -> bool:
+    """Return whether a name is of a kind that drivers define and that libclang is not told about."""
+    return name.startswith(("as_", "CL_", "CLK_", "FP_", "__", "memory_", "NULL"))
 
 
 def types(version: int) -> str:
-    """Clang itself declares the atomic types from 2.0 on."""
+    """Return the declarations of the built-in types. Clang itself declares the atomic ones from 2.0 on."""
     declarations = [*_TYPES, *(_MEMORY_MODEL.values() if version >= 200 else ())]
     return f"#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n{''.join(declarations)}\n"
 
 
 def optional_types(version: int) -> dict[str, str]:
-    """Those that the driver may or may not have. Some give a source version 3.0 when it asks for none."""
+    """Return the types that the driver may or may not have. Some use version 3.0 unless told otherwise."""
     return _ENQUEUE_TYPES if version >= 200 else _ENQUEUE_TYPES | _MEMORY_MODEL | _ATOMIC_TYPES
 
 
 def left_open(words: set[str], version: int) -> set[str]:
-    """The macros to ask the driver about, for a source that has these words anywhere."""
+    """Return the macros to ask the driver about, for a source that has these words anywhere."""
     of_half = {name for name in words & macro_names() if name.startswith("HALF_") or name.endswith("_H")}
     features = {feature for feature, names in FEATURES.items() if version >= 300 and names & words}
     return (words & OF_THE_DEVICE) | of_half | features
@@ -170,7 +175,7 @@ def built_in_functions() -> str:
 
 @functools.cache
 def macro_names() -> frozenset[str]:
-    """Of every version."""
+    """Return the names of the specification's macros, in any version."""
     return OF_THE_DEVICE | {name.partition("(")[0] for name, _ in _macros(310)}
 
 

@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from clang import cindex
 from clang.cindex import CursorKind
 
-from .clang import Cursor, Dialect, Unit
+from . import standard
+from .clang import Cursor, Dialect, Message, Unit
 from .libclang import library
 
 _INTEGER, _FLOAT = 1, 2  # CXEval_Int and CXEval_Float
+_RECURSE = 2  # CXChildVisit_Recurse
 
 
 def parse(text: str, dialect: Dialect) -> Unit:
@@ -22,6 +24,32 @@ def parse(text: str, dialect: Dialect) -> Unit:
     Clang may drop a statement that has an error, so a caller that must be sure looks at `Unit.messages`.
     """
     return Unit(text, dialect, builtins=True)
+
+
+def parse_leniently(text: str, dialect: Dialect) -> Unit:
+    """Parse so that statements survive even if they use what only the driver has.
+
+    That may be a function of its own, or a later version of the language than the options ask for.
+    """
+    unit = parse(text, dialect)
+    if (errors := _errors(unit)) and standard.version(dialect.options) < 200:
+        later = dialect._replace(options=[*dialect.options, "-cl-std=CL2.0"])
+        if len(fewer := _errors(other := parse(text, later))) < len(errors):
+            unit, dialect, errors = other, later, fewer
+    if not (unknown := {each.unknown_name for each in errors} - {""}):
+        return unit
+    # No call fits these, and clang keeps a call that fits no overload, with its arguments.
+    declarations = "".join(
+        f"__attribute__((overloadable)) {result} {name}(__xb_{result});\n"
+        for name in sorted(unknown)
+        for result in ("int", "void")
+    )
+    types = "typedef struct { int x; } __xb_int; typedef struct { int x; } __xb_void;\n"
+    return parse(text, dialect._replace(driver_macros=dialect.driver_macros + types + declarations))
+
+
+def _errors(unit: Unit) -> list[Message]:
+    return [each for each in unit.messages() if each.is_error]
 
 
 def functions(unit: Unit) -> list[Cursor]:
@@ -38,11 +66,45 @@ def body(definition: Cursor) -> Cursor | None:
 
 
 def walk(cursor: Cursor) -> Iterator[Cursor]:
-    """Yield a cursor and everything below it, parents first. A long sum nests too deeply for recursion."""
-    pending = [cursor]
-    while pending:
-        yield (current := pending.pop())
-        pending += reversed(list(current.get_children()))
+    """Yield a cursor and everything below it, parents first."""
+    found = [cursor]
+
+    def visit(child: Cursor, parent: Cursor, _: object) -> int:
+        child._tu = cursor.translation_unit  # as `get_children` does, which is several times slower
+        found.append(child)
+        return _RECURSE
+
+    cindex.conf.lib.clang_visitChildren(cursor, cindex.callbacks["cursor_visit"](visit), None)
+    return iter(found)
+
+
+def calls(definition: Cursor) -> Iterator[tuple[Cursor, list[Cursor]]]:
+    """Yield the callee and the arguments of each call in a function, even of one that clang finds wrong."""
+    for each in walk(definition):
+        if each.kind in (CursorKind.CALL_EXPR, CursorKind.UNEXPOSED_EXPR):
+            children = list(each.get_children())
+            if len(children) > (each.kind != CursorKind.CALL_EXPR):
+                callee = bare(children[0])
+                if callee.kind == CursorKind.DECL_REF_EXPR:
+                    yield next(callee.get_children(), callee), children[1:]
+
+
+def definitions(callee: Cursor, functions: list[Cursor]) -> list[Cursor]:
+    """Return the function that a call goes to, or each of that name if clang could not choose."""
+    named = [each for each in functions if each.spelling == callee.spelling]
+    chosen = callee.get_definition() if len(named) > 1 else None
+    return [each for each in named if chosen is not None and each == chosen] or named
+
+
+def reached(unit: Unit, name: str) -> set[str]:
+    """Return the names of the text's functions that run when this one does, itself included."""
+    every, found, new = functions(unit), {name}, {name}
+    while (
+        new := {callee.spelling for each in every if each.spelling in new for callee, _ in calls(each)}
+        - found
+    ):
+        found |= new
+    return found
 
 
 def bare(expression: Cursor) -> Cursor:
@@ -66,6 +128,12 @@ def operator(expression: Cursor) -> str:
     if kind := loaded.clang_getCursorUnaryOperatorKind(expression):
         return str(cindex._CXString.from_result(loaded.clang_getUnaryOperatorKindSpelling(kind)))
     return ""
+
+
+def is_constant(expression: Cursor) -> bool:
+    if result := library().clang_Cursor_Evaluate(expression):
+        library().clang_EvalResult_dispose(result)
+    return bool(result)
 
 
 def integer(expression: Cursor) -> int | None:

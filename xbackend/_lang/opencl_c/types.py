@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import Literal, NamedTuple
 
 from clang.cindex import CursorKind, TypeKind
 
 from ..._base.layout import DEPTH_LIMIT, MEMBER_LIMIT, SIZE_LIMIT, Member, Struct, TooLarge
 from ..._base.signature import Param
+from . import lexer
 from .clang import Cursor, Type, is_invalid, without_atomic
-from .image_params import opaque_param
 
 ARRAYS = (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY)
 
@@ -27,7 +26,12 @@ _NUMBERS = {
     }.items()
     for name in names
 }
-_NOISE = re.compile(r"\s*\b(?:__private|restrict)\b")
+_PLAIN_WORDS = {"__private": "", "restrict": "", **{f"__{space}": space for space in _SPACES.values()}}
+_QUALIFIERS: dict[str, tuple[str, Literal["r", "w", "rw"]]] = {
+    "RO": ("read_only", "r"),
+    "WO": ("write_only", "w"),
+    "RW": ("read_write", "rw"),
+}
 
 
 class Broken(Exception):
@@ -36,24 +40,24 @@ class Broken(Exception):
 
 class _Value(NamedTuple):
     member: Member | None
-    """With no name or place yet. None for a type that has no layout."""
+    """It has no name or place yet, and is None for a type that has no layout."""
     members: int = 0
-    """Those of nested structs too."""
+    """How many it has, counting those of nested structs."""
     depth: int = 0
 
 
 class Types:
-    """For one unit."""
+    """Reads the types of one unit, and remembers its structs and typedefs."""
 
     def __init__(self) -> None:
         self._structs: dict[int, _Value] = {}
         self._typedefs: dict[int, Type] = {}
 
     def param(self, declared: Type) -> Param:
-        """With no name yet. Raise Broken or TooLarge."""
-        if opaque := opaque_param(declared):
+        """Describe a parameter of this type, with no name yet. Raise `Broken` or `TooLarge`."""
+        if opaque := _opaque(declared):
             return opaque
-        spelling = re.sub(r"\b__(global|constant|local)\b", r"\1", _NOISE.sub("", declared.spelling)).strip()
+        spelling = _plain(declared.spelling)
         type_, canonical = self._bare(declared), declared.get_canonical()
         if type_.kind == TypeKind.POINTER:
             target, canonical = type_.get_pointee(), canonical.get_pointee()
@@ -78,7 +82,7 @@ class Types:
         )
 
     def _bare(self, type_: Type) -> Type:
-        """What a name stands for. The types that it is made of keep their typedefs."""
+        """Return what a name stands for. The types that it is made of keep their typedefs."""
         passed = []
         while type_.kind in (TypeKind.ELABORATED, TypeKind.TYPEDEF):
             declaration = type_.get_declaration()
@@ -139,6 +143,38 @@ class Types:
             members = [member._replace(optional=True) for member in members]
         struct = Struct(type_.get_size(), tuple(members))
         return _Value(Member("", 0, struct), count, 1 + max((value.depth for _, value in fields), default=0))
+
+
+def _opaque(declared: Type) -> Param | None:
+    """Describe an image or a sampler. Return None for any other type."""
+    kind = declared.get_canonical().kind.spelling
+    # The built-in `sampler_t` is a typedef too.
+    aliased = (
+        declared.kind in (TypeKind.ELABORATED, TypeKind.TYPEDEF)
+        and "sampler_t" not in declared.spelling.split()
+    )
+    if is_sampler(declared):
+        return Param("", "private", None, "r", "sampler_t", is_sampler=True, aliased=aliased)
+    if kind[:-2] not in ("OCLImage1d", "OCLImage2d", "OCLImage3d"):
+        return None
+    ndim, (qualifier, access) = int(kind[-4]), _QUALIFIERS[kind[-2:]]
+    return Param("", "private", None, access, f"{qualifier} image{ndim}d_t", image_ndim=ndim, aliased=aliased)
+
+
+def _plain(spelling: str) -> str:
+    """Return a type as a user would write it, from the way that clang does."""
+    edits = [
+        lexer.Edit(
+            start - (not _PLAIN_WORDS[word] and spelling[start - 1 : start] == " "), end, _PLAIN_WORDS[word]
+        )
+        for word, start, end in lexer.tokens(spelling)
+        if word in _PLAIN_WORDS
+    ]
+    return lexer.edit(spelling, edits).strip()
+
+
+def is_sampler(type_: Type) -> bool:
+    return bool(type_.get_canonical().kind == TypeKind.OCLSAMPLER)
 
 
 def address_space(type_: Type) -> str:

@@ -1,151 +1,150 @@
 """Rewrites a kernel to take, as arguments, what a backend can't give it: offsets of views, or of the grid.
 
-The kernel keeps its name, its lines and its body. A wrapper that called the original would be simpler, but
-what becomes of a called kernel's `local` variables is up to the driver.
+The kernel keeps its name, its lines, its attributes and its body. A wrapper that called the original would be
+simpler, but what becomes of a called kernel's `local` variables is up to the driver. What is put into the
+user's text has only reserved names, which a prelude defines before any macro of the user's exists.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 
 from clang.cindex import CursorKind
 
-from . import frontend, lexer
-from .clang import Cursor, Dialect, Unit, printed
-from .frontend import Group
-from .lexer import DIRECTIVE, Edit
+from . import lexer, tree
+from .clang import Cursor, Dialect, Unit, presumed
+from .expansion import Group, expand, groups
+from .lexer import Edit
 from .parsed import Signature, Variant
-from .signatures import body
-from .types import ARRAYS
 
-# `get_global_linear_id` is not among them: it takes the offset away again.
+# `get_global_linear_id` is not among them, since it takes the offset away again.
 SEE_THE_ORIGIN = frozenset({"get_global_id", "get_global_offset"})
 
-_ORIGIN = ("xb_origin0", "xb_origin1", "xb_origin2")
-_ORIGIN_PARAMS = ", ".join(f"ulong {name}" for name in _ORIGIN)
+_PRELUDE = """
+typedef ulong __xb_ulong;
+typedef __global char *__xb_global_bytes; typedef __global void *__xb_global_pointer;
+typedef __constant char *__xb_constant_bytes; typedef __constant void *__xb_constant_pointer;
+"""
+_ORIGIN = ("__xb_origin0", "__xb_origin1", "__xb_origin2")
 _ORIGIN_ARGUMENTS = ", ".join(_ORIGIN)
 # Each name leads to a macro with no function behind it, so `(get_global_id)(0)` is an error, not a wrong id.
 _ORIGIN_PRELUDE = f"""
-size_t xb_offset_at(uint d, ulong x, ulong y, ulong z) {{ return d == 0 ? x : d == 1 ? y : d == 2 ? z : 0; }}
-size_t xb_id_at(uint d, ulong x, ulong y, ulong z) {{ return get_global_id(d) + xb_offset_at(d, x, y, z); }}
-#define XB_NO_CALL
+size_t __xb_offset_at(uint d, ulong x, ulong y, ulong z) {{ return d > 2 ? 0 : d > 1 ? z : d ? y : x; }}
+size_t __xb_id_at(uint d, ulong x, ulong y, ulong z)
+    {{ return get_global_id(d) + __xb_offset_at(d, x, y, z); }}
+#define __XB_NO_CALL
 #undef get_global_id
 #undef get_global_offset
-#define get_global_id xb_global_id
-#define get_global_offset xb_global_offset
-#define xb_global_id(d) xb_id_at(d, {_ORIGIN_ARGUMENTS})
-#define xb_global_offset(d) xb_offset_at(d, {_ORIGIN_ARGUMENTS})
+#define get_global_id __xb_global_id
+#define get_global_offset __xb_global_offset
+#define __xb_global_id(d) __xb_id_at(d, {_ORIGIN_ARGUMENTS})
+#define __xb_global_offset(d) __xb_offset_at(d, {_ORIGIN_ARGUMENTS})
 """
+
+
+class _MadeByMacro(Exception):
+    """A token that must be edited is not in the text."""
 
 
 def rewrite(
     text: str, dialect: Dialect, kernel: Signature, variant: Variant, helpers: Collection[str]
 ) -> str | None:
-    """`helpers` are the functions that the global offset must reach. None if macros are in the way."""
-    if variant.origin and not SEE_THE_ORIGIN.union(helpers).isdisjoint(_redefined(text)):
+    """Return the variant, or None if macros are in the way. The global offset is passed on to `helpers`."""
+    defined = {
+        each.subject for each in lexer.directives(lexer.mask(text)) if each.name in ("define", "undef")
+    }
+    if variant.origin and not defined.isdisjoint([*SEE_THE_ORIGIN, *helpers]):
         return None
     for _ in range(2):
-        masked, unit = lexer.mask(text), Unit(text, dialect)
-        edits, hidden, macros = [], [], {}
-        for group, cursor in _functions(unit, masked, {kernel.name, *helpers}):
-            if cursor.spelling == kernel.name:
-                edit = _edit_kernel(unit, masked, group, cursor, kernel, variant)
-            else:
-                edit = _edit_helper(unit, masked, cursor)
-                macros[cursor.spelling] = _passing_origin(cursor)
-            if edit is not None:
-                edits.append(edit)
-            elif (head := _head_range(unit, masked, group, cursor)) not in hidden:
-                hidden.append(head)
+        unit, masked = tree.parse_leniently(text, dialect), lexer.mask(text)
+        edits: list[Edit] = []
+        hidden, counts = [], {name: set[bool]() for name in sorted(helpers)}
+        for group in groups(unit, masked):
+            for cursor in (each for each in group.cursors if each.kind == CursorKind.FUNCTION_DECL):
+                try:
+                    if cursor.spelling == kernel.name:
+                        edits += _edit_kernel(unit, masked, cursor, kernel, variant)
+                    elif cursor.spelling in counts:
+                        counts[cursor.spelling].add(any(True for _ in cursor.get_arguments()))
+                        edits += _edit_helper(unit, masked, cursor)
+                except _MadeByMacro:
+                    hidden.append(_head(masked, group))
         if not hidden:
-            return _ORIGIN_PRELUDE * variant.origin + "".join(macros.values()) + lexer.edit(text, edits)
-        text = frontend.expand(text, dialect, hidden)
+            macros = "".join(_passing_origin(*each) for each in counts.items())
+            return _PRELUDE + _ORIGIN_PRELUDE * variant.origin + macros + lexer.edit(text, edits)
+        text = expand(text, dialect, hidden)
     return None
 
 
-def _redefined(text: str) -> set[str]:
-    """The names that the text's own directives would take from the macros that pass the offset on."""
-    rests = (rest for kind, rest in DIRECTIVE.findall(lexer.mask(text)) if kind in ("define", "undef"))
-    return {name for rest in rests for name in lexer.IDENTIFIER.findall(rest)[:1]}
+def _head(masked: str, group: Group) -> tuple[int, int]:
+    """Return the range to expand so that a function's name, parameters and opening brace show."""
+    head, brace, _ = masked[group.start : group.end].partition("{")
+    if brace and len(group.cursors) == 1 and head.count("(") == head.count(")"):
+        return group.start, group.start + len(head) + 1
+    return group.start, group.end
 
 
-def _functions(unit: Unit, masked: str, names: Collection[str]) -> Iterator[tuple[Group, Cursor]]:
-    for group in frontend.groups(unit, masked):
-        for cursor in group.cursors:
-            if cursor.kind == CursorKind.FUNCTION_DECL and cursor.spelling in names:
-                yield group, cursor
+def _name(unit: Unit, masked: str, cursor: Cursor) -> lexer.Token:
+    token = next(lexer.tokens(masked, unit.offsets(cursor.location.offset)))
+    if token.text != cursor.spelling:
+        raise _MadeByMacro
+    return token
 
 
-def _brace(unit: Unit, masked: str, group: Group, cursor: Cursor) -> int | None:
-    """The end of the brace that opens the body, unless a macro makes it."""
-    block = body(cursor)
-    if block is None or len(group.cursors) > 1:
-        return None
-    found = re.compile(r"\{|<%").match(masked, unit.extent(block)[0])
-    return found.end() if found else None
+def _add_params(unit: Unit, masked: str, function: Cursor, params: list[str]) -> Edit:
+    name = _name(unit, masked, function)
+    if (end := lexer.end_of_call(masked, name.start)) == name.end:
+        raise _MadeByMacro
+    listed = ", ".join(f"__xb_ulong {each}" for each in params)
+    if any(True for _ in function.get_arguments()):
+        return Edit(end - 1, end - 1, f", {listed}" * bool(params))
+    return Edit(name.end, end, f"({listed}{lexer.blank(unit.text, masked, name.end, end)})")
 
 
-def _head_range(unit: Unit, masked: str, group: Group, cursor: Cursor) -> Group:
-    """As little as will show the function's head when it is expanded."""
-    directive = DIRECTIVE.search(masked, group.start, group.end)
-    end = _brace(unit, masked, group, cursor) or (directive.start() if directive else group.end)
-    return Group(group.start, end, [])
+def _edit_kernel(unit: Unit, masked: str, cursor: Cursor, kernel: Signature, variant: Variant) -> list[Edit]:
+    """Rename each shifted pointer, and give its name to a variable of the same type."""
+    edits, offsets, variables = [], [], ""
+    for i, (argument, param) in enumerate(zip(cursor.get_arguments(), kernel.params, strict=False)):
+        if variant.shifted and param.space in ("global", "constant"):
+            offsets.append(f"__xb_offset{i}")
+            if argument.spelling and cursor.is_definition():
+                base, space = f"__xb_base{i}", f"__xb_{param.space}"
+                edits.append(Edit(*_name(unit, masked, argument)[1:], base))
+                address = f"({space}_pointer)(({space}_bytes){base} + {offsets[-1]})"
+                variables += f"__typeof__({base}) {argument.spelling} = {address}; "
+    edits.append(_add_params(unit, masked, cursor, offsets + [*_ORIGIN] * variant.origin))
+    return [*edits, *_at_start_of_body(unit, masked, cursor, variables)] if variables else edits
 
 
-def _edit_kernel(
-    unit: Unit, masked: str, group: Group, cursor: Cursor, kernel: Signature, variant: Variant
-) -> Edit | None:
-    if not cursor.is_definition() and len(group.cursors) == 1:  # the prototype no longer fits
-        return Edit(group.start, group.end, lexer.blank(unit.text, masked, group.start, group.end))
-    if (end := _brace(unit, masked, group, cursor)) is None:
-        return None
-    return Edit(
-        group.start, end, lexer.blank(unit.text, masked, group.start, end) + _head(cursor, kernel, variant)
-    )
+def _at_start_of_body(unit: Unit, masked: str, function: Cursor, code: str) -> Iterator[Edit]:
+    """Insert code before the first statement. That is after any pragma that must be first in its block."""
+    if (block := tree.body(function)) is None:
+        raise _MadeByMacro
+    if (brace := next(lexer.tokens(masked, unit.extent(block)[0]))).text != "{":
+        raise _MadeByMacro
+    first = next(block.get_children(), None)
+    start = unit.extent(first)[0] if first else brace.end
+    if ";" in masked[brace.end : start]:  # clang has dropped a statement
+        start = brace.end
+    line = masked.rfind("\n", 0, start) + 1
+    if first and line > brace.start and next(lexer.directives(masked, line, start + 1), None):
+        yield Edit(
+            line, line, f"{code}\n#line {presumed(first.extent.start)[1]}\n"
+        )  # as before `#pragma unroll`
+    else:
+        yield Edit(start, start, code)
 
 
-def _head(cursor: Cursor, kernel: Signature, variant: Variant) -> str:
-    """The declaration, the opening brace, and variables in place of shifted pointers."""
-    params, offsets, variables = [], [], []
-    for i, (argument, param) in enumerate(zip(cursor.get_arguments(), kernel.params, strict=True)):
-        declaration = printed(argument)
-        if param.space == "private" and param.dtype is None:  # clang misprints an image's qualifiers
-            declaration = f"{argument.type.spelling.replace('__private', '')} {param.name}"
-        if not variant.shifted or param.space not in ("global", "constant"):
-            params.append(declaration)
-            continue
-        if argument.type.kind in ARRAYS:
-            declaration = f"__typeof__({argument.type.element_type.spelling}) *{param.name}"
-        const = "const " * ((param.space, param.access) == ("global", "r"))
-        restrict = "restrict " * argument.type.get_canonical().is_restrict_qualified()
-        params.append(f"{const}__{param.space} char *{restrict}xb_base{i}")
-        offsets.append(f"ulong xb_offset{i}")
-        if argument.spelling:
-            variables.append(f"{declaration} = (__{param.space} void *)(xb_base{i} + xb_offset{i});")
-    attributes = re.findall(r"__attribute__\(\(\w+_(?:hint|sub_group_size)\([^()]*\)\)\)", printed(cursor))
-    if kernel.required_local_size:
-        attributes.append(f"__attribute__((reqd_work_group_size{kernel.required_local_size}))")
-    listed = ", ".join(params + offsets + [_ORIGIN_PARAMS] * variant.origin)
-    return " ".join(["__kernel", *attributes, f"void {kernel.name}({listed}) {{", *variables])
-
-
-def _edit_helper(unit: Unit, masked: str, cursor: Cursor) -> Edit | None:
+def _edit_helper(unit: Unit, masked: str, cursor: Cursor) -> list[Edit]:
     """Add the parameters, and hide the name from the macro that adds the arguments.
 
-    Parentheses would hide it too, but Intel's compiler crashes on a kernel whose name is in them.
+    Parentheses would hide it too, but a compiler has crashed on a kernel whose name is in them.
     """
-    name, start = cursor.spelling, unit.offsets(cursor.location.offset)
-    opening = re.compile(rf"{re.escape(name)}\s*\(").match(masked, start)
-    if opening is None:
-        return None
-    end = frontend.end_of_call(masked, start) - 1
-    if any(True for _ in cursor.get_arguments()):
-        return Edit(start, end, f"{name} XB_NO_CALL{unit.text[start + len(name) : end]}, {_ORIGIN_PARAMS}")
-    return Edit(start, end, f"{name} XB_NO_CALL({_ORIGIN_PARAMS}{lexer.blank(unit.text, masked, start, end)}")
+    end = _name(unit, masked, cursor).end
+    return [Edit(end, end, " __XB_NO_CALL"), _add_params(unit, masked, cursor, [*_ORIGIN])]
 
 
-def _passing_origin(helper: Cursor) -> str:
-    name = helper.spelling
-    params, passed = ("...", "__VA_ARGS__, ") if any(True for _ in helper.get_arguments()) else ("", "")
-    return f"#undef {name}\n#define {name}({params}) {name}({passed}{_ORIGIN_ARGUMENTS})\n"
+def _passing_origin(helper: str, takes_arguments: set[bool]) -> str:
+    """Return the macro that adds the offset to each call. Older compilers lack `__VA_OPT__`."""
+    comma = "__VA_OPT__(,)" if len(takes_arguments) > 1 else "," * (True in takes_arguments)
+    return f"#undef {helper}\n#define {helper}(...) {helper}(__VA_ARGS__ {comma} {_ORIGIN_ARGUMENTS})\n"

@@ -1,4 +1,4 @@
-"""libclang's warnings, for drivers that have next to none and ignore `-Werror`, as NVIDIA's does."""
+"""libclang's warnings, for drivers that have next to none and ignore `-Werror`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _PRAGMAS = '#pragma clang diagnostic ignored "-Weverything"\n' + "".join(
 
 
 def warnings(text: str, options: Sequence[str]) -> dict[str, str]:
-    """Messages by place. Only a helper may call this."""
+    """Return the warnings by their places. Call it on a build thread, where Ctrl-C can't reach libclang."""
     preload(f"{__package__}.clang")
     from .clang import Dialect, Unit
 
