@@ -37,7 +37,7 @@ def common_features(device: DeviceInfo, pixels: dict[str, list[tuple[int, int]]]
     has_kernels = has(Capability.OPENCL_C) or has(Capability.SPIRV)
     groups = {
         "write read copy fill marker barrier flush finish wait poll status pause pinned overwrite": True,
-        "queues loop large wait_list long_wait_list needed_first": True,
+        "queues loop large wait_list long_wait_list needed_first same_memory": True,
         "release_event release_queue release_memory": True,
         "launch spin sub_buffer kernel_values change_arguments release_kernel": has_kernels,
         "grid local_memory constant null_pointer": has_kernels,

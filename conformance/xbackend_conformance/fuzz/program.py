@@ -39,7 +39,7 @@ FEATURES = (frozenset(FAMILIES) - {"buffer"}) | words(
     release_event release_queue release_memory queues out_of_order profiling threads loop large user_event
     wait_list long_wait_list host_pitch kernel_values grid blocking pinned invalidate no_event overwrite
     needed_first late_user_event no_pause change_arguments release_kernel clone_kernel constant null_pointer
-    local_memory global_offset svm usm image"""
+    local_memory global_offset same_memory svm usm image"""
 )
 """All that `features` can return. docs/fuzz.md explains them."""
 
@@ -156,6 +156,7 @@ def _features(step: Step) -> Iterator[str]:
             "host_pitch": any(any(place.pitches) for place in hosts),
             "kernel_values": step.kind == "launch" and step.values != (4,),
             "grid": step.grid,
+            "same_memory": step.target and step.source and step.target.memory == step.source.memory,
         }
         yield from (name for name, value in present.items() if value)
 

@@ -29,6 +29,7 @@ from .translate import translate
 _SLOT_BYTES = 8
 _RUNS, _STAGE = THREAD_SLOTS, THREAD_SLOTS + 1
 _PREPARING, _RUNNING, _CLEANING_UP = range(3)
+_OBJECTS_PER_COLLECTION = 100_000  # a script is many small tuples, and the default collects far too often
 _WATCH_SECONDS = 0.05
 
 
@@ -142,7 +143,7 @@ class _Server:
         self._offer = self._driver.offer()
         self._set_up: dict[int, Any] = {}
         self._leftovers: deque[tuple[Replay, list[Entry]]] = deque()
-        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
     def offer(self) -> Offer:
         return self._offer

@@ -12,7 +12,7 @@ import numpy as np
 from xbackend_conformance import record
 from xbackend_conformance.record.steps import Name
 
-from ._prototypes import LISTS, ImageDesc, Local, RawList, Struct
+from ._prototypes import LISTS, OBJECTS, ImageDesc, Local, RawList, Struct
 
 _NUMBERS: dict[str, Any] = {
     "bool": c_uint32,
@@ -59,7 +59,7 @@ class _Description(ctypes.Structure):
 
 def address(thing: Any) -> int:
     """Of an array, of one of pyopencl's or the plugin's objects, or of the rig's cover for one."""
-    thing = record.unwrapped(thing)
+    thing = thing if type(thing) is int else record.unwrapped(thing)
     if thing is None or isinstance(thing, int):
         return thing or 0
     if isinstance(thing, np.ndarray):
@@ -77,6 +77,8 @@ def marshal(kinds: Sequence[str], arguments: Sequence[Any]) -> list[object]:
 def _parts(kind: str, value: Any) -> list[Any]:
     if kind in _NUMBERS:
         return [_NUMBERS[kind](value)]
+    if kind in OBJECTS:
+        return [c_void_p(address(value))]
     if kind in LISTS:
         length, items = value if isinstance(value, RawList) else (len(value or ()), value or None)
         return [c_uint32(length), _array(c_uint32 if kind == "uints" else c_void_p, items, address)]

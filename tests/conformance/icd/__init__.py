@@ -1,6 +1,7 @@
 """Faults that are planted below the ICD loader, where a C program meets them too."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -37,6 +38,9 @@ FAULTS = {
     "drops_destructors": "destructor.fires_on_last_release[buffer]",
     "compiles_nothing": "compiler.works",
 }
+
+# The faults of sequences.c, which are for random programs to find. They need PLANTED_SEQUENCES=1 too.
+SEQUENCES = re.findall(r'planted\("(\w+)"\)', Path(__file__).with_name("sequences.c").read_text())
 
 
 def build_faulty_driver(folder, real_driver):

@@ -1,6 +1,7 @@
 """Counts the reproducers that show their fault, and that pass without it. From tests/conformance:
 
 python -m icd planted DRIVER       the faults of faulty.c, planted in that library
+python -m icd fuzz DRIVER [FAULT...]  the faults of sequences.c, which `xbackend fuzz` must find and reduce
 python -m icd known DRIVER...      every red driver check of each library, tried on the others too
 """
 
@@ -11,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import FAULTS, build_faulty_driver, build_program, run_program
+from . import FAULTS, SEQUENCES, build_faulty_driver, build_program, run_program
 
 
 def check(folder, driver, *arguments, **variables):
@@ -55,6 +56,23 @@ def planted(folder, driver):
     tell("programs that pass without the fault", passed)
 
 
+def fuzz(folder, driver, *faults):
+    faulty, report = build_faulty_driver(folder, driver), folder / "report.json"
+    for fault in faults or SEQUENCES:
+        variables = {"PLANTED_FAULT": fault, "PLANTED_SEQUENCES": "1"}
+        command = [sys.executable, "-m", "xbackend", "fuzz", "opencl", "--driver", faulty, "--seed", "0"]
+        command += ["--program", "0..9999", "--seconds", "120", "--json", report]
+        subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL)
+        *found, total = json.loads(report.read_text())["runs"][0]["results"]
+        print(f"{fault}: {total['message'].partition(';')[0]} in {total['seconds']:.0f} s", flush=True)
+        for result in found:
+            (source := folder / f"{fault}.c").write_text(result["reproducer"])
+            program, lines = build_program(source), source.read_text().partition("// The program\n")[2]
+            codes = run_program(program, faulty, **variables).returncode, run_program(program, driver).returncode
+            print(f"    {result['id']}, in {result['red_attempts']} of {result['attempts']} runs")
+            print("    {} lines, which end with {} and without the fault with {}".format(lines.count("\n"), *codes))
+
+
 def known(folder, *drivers):
     runs = {driver: check(folder / str(number), driver) for number, driver in enumerate(drivers)}
     for driver, (_, programs) in runs.items():
@@ -71,7 +89,7 @@ def known(folder, *drivers):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[1] not in ("planted", "known"):
+    if len(sys.argv) < 3 or sys.argv[1] not in ("planted", "fuzz", "known"):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as temporary:
-        {"planted": planted, "known": known}[sys.argv[1]](Path(temporary), *sys.argv[2:])
+        {"planted": planted, "fuzz": fuzz, "known": known}[sys.argv[1]](Path(temporary), *sys.argv[2:])

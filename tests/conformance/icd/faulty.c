@@ -192,6 +192,8 @@ static cl_program create_program(cl_context context, cl_uint count, const char *
                                        : real.clCreateProgramWithSource(context, count, sources, lengths, error);
 }
 
+#include "sequences.c"
+
 // Loading
 
 static void plant(cl_icd_dispatch *table) {
@@ -228,6 +230,7 @@ static cl_int platform_ids(cl_uint room, cl_platform_id *platforms, cl_uint *cou
     if (!code && platforms && !real.clFinish && getenv("PLANTED_FAULT")) {
         fault = getenv("PLANTED_FAULT");
         plant(*(cl_icd_dispatch **)platforms[0]);
+        if (getenv("PLANTED_SEQUENCES")) plant_sequences(*(cl_icd_dispatch **)platforms[0]);
     }
     return code;
 }
