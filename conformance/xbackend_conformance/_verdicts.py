@@ -19,6 +19,7 @@ from .record import pause as pause
 from .report.report import Measurement, Symptom
 
 _TICK = 0.002
+_PIECE = 1 << 16
 _poll_seconds = 3.0
 
 
@@ -78,6 +79,15 @@ def same(actual: Any, wanted: Any) -> Claim:
     return Claim(record.equality(actual, wanted), bool(equal))
 
 
+def all_equal(got: np.ndarray[Any, Any], want: np.ndarray[Any, Any]) -> bool:
+    """Compare a long array piece by piece, since new memory for the whole result takes longer than that."""
+    if got.ndim != 1 or want.ndim != 1:
+        return not (got != want).any()
+    return not any(
+        (got[at : at + _PIECE] != want[at : at + _PIECE]).any() for at in range(0, got.size, _PIECE)
+    )
+
+
 def expect_equal(actual: ArrayLike, wanted: ArrayLike, what: str) -> None:
     """Compare numbers or arrays exactly. A single wanted number stands for every element."""
     got, want = np.asarray(actual), np.asarray(wanted)
@@ -85,12 +95,12 @@ def expect_equal(actual: ArrayLike, wanted: ArrayLike, what: str) -> None:
     symptom = "status" if all(isinstance(number, int) for number in numbers) else "data"
     if want.ndim and got.shape != want.shape:
         fail(f"{what} to have the shape {want.shape}", f"it has the shape {got.shape}", symptom=symptom)
-    differs = got != want
-    claim = Claim(record.equality(actual, wanted), not differs.any())
+    claim = Claim(record.equality(actual, wanted), all_equal(got, want))
     if record.expected(claim, f"{what} to hold the right values" if got.ndim else f"{what} to be {want}"):
         return
     if not got.ndim:
         raise failure(f"{what} to be {want}", f"it is {got}", symptom)
+    differs = got != want
     first = int(differs.argmax())
     raise failure(
         f"{what} to hold {np.broadcast_to(want, got.shape).flat[first]} at index {first}",

@@ -44,7 +44,7 @@ def group(results: Sequence[Result]) -> list[list[Result]]:
     forms = Counter(behaviour(result.id) for result in results)
 
     def simplicity(result: Result) -> tuple[object, ...]:
-        """The best example is a steady driver check with few commands, and a rule that is about just those."""
+        """The best example is a steady driver check with few commands, and a rule about just those."""
         rank = 0 if result.shown in _CORRUPTING else _RANKS[result.shown]
         unsteady, many_forms = result.flaky or bool(result.note), forms[behaviour(result.id)] > _FEW_FORMS
         return result.level != "driver", unsteady, rank, len(result.commands), many_forms

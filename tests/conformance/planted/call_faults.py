@@ -1,6 +1,7 @@
 """Faults in calls of OpenCL's C API, for the checks that the OpenCL plugin brings."""
 
 import ctypes
+import time
 from ctypes import byref, c_int32, c_size_t, c_uint32, c_void_p
 
 import pyopencl as cl
@@ -9,7 +10,7 @@ from xbackend.plugin import COMPLETE, DriverError, ForwardingSession
 from xbackend_conformance.opencl import _calls
 from xbackend_conformance.opencl._prototypes import PROTOTYPES
 
-from .faults import plant
+from .faults import LATE, plant
 
 driver = _calls.invoke
 
@@ -180,7 +181,7 @@ class OldBarriersDoNothing(Skips):
 
 @plant("""
     invalid.queue_of_other_context invalid.wait_for_nothing invalid.wait_for_null invalid.wait_across_contexts
-    invalid.null_callback blocking.reports_termination
+    invalid.null_callback
     """)
 class EveryErrorIsOutOfResources(Mended):
     @classmethod
@@ -191,6 +192,28 @@ class EveryErrorIsOutOfResources(Mended):
 
 
 # Blocking
+
+
+@plant("blocking.reports_termination")
+class HidesTheFailureOfAWaitList(Mended):
+    @classmethod
+    def call(cls, call):
+        result = super().call(call)
+        return call.refuse(0) if call.enqueues and call.blocking and not (call.maps and result) else result
+
+
+@plant("latency.blocking_read")
+class BlockingCallsReturnLate(Mended):
+    @classmethod
+    def call(cls, call):
+        result = super().call(call)
+        time.sleep(LATE * bool(call.enqueues and call.blocking))
+        return result
+
+
+@plant("setup.initial_contents")
+class BlockingReadsDeliverNothing(Skips):
+    names = "clEnqueueReadBuffer clEnqueueReadImage clEnqueueSVMMemcpy"
 
 
 class Defers(Mended):

@@ -27,6 +27,7 @@ GATED = {
 }.values()
 """One form of each check that uses a gate."""
 
+LATE = 0.03
 TRANSFERS = ("write", "read", "copy")
 ACCESSES = ("kernel", *TRANSFERS, "fill")
 COMMANDS = (*ACCESSES, "map", "unmap", "marker", "barrier")
@@ -606,7 +607,35 @@ class RunsOutOfCallbackSlots(Wrapper):
             super().set_callback(event, status, callback)
 
 
+# Delays
+
+
+@plant("latency.wait latency.finish")
+class WaitsReturnLate(Wrapper):
+    def wait(self, events):
+        super().wait(events)
+        time.sleep(LATE)
+
+    def finish(self, queue):
+        super().finish(queue)
+        time.sleep(LATE)
+
+
+@plant("latency.callback")
+class CallbacksComeLate(Wrapper):
+    def set_callback(self, event, status, callback):
+        super().set_callback(event, status, lambda *given: threading.Timer(LATE, callback, given).start())
+
+
 # Transfers, fills and maps
+
+
+@plant("setup.write", "SkipsEveryWrite", kind="write")
+@plant("setup.read", "SkipsEveryRead", kind="read")
+@plant("setup.kernel", "SkipsEveryKernel", kind="kernel")
+class SkipsEvery(Wrapper):
+    def receive(self, command):
+        (self.skip if command.kind == self.kind else self.submit)(command)
 
 
 class AltersTransfers(Wrapper):

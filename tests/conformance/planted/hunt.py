@@ -51,7 +51,8 @@ def hunt(base, *names):
         backend.switch(fault)
         left = len(executor.abandoned)
         verdict = executor.run(check)
-        print(json.dumps([fault.__name__, check.id, verdict.outcome, verdict.message]), flush=True)
+        outcome = "inconclusive" if verdict.culprit else verdict.outcome  # as the runner reports it
+        print(json.dumps([fault.__name__, check.id, outcome, verdict.message]), flush=True)
         backend.switch(fault.faultless())
         for rig in executor.abandoned[left:]:
             if isinstance(rig, Rig):

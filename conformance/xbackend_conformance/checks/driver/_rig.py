@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from xbackend.plugin import COMPLETE, Bytes, Capability, DriverError, Handle, Interop, Maps, NativeEvents
 
 from ... import record
-from ..._verdicts import eventually, expect, expect_equal, fail, setting_up, unsupported
+from ..._verdicts import all_equal, eventually, expect, expect_equal, fail, setting_up, unsupported
 from ...record import Task
 from ._bench import SLAB_BYTES, Bench
 from ._data import Data, Kind
@@ -300,7 +300,7 @@ class Rig:
         except DriverError:
             self.keep(seen)
             return False
-        return bool(np.array_equal(seen, contents))
+        return all_equal(seen, contents)
 
     def _find_faulty_transfer(self, buffer: Buffer, contents: Bytes) -> NoReturn:
         """Fail in the name of the write or of the read. A third way to see the buffer tells which it was."""

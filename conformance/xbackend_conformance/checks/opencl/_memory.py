@@ -65,7 +65,9 @@ class Modelled:
     def _verify_setup(self, kind: str) -> None:
         """If new memory doesn't read back right, a check can't tell what its own command did to it."""
         with setting_up(f"{SETUP}[{kind}]"):
-            self.verify()
+            self._read(seen := np.zeros_like(self.model))
+            self.queue.finish()  # whether a blocking read blocks is another check's question
+            expect_equal(seen, self.model, self.name)
 
     def _read(self, target: Bytes) -> None:
         raise NotImplementedError
