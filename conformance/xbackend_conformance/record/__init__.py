@@ -7,7 +7,7 @@ all that goes through it, so a check uses this only for a native call of its own
 from ._calls import Calling, allowing_errors, call, code, escaped, recorded, unwrapped
 from ._claims import Claim, Constant, Seen, Told, all_of, as_claim, equality, expected
 from ._contents import PERIOD, describe, noise, noise_start, spelled_out
-from ._flow import Line, Listener, Task, begin, clock, pause, poll
+from ._flow import Line, Listener, Task, begin, clock, growth, pause, poll
 from ._objects import alias, carve, released, written
 from ._reproducer import Case, Reproducer, Unwritable, leaves, names
 
@@ -37,6 +37,7 @@ __all__ = [
     "equality",
     "escaped",
     "expected",
+    "growth",
     "leaves",
     "names",
     "noise",

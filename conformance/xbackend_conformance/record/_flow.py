@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from . import _actors, _objects
 from ._actors import Actor, acting, current, numbers
 from ._claims import Claim, Seen, Told, as_claim, conjunction, look, negate
-from .steps import UNKNOWN, Callback, Enter, Join, Meet, Pause, Poll, Reading, Round, Start
+from .steps import UNKNOWN, Callback, EndLoop, Enter, Join, Loop, Meet, Pause, Poll, Reading, Round, Start
 
 T = TypeVar("T")
 
@@ -33,6 +33,14 @@ def pause(seconds: float) -> None:
 def clock() -> int:
     """The host's time, in nanoseconds."""
     return Seen(time.perf_counter_ns(), look(Reading("clock")))
+
+
+def growth(work: Callable[[], object], rounds: int, measured: int) -> int:
+    """Record one round of work as a loop. Return `measured`, the bytes by which each round grows memory."""
+    current.actor.act(Loop(rounds))
+    work()
+    current.actor.act(EndLoop())
+    return Seen(measured, Reading("growth"))
 
 
 def poll(condition: Callable[[], object], rounds: Iterator[object], seconds: float) -> Claim:

@@ -76,7 +76,7 @@ class Value(NamedTuple):
 class Reading(NamedTuple):
     """The "count" of a callback's calls, or the first one's "status", "subject" or "order" among callbacks.
 
-    Also whether a thread is "done", and the "clock" in nanoseconds.
+    Also whether a thread is "done", the "clock" in nanoseconds, and the last loop's "growth" of memory.
     """
 
     what: str
@@ -174,6 +174,16 @@ class Pause(NamedTuple):
     seconds: float
 
 
+class Loop(NamedTuple):
+    """The steps up to `EndLoop` are repeated this often to warm up, then again to measure "growth"."""
+
+    rounds: int
+
+
+class EndLoop(NamedTuple):
+    pass
+
+
 class Start(NamedTuple):
     thread: int
 
@@ -214,7 +224,7 @@ class End(NamedTuple):
 
 Step: TypeAlias = (
     Call | Return | Block | Store | Release | Look | Expect | Round | Poll | Pause
-    | Start | Meet | Join | Await | Remark | Enter | End
+    | Loop | EndLoop | Start | Meet | Join | Await | Remark | Enter | End
 )  # fmt: skip
 
 

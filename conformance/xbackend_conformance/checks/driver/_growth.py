@@ -10,7 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._verdicts import fail, unsupported
+from ... import record
+from ..._verdicts import expect, unsupported
 
 Work = Callable[[], object]
 
@@ -59,8 +60,9 @@ def expect_no_growth(what: str, work: Work, drain: Work, recorded: Work, batches
             return
     gauge, each = next(iter(suspects.items()))
     happened = f"{gauge} grows by {each} bytes with each, still after {2 * rounds} of them"
-    recorded()
-    fail(f"no memory to stay in use for each {what}", happened, symptom="leak")
+    recorded()  # the first round may make objects that the others share
+    is_steady = record.growth(recorded, rounds, each) <= batches.tolerance
+    expect(is_steady, f"no memory to stay in use for each {what}", happened, symptom="leak")
 
 
 class _MallocInfo(ctypes.Structure):

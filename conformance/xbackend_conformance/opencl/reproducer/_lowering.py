@@ -220,6 +220,8 @@ def _claim(term: Term, calls: dict[int, Call]) -> Term:
 
 
 def _constant(value: int | str, other: Term, symbol: str, calls: dict[int, Call]) -> Term:
+    if isinstance(value, str) and value.isdigit():  # an extension's command type, which pyopencl can't name
+        return Name(hex(int(value)))
     if isinstance(value, str):
         return Name(f"CL_COMMAND_{_COMMAND_TYPES.get(value, value.upper())}")
     match other:

@@ -20,6 +20,7 @@ from xbackend_conformance.record.steps import (
     Holds,
     Host,
     Look,
+    Loop,
     Poll,
     Reading,
     Ref,
@@ -42,6 +43,8 @@ _READS = ("clEnqueueReadBuffer", "clEnqueueReadBufferRect", "clEnqueueReadImage"
 def slices(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
     """Yield shorter records, the shortest first."""
     steps = [step for _, step in entries]
+    if any(isinstance(step, Loop) for step in steps):  # leaving out a release would make a leak
+        return
     verdict = next((step for step in steps if isinstance(step, Expect) and not step.held), None)
     entries = [entry for entry in entries if not isinstance(entry.step, Expect) or entry.step is verdict]
     if verdict is not None:  # what follows it in its own thread is no part of a reproducer

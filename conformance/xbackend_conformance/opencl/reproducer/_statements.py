@@ -13,10 +13,12 @@ from xbackend_conformance.record.steps import (
     SET_UP,
     Block,
     Call,
+    EndLoop,
     Expect,
     Host,
     Join,
     Look,
+    Loop,
     Meet,
     Op,
     Pause,
@@ -96,6 +98,10 @@ class Statements:
                 yield f"WAIT_UNTIL({terms.claim(until, noting=False) if known else 0}, {seconds:g});"
             case Pause(seconds):
                 yield f"sleep_for({max(seconds, _THREADS_SECONDS * bool(self._running - {actor})):g});"
+            case Loop(rounds):
+                yield f"for (long round = 0; measure_growth(round, {rounds}); round++) {{"
+            case EndLoop():
+                yield "}"
             case Start(thread):
                 self.threads.append(thread)
                 self._running.add(thread)

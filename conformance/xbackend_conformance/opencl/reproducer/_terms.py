@@ -201,6 +201,8 @@ class Terms:
                 return self._address(block, offset)
             case Reading(what, number) if number in self.names:
                 return f"{self.names[number]}.{what}"
+            case Reading("growth"):
+                return "bytes_per_round"
             case Reading("clock"):
                 return "nanoseconds()"
             case Holds():

@@ -39,6 +39,24 @@ static long long nanoseconds(void) {
     return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
+// The first `rounds` of a loop warm up, and as many more are measured: by the heap, and by the process's size.
+#include <malloc.h>
+static long bytes_per_round;
+static int measure_growth(long round, long rounds) {
+    static long before[3];
+    if (round % rounds) return 1;
+    long used[3] = {mallinfo2().uordblks + mallinfo2().hblkhd};
+    FILE *statm = fopen("/proc/self/statm", "r");
+    if (!statm || fscanf(statm, "%ld %ld", used + 1, used + 2) != 2) leave(2);
+    fclose(statm);
+    bytes_per_round = 0;
+    for (int i = 0; i < 3; before[i] = used[i], i++) {
+        long grown = (used[i] - before[i]) * (i ? sysconf(_SC_PAGESIZE) : 1) / rounds;
+        if (grown > bytes_per_round) bytes_per_round = grown;
+    }
+    return round < 2 * rounds;
+}
+
 // TRY makes a call that may fail, and CHECK one that must not. The _NEW forms are for calls that set `error`.
 static atomic_int after_termination;
 static _Thread_local cl_int error;
