@@ -136,7 +136,7 @@ def test_close_cancels_queued_builds_and_waits_for_the_running_one(opencl, monke
     opener = threading.Thread(target=lambda: (threads.wait(lambda: threads.closed, 60), driver.gate.set()))
     opener.start()
     ctx.close()
-    assert (ctx.build_stats.builds, threads._members) == (1, [])
+    assert (ctx.build_stats.builds, threads._busy) == (1, [])
     opener.join()
     with pytest.raises(xb.EventFailed) as caught:
         queued.wait()
@@ -155,10 +155,25 @@ def test_a_build_outlives_the_references_to_its_context(opencl, watch):
     gc.collect()
     driver.gate.set()
     event.wait(60)
-    threads.wait(lambda: not threads._members, 60)
+    threads.wait(lambda: not threads._busy, 60)
     event = threads = None
     gc.collect()
     assert alive() is None
+
+
+def test_one_thread_does_one_build_after_another_and_ends_with_the_context(opencl, answer, monkeypatch):
+    with xb.open(opencl) as ctx:
+        builder, used = ctx._compiler._builder, set()
+        real = builder.session.build
+        monkeypatch.setattr(
+            builder.session, "build", lambda *a: used.add(threading.current_thread()) or real(*a)
+        )
+        program = ctx.program(numbered(0, 1, 2))
+        for name in program:
+            while len(builder.threads._idle) < len(builder.threads._started):
+                builder.threads.wait(lambda: False, 0.001)
+            answer(ctx, program[name])
+    assert [thread in threading.enumerate() for thread in used] == [False]
 
 
 def test_programs_refuse_pickling(one):

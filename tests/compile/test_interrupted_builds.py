@@ -170,13 +170,13 @@ def test_a_finalizer_at_each_point_of_a_build_thread(ctx, answer, monkeypatch, c
     if (call, action) == (first_use, use_kernels):  # parsing is slow, so the others find the source on disk
         monkeypatch.setenv("XBACKEND_CACHE_SIZE", "0")
     monkeypatch.setattr(_Batch, "_load_cached", lambda batch, name: False)
-    begin = BuildThreads._begin
+    work = BuildThreads._work
 
-    def watched(threads, box):
+    def watched(threads):
         sys.setprofile(trial.hook(lambda frame: frame.f_code.co_filename.endswith(SHARED)))
-        begin(threads, box)
+        work(threads)
 
-    monkeypatch.setattr(BuildThreads, "_begin", watched)
+    monkeypatch.setattr(BuildThreads, "_work", watched)
     for point in itertools.count():
         trial = Trial(ctx, point, action)
         with may_close(action is close_now):

@@ -31,6 +31,8 @@ from .._base.threads import await_end, start_thread
 
 T = TypeVar("T")
 
+_IDLE_SECONDS = 5.0
+
 _awaited: dict[int, _Attempt[Any] | None] = {}
 """What each build thread is waiting for."""
 
@@ -44,30 +46,41 @@ def on_build_thread() -> bool:
 
 
 class BuildThreads:
-    """One context's build threads. A thread exists only while it has work."""
+    """One context's build threads.
+
+    A thread waits a few seconds for more work, and the last to be used is the next. That matters, because a
+    compiler may take longer to set itself up for each new thread than to build a kernel.
+    """
 
     def __init__(self, duty: Callable[[], None]) -> None:
-        """`duty` does, in the calling thread, whatever a build thread could be holding up."""
-        self.closed, self._duty = False, duty
-        self._members: list[int] = []
+        """`duty` is a method that does, in the calling thread, whatever a build thread could be holding up."""
+        self.closed = False
+        self._duty = weakref.WeakMethod(duty)  # an idle thread must not keep the context alive
+        self._jobs: deque[list[Callable[[], object]]] = deque()
+        self._idle: list[SimpleQueue[None]] = []
+        self._busy: list[int] = []
         self._started: set[weakref.ref[threading.Thread]] = set()
         self._waiters: set[SimpleQueue[None]] = set()
 
     def start(self, function: Callable[[], object]) -> bool:
-        """Call `run` on a new thread. Return False if there can be none, as when the interpreter is exiting."""
+        """Call `run` on another thread. Return False if there can be none, as when Python is exiting."""
+        self._jobs.append(job := [function])
+        with contextlib.suppress(IndexError):
+            self._idle.pop().put(None)
+            return True
         try:
-            thread = start_thread("build", functools.partial(self._begin, [function]))
+            thread = start_thread("build", functools.partial(self._as_build_thread, self._work))
         except RuntimeError:
-            return False
+            with contextlib.suppress(ValueError):  # a thread that came free may have taken it
+                self._jobs.remove(job)
+                return False
+            return True
         self._started.add(weakref.ref(thread, self._started.discard))
         return True
 
     def run(self, function: Callable[[], object]) -> None:
         """Call a function in this thread, which counts as a build thread meanwhile. After `close`, do nothing."""
-        if on_build_thread():
-            self._serve([function])
-        else:
-            self._begin([function])
+        self._as_build_thread(functools.partial(self._serve, [function]))
 
     def wait(self, condition: Callable[[], object], timeout: float = math.inf) -> None:
         """Wait until the condition is true. Whoever makes it so must call `notify`."""
@@ -88,35 +101,65 @@ class BuildThreads:
     def close(self) -> None:
         """Start nothing more."""
         self.closed = True
+        self._jobs.clear()
+        for wake in self._idle.copy():
+            wake.put(None)
         self.notify()
 
     def join(self) -> None:
         if on_build_thread():  # the others may need this thread; but none may be in a driver when Python ends
             atexit.register(self.join)
         else:
-            self.wait(lambda: not self._members)
+            self.wait(lambda: not self._busy)
             for reference in self._started.copy():
                 if thread := reference():
                     await_end(thread)
 
-    def _begin(self, box: list[Callable[[], object]]) -> None:
+    def _as_build_thread(self, function: Callable[[], None]) -> None:
+        if on_build_thread():
+            return function()
         me = _thread.get_ident()
-        duties.by_thread[me] = self._duty
         try:
-            self._serve(box)
+            duties.by_thread[me] = self._do_duty
+            return function()
         finally:
-            box.clear()
-            del duties.by_thread[me]
+            duties.by_thread.pop(me, None)
 
-    def _serve(self, box: list[Callable[[], object]]) -> None:
-        """Call the function. It comes in a list, so that what it refers to is released before `join` returns."""
+    def _do_duty(self) -> None:
+        if duty := self._duty():
+            duty()
+
+    def _work(self) -> None:
+        wake: SimpleQueue[None] = SimpleQueue()
+        while True:
+            self._drain()
+            self._idle.append(wake)
+            try:
+                wake.get(not self.closed, _IDLE_SECONDS)
+            except Empty:
+                break
+        with contextlib.suppress(ValueError):
+            self._idle.remove(wake)
+        self._drain()  # a job may have come just as the time ran out
+
+    def _drain(self) -> None:
+        while self._jobs:
+            try:
+                job = self._jobs.popleft()
+            except IndexError:
+                return
+            self._serve(job)
+
+    def _serve(self, job: list[Callable[[], object]]) -> None:
+        """Call the function in the list, and let go of it before `join` can return."""
         me = _thread.get_ident()
-        self._members.append(me)
+        self._busy.append(me)
         try:
             if not self.closed:
-                box.pop()()
+                job[0]()
         finally:
-            self._members.remove(me)
+            job.clear()
+            self._busy.remove(me)
             self.notify()
 
 
