@@ -25,7 +25,7 @@ def test_each_size_keeps_the_order(laid_out):
     powers, inverses = (np.cumprod(np.full(MANY, k, "u4"), dtype="u4") for k in (3, pow(3, -1, 2**32)))
     wanted = np.append(0, powers * np.cumsum(data * inverses, dtype="u4"))
     x, layout = laid_out.to_device(data), horner._reducer
-    edges = [1, 128, 256, 1792, layout._stretch, 2 * layout._stretch, MANY - 1]
+    edges = [1, 128, 256, 1920, layout._stretch, 2 * layout._stretch, MANY - 1]
     for n in {edge + step for edge in edges for step in (-1, 0, 1)}:
         y, z = laid_out.zeros(MANY, "u4"), laid_out.zeros(MANY, "u4")
         assert horner(x[:n], y, z).get().tolist() == [pow(3, n, 2**32), wanted[n]], n
@@ -37,7 +37,7 @@ def test_segments(laid_out):
     params, store = "const uint *key, uint *x, uint *z", "x[i] = item; z[i] = before"
     sums = laid_out.scan(params, "x[i]", "a + b", 0, "u4", store, "key[i] != key[i - 1]")
     data = integers(MANY)
-    for keys in np.cumsum(data > 90), np.arange(MANY) // 65_536, np.arange(MANY) // 1792, np.zeros(MANY):
+    for keys in np.cumsum(data > 90), np.arange(MANY) // 65_536, np.arange(MANY) // 1920, np.zeros(MANY):
         x, z = laid_out.to_device(data), laid_out.empty(MANY, "u4")
         total = sums(laid_out.to_device(keys.astype("u4")), x, z)
         before = np.cumsum(data) - data

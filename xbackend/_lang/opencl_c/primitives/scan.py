@@ -1,9 +1,9 @@
 """Writes the kernel for `Context.scan`.
 
-A group goes through its stretch one tile at a time. It loads a tile with neighbouring work-items at
-neighbouring indices, each work-item then scans one run of the tile, and the runs are joined in order. The
-first launch only folds each stretch. In the second, each group starts from the fold of the stretches before
-its own, and stores.
+The first launch only folds each group's stretch. In the second, each group starts from the fold of the
+stretches before its own, and stores. A group goes through its stretch one tile at a time. It loads a tile
+with neighbouring work-items at neighbouring indices, each work-item then scans one run of the tile, and the
+runs are joined in order. On a CPU a group is one work-item, which needs none of that.
 """
 
 from __future__ import annotations
@@ -16,9 +16,8 @@ from ...._devices.listing import Device
 from .fold import Fold, Layout, Plan, Request
 from .writer import Parsed, Texts
 
-# A batch is for an accumulator of four bytes. On a GPU it is odd, so that runs start in different banks.
 _ON_A_CPU = Layout(group=1, batch=256, stretch=1 << 16, most_groups=256)
-_ON_A_GPU = Layout(group=256, batch=15, stretch=1 << 13, most_groups=2048)
+_ON_A_GPU = Layout(group=128, batch=15, stretch=1 << 14, most_groups=4096)
 
 _PLAIN = """
 typedef xb_type xb_part;
@@ -54,25 +53,52 @@ _ACROSS_THE_GROUP = """
         }
 """
 # `xb_start` folds earlier stretches and `xb_carry` the earlier tiles of this one. Apart, they round less.
-# A tile's terms start at `xb_tile[1]`, after the last item of the tile before.
 _BODY = """
-    $space xb_part xb_tile[$tile + 1], xb_sums[$group];
-    $space xb_part *xb_run = xb_tile + 1 + xb_item * $batch;
     __global xb_part *xb_earlier = (__global xb_part *)xb_partials;
     xb_part xb_none = xb_part_of(xb_neutral($old 0), 0), xb_carry = xb_none, xb_own = xb_none;
+    xb_part xb_start, xb_last;
     if (xb_partials && xb_out) {
         xb_long xb_share = (xb_group_index() + $group - 1) / $group;
         xb_long xb_stop = xb_least((xb_item + 1) * xb_share, xb_group_index());
         for (xb_long xb_at = xb_item * xb_share; xb_at < xb_stop; xb_at++)
             xb_own = xb_join($old xb_own, xb_earlier[xb_at]);
     }
+    $tiles
+    if (!xb_item) {
+        if (!xb_out) xb_earlier[xb_group_index()] = xb_carry;
+        else if (xb_end == xb_size && (xb_first < xb_end || !xb_size)) xb_save(xb_value_of(xb_last), xb_out);
+    }
+"""
+_ALONE = """
+    xb_start = xb_last = xb_own;
+    for (xb_long xb_base = xb_first; xb_base < xb_end; xb_base += $tile) {
+        xb_long xb_stop = xb_least(xb_base + $tile, xb_end);
+        xb_own = xb_none;
+        if (xb_out) {
+            xb_part xb_so_far = xb_join($old xb_start, xb_carry);
+            for (xb_long xb_at = xb_base; xb_at < xb_stop; xb_at++) {
+                xb_own = xb_join($old xb_own, xb_term($old xb_at));
+                xb_part xb_before = xb_ends_in_start(xb_own) ? xb_none : xb_last;
+                xb_last = xb_join($old xb_so_far, xb_own);
+                xb_store($arguments xb_at, xb_value_of(xb_last), xb_value_of(xb_before));
+            }
+        } else {
+            for (xb_long xb_at = xb_base; xb_at < xb_stop; xb_at++)
+                xb_own = xb_join($old xb_own, xb_term($old xb_at));
+        }
+        xb_carry = xb_join($old xb_carry, xb_own);
+    }
+"""
+# A tile's terms start at `xb_tile[1]`, after the last item of the tile before.
+_TOGETHER = """
+    __local xb_part xb_tile[$tile + 1], xb_sums[$group];
+    __local xb_part *xb_run = xb_tile + 1 + xb_item * $batch;
     $across_the_group
-    xb_part xb_start = xb_sums[$group - 1], xb_last = xb_start;
-
+    xb_start = xb_last = xb_sums[$group - 1];
     for (xb_long xb_base = xb_first; xb_base < xb_end; xb_base += $tile) {
         xb_int xb_count = xb_least(xb_end - xb_base, $tile);
         if (xb_count == $tile) {
-            $unroll
+            #pragma unroll
             for (xb_int xb_k = 0; xb_k < $batch; xb_k++)
                 xb_tile[1 + xb_item + xb_k * $group] = xb_term($old xb_base + xb_item + xb_k * $group);
         } else {
@@ -106,10 +132,6 @@ _BODY = """
         xb_carry = xb_join($old xb_carry, xb_sums[$group - 1]);
         xb_barrier();
     }
-    if (!xb_item) {
-        if (!xb_out) xb_earlier[xb_group_index()] = xb_carry;
-        else if (xb_end == xb_size && (xb_first < xb_end || !xb_size)) xb_save(xb_value_of(xb_last), xb_out);
-    }
 """
 
 
@@ -126,15 +148,14 @@ def plan(texts: Texts, request: Request, device: Device) -> Plan:
             "group": layout.group,
             "batch": layout.batch,
             "tile": layout.group * layout.batch,
-            "space": "__local" if layout.group > 1 else "",
-            "unroll": "#pragma unroll" if layout.group > 1 else "",
             "inline": "__attribute__((__always_inline__))",
             "params": writer.params,
             "arguments": writer.arguments(),
             "old": old,
         }
         helpers = writer.own(_PLAIN if request.segment is None else _SEGMENTED, **values)
-        body = writer.own(_BODY, across_the_group=writer.own(_ACROSS_THE_GROUP, **values), **values)
+        values["across_the_group"] = writer.own(_ACROSS_THE_GROUP, **values)
+        body = writer.own(_BODY, tiles=writer.own(_ALONE if layout.group == 1 else _TOGETHER, **values), **values)
         more = "".join(writer.own(f"__global xb_void *xb_old{at}, ") for at in copied)
         return fold.parse(layout, helpers, more, body)
 
@@ -146,11 +167,13 @@ def plan(texts: Texts, request: Request, device: Device) -> Plan:
 
 
 def _layout(device: Device, size: int) -> Layout:
-    best = _ON_A_CPU if device.kind == "cpu" else _ON_A_GPU
+    if device.kind == "cpu":
+        return _ON_A_CPU
     room = device.local_memory * 3 // 4 // size
-    layout = best.within(device.max_local_size, room // 2)
-    batch = max(1, min(best.batch, best.batch * 4 // size, room // layout.group - 1))
-    return layout._replace(batch=batch if layout.group == 1 else batch - 1 | 1)
+    layout = _ON_A_GPU.within(device.max_local_size, room // 2)
+    batch = max(1, min(layout.batch, layout.batch * 8 // size, room // layout.group - 1))
+    # An odd batch starts the runs of neighbouring work-items in different banks of local memory.
+    return layout._replace(batch=batch - 1 | 1)
 
 
 def _copied(label: str, names: list[str], parts: Mapping[str, tuple[Subscript, ...]]) -> tuple[int, ...]:
