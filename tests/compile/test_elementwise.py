@@ -135,6 +135,8 @@ HOSTILE = """
 #define local
 #define kernel
 #define unroll 0
+#define always_inline nonsense(
+#define reqd_work_group_size nonsense(
 #define a 1000
 #define item 100
 #define SHARED __constant

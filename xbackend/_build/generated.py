@@ -19,7 +19,7 @@ from .source_module import SourceModule
 if TYPE_CHECKING:
     from .._lang.opencl_c.clang import Unit
 
-_FORMAT = "1"  # of the answers in the disk cache
+_FORMAT = "2"  # of the answers in the disk cache
 
 
 class GeneratedModule(SourceModule):

@@ -30,7 +30,7 @@ _FROM_REAL = (
     "union { xb_real xb_parts[2]; xb_type xb_value; } xb_both = {{($text, 0}}; return xb_both.xb_value;"
 )
 _KERNEL = """
-__kernel __attribute__((__reqd_work_group_size__($group, 1, 1)))
+$size __kernel
 xb_void xb_kernel($params $more __global xb_void *xb_partials, __global xb_stored *xb_out, xb_long xb_size) {
     xb_int xb_item = xb_local_index();
     xb_long xb_each = ((xb_size - 1) / xb_group_count() + $step) / $step * $step;
@@ -143,9 +143,8 @@ class Fold:
         if accumulator.dtype.kind == "c":
             head += writer.own("typedef $real xb_real;", real=ctype(f"f{accumulator.size // 2}"))
         step = layout.group * layout.batch
-        kernel = writer.own(
-            _KERNEL, group=layout.group, params=writer.params, more=more, step=step, body=body
-        )
+        size = writer.attribute("reqd_work_group_size", f"({layout.group}, 1, 1)")
+        kernel = writer.own(_KERNEL, size=size, params=writer.params, more=more, step=step, body=body)
         code = "".join([*self._functions.values(), helpers, kernel])
         if accumulator.is_users:
             return writer.texts.parse(writer.source(head, declarations + code))

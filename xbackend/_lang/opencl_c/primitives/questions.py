@@ -15,8 +15,8 @@ _PLACES = ("get_global_", "get_local_", "get_group_", "get_num_", "get_enqueued_
 _IDS = ("get_global_id", "get_group_id", "get_local_id")
 
 
-def parameters(unit: Unit, name: str) -> tuple[list[str], str]:
-    """The names of a function's parameters, and their text with `__global` before each bare pointer."""
+def parameters(unit: Unit, name: str) -> tuple[list[str], str, list[str]]:
+    """A function's parameters by name, their text with `__global` before bare pointers, and the macros."""
     text = unit.text
     start = text.rfind(_PARAMS)
     end = text.rfind("\n", 0, text.find('"<generated>"', start))
@@ -24,7 +24,8 @@ def parameters(unit: Unit, name: str) -> tuple[list[str], str]:
     declared = [] if function is None else list(function.get_arguments())
     bare = {unit.extent(each)[0] for each in declared if _lacks_address_space(each)}
     edits = [lexer.Edit(at - start, at - start, "__global ") for at in sorted(bare)]
-    return [each.spelling for each in declared], lexer.edit(text[start:end], edits)
+    macros = sorted(lexer.Macros(lexer.mask(text)).bodies)
+    return [each.spelling for each in declared], lexer.edit(text[start:end], edits), macros
 
 
 def elementwise(unit: Unit, name: str, count: int) -> tuple[object, ...]:

@@ -148,14 +148,16 @@ def plan(texts: Texts, request: Request, device: Device) -> Plan:
             "group": layout.group,
             "batch": layout.batch,
             "tile": layout.group * layout.batch,
-            "inline": "__attribute__((__always_inline__))",
+            "inline": writer.attribute("always_inline"),
             "params": writer.params,
             "arguments": writer.arguments(),
             "old": old,
         }
         helpers = writer.own(_PLAIN if request.segment is None else _SEGMENTED, **values)
         values["across_the_group"] = writer.own(_ACROSS_THE_GROUP, **values)
-        body = writer.own(_BODY, tiles=writer.own(_ALONE if layout.group == 1 else _TOGETHER, **values), **values)
+        body = writer.own(
+            _BODY, tiles=writer.own(_ALONE if layout.group == 1 else _TOGETHER, **values), **values
+        )
         more = "".join(writer.own(f"__global xb_void *xb_old{at}, ") for at in copied)
         return fold.parse(layout, helpers, more, body)
 

@@ -26,7 +26,7 @@ xb_int xb_local_index(void) { return get_local_id(0); }
 xb_long xb_least(xb_long x, xb_long y) { return x < y ? x : y; }
 """
 _FUNCTION = """
-__attribute__((__always_inline__)) $result $name($params $more) {
+$inline $result $name($params $more) {
     $body
 }
 """
@@ -68,7 +68,7 @@ class Writer:
         self.declarations = texts.parse(self.source("", declarations))
         """With a type's name, it has a kernel that takes a pointer to that type."""
         self.names: list[str]
-        self.names, params = self.declarations.ask("parameters", self.own("xb_declared"))
+        self.names, params, self._macros = self.declarations.ask("parameters", self.own("xb_declared"))
         if not all(self.names) or "i" in self.names:
             raise ArgumentError(f"{texts.label}: each parameter needs a name, and `i` is that of the index")
         self.params = f"\n{params}\n{_RESUME}\n," if self.names else ""
@@ -86,16 +86,17 @@ class Writer:
         """A function of the user's parameters and `more`, whose body has the variables named in `given`."""
         text = self.own(
             _FUNCTION,
+            inline=self.attribute("always_inline"),
             result=self.own(result),
             name=self.own(name),
             params=self.params,
             more=self.own(more),
             body=body,
         )
-        for variable in given.split():
-            hide = f'\n#pragma push_macro("{variable}")\n#undef {variable}'
-            text = f'{hide}{text}#pragma pop_macro("{variable}")\n'
-        return text
+        return self._without_macros(given, text)
+
+    def attribute(self, name: str, arguments: str = "") -> str:
+        return self._without_macros(name, f"__attribute__(({name}{arguments}))")
 
     def source(self, head: str, code: str) -> str:
         """`head` comes before the user's macros and preamble, and `code` after them."""
@@ -106,6 +107,12 @@ class Writer:
             f'#line {number + 1} "<generated>"' if line == _RESUME else line
             for number, line in enumerate(lines, 1)
         )
+
+    def _without_macros(self, names: str, text: str) -> str:
+        """A text in which the user's macros of these names have no effect."""
+        for name in filter(self._macros.__contains__, names.split()):
+            text = f'\n#pragma push_macro("{name}")\n#undef {name}\n{text}\n#pragma pop_macro("{name}")\n'
+        return text
 
 
 def quoted(part: str, text: str, end: str = "") -> str:
