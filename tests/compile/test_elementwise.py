@@ -177,6 +177,7 @@ def test_settings_reach_the_code_and_a_changed_header_is_noticed(one, tmp_path):
     assert first[1] == 11 and fill(**settings) == first
     (tmp_path / "k.h").write_text("#define K 22")
     assert fill(**settings)[1] == 32
+    assert one.reduction("", "M", "a + b", 0, "T", **settings)(global_size=3).item() == 30
     with pytest.raises(xb.ArgumentError, match="defines"):
         fill(defines=["T"])
 
@@ -190,6 +191,9 @@ def test_our_code_has_no_warnings(one):
 def test_errors_quote_the_users_text(one):
     with pytest.raises(xb.BuildError, match=r"(?s)<body>:1:.*y\[i\] = \(1 \+ 2"):
         one.elementwise("int *y", "y[i] = (1 + 2 // open")(one.empty(1, "i4"))
+    for params in "int *y,", "int *y int n":
+        with pytest.raises(xb.BuildError, match=r"(?s)<params>:1:.*int \*y"):
+            one.reduction(params, "1", "a + b", 0, "i4")
 
 
 def test_help_describes_the_parameters(one):

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from .._base.errors import BuildError
 from .._base.lazy import preload
 from .._base.signature import KernelCode
 from .._lang.opencl_c.source import Source
@@ -19,7 +20,7 @@ from .source_module import SourceModule
 if TYPE_CHECKING:
     from .._lang.opencl_c.clang import Unit
 
-_FORMAT = "2"  # of the answers in the disk cache
+_FORMAT = "3"  # of the answers in the disk cache
 
 
 class GeneratedModule(SourceModule):
@@ -37,6 +38,9 @@ class GeneratedModule(SourceModule):
 
     def kernel(self, name: str) -> KernelCode:
         return cast(KernelCode, _Renamed(self.code(name), self._name))
+
+    def error(self, log: str) -> BuildError:
+        return self.explain((), BuildError("", log))
 
     def ask(self, question: str, *arguments: object) -> Any:
         """Return what a function of the module `questions` finds in the syntax tree."""

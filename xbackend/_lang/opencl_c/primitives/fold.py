@@ -62,11 +62,13 @@ class Request(NamedTuple):
     ) -> Request:
         neutral = neutral if isinstance(neutral, str) else _plain(label, neutral)
         try:
-            if dtype is not None:
-                return cls(map, reduce, neutral, repr(neutral), "", np.dtype(dtype), store, segment)
+            known = None if dtype is None else np.dtype(dtype)
         except (TypeError, ValueError, SyntaxError):
-            if isinstance(dtype, str) and dtype.split() and all(w.isidentifier() for w in dtype.split()):
-                return cls(map, reduce, neutral, repr(neutral), dtype, None, store, segment)
+            known = None
+        if known is not None and known.itemsize and not known.hasobject:  # to numpy, "T" and "S" are strings
+            return cls(map, reduce, neutral, repr(neutral), "", known, store, segment)
+        if isinstance(dtype, str) and dtype.split() and all(word.isidentifier() for word in dtype.split()):
+            return cls(map, reduce, neutral, repr(neutral), dtype, None, store, segment)
         raise ArgumentError(f"{label} takes a numpy dtype or the name of a C type as dtype, not {dtype!r}")
 
     @property

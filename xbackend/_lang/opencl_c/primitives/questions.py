@@ -7,6 +7,7 @@ from clang.cindex import CursorKind, TypeKind
 from ...._base.subscripts import Guard
 from .. import lexer, tree
 from ..clang import Cursor, Unit
+from ..macros import Macros
 from ..types import ARRAYS, address_space
 from . import accesses, conversions
 
@@ -15,17 +16,23 @@ _PLACES = ("get_global_", "get_local_", "get_group_", "get_num_", "get_enqueued_
 _IDS = ("get_global_id", "get_group_id", "get_local_id")
 
 
-def parameters(unit: Unit, name: str) -> tuple[list[str], str, list[str]]:
-    """A function's parameters by name, their text with `__global` before bare pointers, and the macros."""
-    text = unit.text
+def parameters(unit: Unit, name: str) -> tuple[list[str], str, list[str], str]:
+    """Read the parameters of a function.
+
+    Return their names, their text with `__global` before each bare pointer, the names of the user's macros,
+    and libclang's errors if any of them is in the parameters.
+    """
+    text, errors = unit.text, [each for each in unit.messages() if each.is_error]
+    if any(each.place.startswith("<params>") for each in errors):
+        return [], "", [], "\n".join(map(str, errors))
     start = text.rfind(_PARAMS)
-    end = text.rfind("\n", 0, text.find('"<generated>"', start))
+    end = text.rfind(")", 0, text.find('"<generated>"', start))
     function = _functions(unit).get(name)
     declared = [] if function is None else list(function.get_arguments())
     bare = {unit.extent(each)[0] for each in declared if _lacks_address_space(each)}
     edits = [lexer.Edit(at - start, at - start, "__global ") for at in sorted(bare)]
-    macros = sorted(lexer.Macros(lexer.mask(text)).bodies)
-    return [each.spelling for each in declared], lexer.edit(text[start:end], edits), macros
+    macros = sorted(Macros(lexer.mask(text)).bodies)
+    return [each.spelling for each in declared], lexer.edit(text[start:end], edits), macros, ""
 
 
 def elementwise(unit: Unit, name: str, count: int) -> tuple[object, ...]:

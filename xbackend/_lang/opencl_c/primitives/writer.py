@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from string import Template
 from typing import Any, NamedTuple, Protocol
 
-from ...._base.errors import ArgumentError
+from ...._base.errors import ArgumentError, BuildError
 from ...._base.signature import KernelCode
 from ...._base.subscripts import Guard, Subscript
 from .. import lexer
@@ -37,6 +37,8 @@ class Parsed(Protocol):
 
     def kernel(self, name: str) -> KernelCode: ...
 
+    def error(self, log: str) -> BuildError: ...
+
     def ask(self, question: str, *arguments: object) -> Any:
         """Return what a function of the module `questions` finds in the syntax tree."""
 
@@ -59,7 +61,7 @@ class Writer:
         everything = " ".join([texts.params, texts.preamble, repr(texts.defines), type_name, *parts])
         self._prefix = next(p for n in itertools.count() if (p := f"xb{n}_") not in everything)
         self.kernel = self.own("xb_kernel")
-        declarations = self.own("xb_void xb_declared($params) {}", params=quoted("params", texts.params))
+        declarations = self.own("xb_void xb_declared($params {}", params=quoted("params", texts.params, ")"))
         if type_name:
             declarations += self.own(
                 "typedef $name __kernel xb_void xb_kernel(__global xb_type *xb_out) {}",
@@ -68,10 +70,14 @@ class Writer:
         self.declarations = texts.parse(self.source("", declarations))
         """With a type's name, it has a kernel that takes a pointer to that type."""
         self.names: list[str]
-        self.names, params, self._macros = self.declarations.ask("parameters", self.own("xb_declared"))
+        self.names, params, self._macros, errors = self.declarations.ask(
+            "parameters", self.own("xb_declared")
+        )
+        if errors:
+            raise self.declarations.error(errors)
         if not all(self.names) or "i" in self.names:
             raise ArgumentError(f"{texts.label}: each parameter needs a name, and `i` is that of the index")
-        self.params = f"\n{params}\n{_RESUME}\n," if self.names else ""
+        self.params = f"\n{params}\n\n{_RESUME}\n," if self.names else ""
         """For the start of a list of parameters. Pointers have their address spaces."""
 
     def own(self, template: str, /, **values: object) -> str:
