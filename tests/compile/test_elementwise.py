@@ -62,6 +62,8 @@ def test_guarded_reads_may_be_of_shorter_buffers(one):
         "int k = i; if (k > 3) k = 3; y[i] = x[k]",
         "x += n - i; y[i] = x[i - 1]",
         "y[i] = 0 ? x[i] : 1",
+        "y[i] = 0; for (int k = -1; k <= 1; k++) if (i + k >= 0 && i + k < n) y[i] += x[i + k]",
+        "y[i] = 0; for (int k = 0; k < 3; k++) { if (i + k >= n) break; y[i] += x[i + k]; }",
         "switch (i) { case 0: y[i] = x[i]; break; default: y[i] = 0; } y[i] += 1",
     ]:
         assert visits(one, body, (8, 4, 8)) == 8, body
@@ -79,6 +81,7 @@ def test_a_buffer_that_is_too_short_is_refused(one):
         ("y[i] = i == 0 || x[i] != x[i - 1]", (8, 7, 0), 7),
         ("if (n) y[i] = x[i]; else y[i] = -x[i]", (8, 7, 0), 7),
         ("y[i] = select(0.f, x[i], (int)(i < n))", (8, 4, 0), 7),
+        ("y[i] = 0; for (int k = 0; k < 3; k++) y[i] += x[3 * i + k]", (8, 23, 0), 23),
         ("y[i] = x[5]", (8, 5, 0), 5),
     ]:
         with pytest.raises(xb.ArgumentError, match=f"8 indices, but 'x' has only .* element {element}$"):

@@ -20,7 +20,7 @@ from .source_module import SourceModule
 if TYPE_CHECKING:
     from .._lang.opencl_c.clang import Unit
 
-_FORMAT = "3"  # of the answers in the disk cache
+_FORMAT = "4"  # of the answers in the disk cache
 
 
 class GeneratedModule(SourceModule):

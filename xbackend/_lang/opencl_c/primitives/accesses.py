@@ -19,6 +19,7 @@ from .indices import INDEX, OPPOSITES, ZERO, Linear, Pointer, Unknown, Value, ei
 
 _LOOPS = (CursorKind.FOR_STMT, CursorKind.WHILE_STMT, CursorKind.SWITCH_STMT, CursorKind.DO_STMT)
 _EXITS = (CursorKind.RETURN_STMT, CursorKind.GOTO_STMT)
+_JUMPS = (*_EXITS, CursorKind.BREAK_STMT, CursorKind.CONTINUE_STMT)
 _TRANSPARENT = (CursorKind.PAREN_EXPR, CursorKind.UNEXPOSED_EXPR, CursorKind.CSTYLE_CAST_EXPR)
 _WIDE_INTEGERS = {getattr(TypeKind, name) for name in ("INT", "UINT", "LONG", "ULONG", "LONGLONG", "ENUM")}
 _UNSIGNED = (TypeKind.UINT, TypeKind.ULONG)
@@ -82,7 +83,7 @@ class _Call:
             self._results += [self._value(part, guard) for part in parts if kind == CursorKind.RETURN_STMT]
             self._exits.append(guard)
             return None
-        elif kind in (CursorKind.BREAK_STMT, CursorKind.CONTINUE_STMT):
+        elif kind in _JUMPS:
             return None
         elif kind.is_statement():
             after: Guard | None = guard
@@ -113,10 +114,29 @@ class _Call:
                 else:
                     self._run(part, inner)
             self._run(parts[-1], weakened(inner))
+            if kind == CursorKind.FOR_STMT and len(parts) == 4:
+                self._first_and_last_rounds(parts, guard)
         if leaving := self._exits[exits:]:
             may_limit = any(each.kind == LIMITED or each[1:] != guard[1:] for each in leaving)
             return weakened(guard, LIMITED) if may_limit else weakened(guard)
         return guard
+
+    def _first_and_last_rounds(self, parts: list[Cursor], guard: Guard) -> None:
+        """A loop like `for (int k = 0; k < 3; k++)` is certain to run its body with these two values."""
+        start, test, step, body = ([each, *each.get_children()] for each in parts)
+        if len(start) != 2 or tree.operator(test[0]) not in ("<", "<=") or tree.operator(step[0]) != "++":
+            return
+        counter, first, bound = _key(start[1]), tree.integer(start[1]), tree.integer(test[2])
+        counted = [_key(tree.bare(each[1]).referenced) for each in (test, step)]
+        if first is None or bound is None or counted != [counter, counter]:
+            return
+        if counter not in _changed_variables(body[0]) and not any(
+            n.kind in _JUMPS for n in tree.walk(body[0])
+        ):
+            values = range(first, bound + (tree.operator(test[0]) == "<="))
+            for value in {*values[:1], *values[-1:]}:
+                self._variables[counter] = Linear(0, value)
+                self._run(body[0], guard)
 
     def _join(self, whole: Guard, first: tuple[int, Guard], second: tuple[int, Guard]) -> None:
         """An access that both branches of a condition make doesn't depend on that condition."""
@@ -134,12 +154,12 @@ class _Call:
         if operator == "!":
             return self._test(parts[0], guard)[::-1]
         if operator in ("&&", "||"):
-            order = slice(None, None, 1 if operator == "&&" else -1)
-            going_on, decided = self._test(parts[0], guard)[order]
-            passed, stopped = self._test(parts[1], going_on)[order]
-            others = [each for each in (decided, stopped) if each.first <= each.last]
+            going = int(operator == "||")  # the outcome of the left operand that leads to the right one
+            first = self._test(parts[0], guard)
+            second = self._test(parts[1], first[going])
+            others = [each for each in (first[1 - going], second[1 - going]) if each.first <= each.last]
             failed = others[0] if len(others) == 1 else either(guard, *others) if others else indices.NEVER
-            return (passed, failed) if operator == "&&" else (failed, passed)
+            return (failed, second[1]) if going else (second[0], failed)
         if operator in OPPOSITES:
             left, right = (self._value(part, guard) for part in parts)
             if parts[0].type.get_canonical().kind in _UNSIGNED:  # a negative number would wrap
@@ -339,8 +359,8 @@ def _changed_variables(body: Cursor) -> set[object]:
     return changed
 
 
-def _target(type_: Type) -> Type | None:
-    """What a pointer points to. libclang shows a parameter that was declared as an array as that array."""
+def _target(type_: Type) -> Type:
+    """What a pointer points to, or None. libclang shows a parameter declared as an array as that array."""
     type_ = type_.get_canonical()
     if type_.kind in ARRAYS:
         return type_.element_type

@@ -85,7 +85,7 @@ def _to_bytes(value: object, dtype: np.dtype[Any]) -> bytes:
         return b"".join(_to_bytes(each, row) for each in _tuple(values, dtype.shape[0]))
     if dtype.names is None or dtype.fields is None:
         return scalar_bytes(value, dtype)
-    if isinstance(value, numbers.Number) and (value == 0 or _pyopencl_lanes(dtype)):
+    if isinstance(value, numbers.Number) and (not value or _pyopencl_lanes(dtype)):
         value = (value,) * len(dtype.names)
     data = bytearray(dtype.itemsize)
     for name, member in zip(dtype.names, _tuple(value, len(dtype.names)), strict=True):
@@ -107,8 +107,8 @@ def _has_floats(dtype: np.dtype[Any]) -> bool:
 
 def _pyopencl_lanes(dtype: np.dtype[Any]) -> int:
     """The components of a vector as `pyopencl.cltypes` describes one, or 0 for any other record."""
-    fields = dtype.fields or {}
-    return sum(f"s{lane}" in fields for lane in range(16)) if {"x", "s0"} <= fields.keys() else 0
+    fields = set(dtype.fields or ())
+    return sum(f"s{lane}" in fields for lane in range(16)) if {"x", "s0"} <= fields else 0
 
 
 def _member(dtype: np.dtype[Any]) -> str:

@@ -26,7 +26,7 @@ def is_scalar(type_: Type) -> bool:
 
 def mistake(function: Cursor) -> Mistake:
     """A returned value, or a member in its braces, that a scalar argument of its type would not take."""
-    statements = [each for each in tree.body(function).get_children() if each.kind == CursorKind.RETURN_STMT]
+    statements = [each for each in tree.walk(function) if each.kind == CursorKind.RETURN_STMT]
     pending = [(value, value.type) for statement in statements for value in statement.get_children()]
     while pending:
         expression, target = pending.pop()

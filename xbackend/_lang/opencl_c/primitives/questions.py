@@ -73,7 +73,8 @@ def kinds(unit: Unit, names: list[str]) -> list[str]:
     """Each function has one expression. Give its struct's name, or "real" for a scalar, or else ""."""
     functions, found = _functions(unit), []
     for name in names:
-        casts = [] if name not in functions else list(tree.body(functions[name]).get_children())
+        body = tree.body(functions[name]) if name in functions else None
+        casts = [] if body is None else list(body.get_children())
         type_ = list(casts[0].get_children())[-1].type.get_canonical() if casts else None
         if type_ is not None and type_.kind == TypeKind.RECORD:
             found.append(type_.get_declaration().type.spelling)
