@@ -2,14 +2,13 @@
 
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from icd import FAULTS, build_faulty_driver, build_program, run_program
+from icd import FAULTS, INTEL, build_program, run_program
 
 from xbackend_conformance import record
 from xbackend_conformance.opencl._constants import VALUES
@@ -18,7 +17,6 @@ from xbackend_conformance.record._contents import capture
 from xbackend_conformance.record.steps import MAIN, Call, Entry, Expect, Noise, Opaque, Repeat
 from xbackend_conformance.report.report import read_report
 
-INTEL = Path(sys.prefix, "lib", "libintelocl.so")
 # A callback, a thread, a shrunk graph, a direct C call, a hang and a crash; and what each prints.
 SAMPLE = {
     "calls_back_twice": "got: callback_1.count is 2",
@@ -28,22 +26,6 @@ SAMPLE = {
     "wait_for_a_marker_hangs": "got: a hang",
     "pattern_of_16_crashes": "got: the signal 11",
 }
-
-
-@pytest.fixture
-def cc(tool, lacking):
-    probe = [tool("cc"), "-xc", "-", "-o", "/dev/null", "-lOpenCL"]
-    if subprocess.run(
-        probe, input=b"#include <CL/cl_icd.h>\nint main(void) {}", capture_output=True
-    ).returncode:
-        lacking("OpenCL's headers and loader (ocl-icd-opencl-dev)")
-
-
-@pytest.fixture
-def faulty(cc, lacking, devices_under_test, tmp_path):
-    if "opencl:intel" not in devices_under_test or not INTEL.exists():
-        lacking("Intel's runtime")
-    return build_faulty_driver(tmp_path, INTEL)
 
 
 def test_each_program_shows_its_fault_and_passes_without_it(suite, faulty):

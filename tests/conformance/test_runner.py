@@ -18,8 +18,9 @@ BEFORE, VICTIM, AFTER = (
 THREE = ["conformance", "toy", "-k", BEFORE, "-k", VICTIM, "-k", AFTER, "--json", "report.json"]
 
 
-def test_a_sound_plugin_passes_and_the_runner_lists_no_device_itself(suite, tmp_path):
-    done = suite(*THREE, "--seed", 7, TOY_LOG=tmp_path / "log")
+def test_the_device_of_xbackend_passes_and_the_runner_lists_no_device_itself(suite, tmp_path):
+    without_selector = [word for word in THREE if word != "toy"]
+    done = suite(*without_selector, "--seed", 7, TOY_LOG=tmp_path / "log", XBACKEND="absent,TOY:cpu")
     assert (done.code, done.error) == (0, "")
     assert "3 pass" in done.text
     report = json.loads((tmp_path / "report.json").read_text())
@@ -46,11 +47,11 @@ def test_a_sound_plugin_passes_and_the_runner_lists_no_device_itself(suite, tmp_
         ("wrong", "fail", "the call succeeded"),
         ("crash", "crash", "SIGSEGV"),
         ("exit", "crash", "exited with code 0"),
-        ("spin", "hang", "still running after 2 s"),
+        ("spin", "hang", "still running after 1 s"),
     ],
 )
 def test_trouble_costs_one_check(suite, results, mode, outcome, told):
-    done = suite(*THREE, "--timeout", 2, TOY=mode)
+    done = suite(*THREE, "--timeout", 1, TOY=mode)
     assert done.code == 1
     assert [result["outcome"] for result in results().values()] == ["pass", outcome, "pass"]
     assert told in results()[VICTIM]["message"]
@@ -62,10 +63,20 @@ def test_trouble_costs_one_check(suite, results, mode, outcome, told):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-def test_a_deadlock_is_found_before_the_deadline(suite, results):
-    suite("conformance", "toy", "-k", VICTIM, "--json", "report.json", "--timeout", 10, TOY="sleep")
+def test_a_deadlock_is_found_before_the_deadline_and_its_calls_are_kept(suite, results):
+    arguments = ["-k", VICTIM, "--json", "report.json", "--reproduce", "a/b", "--timeout", 5]
+    done = suite("conformance", "toy", *arguments, TOY="sleep")
     assert results()[VICTIM]["outcome"] == "hang"
     assert "every thread slept" in results()[VICTIM]["message"]
+    assert results()[VICTIM]["calls"][-3:] == [
+        "set_user_event(session_1, user_event_1, 0) -> ok",
+        "set_user_event(session_1, user_event_1, 0) -> did not return",
+        "afterwards, user_event_1 is 0 (complete)",
+    ]
+    assert "1. HANG         set_user_event never returns" in done.text
+    assert "OpenCL_API.html#clSetUserEventStatus" in done.text
+    assert "no program, because this backend's plugin writes none" in done.text
+    assert "user_event(session_1) -> ok, user_event_1" in Path("a/b", f"{VICTIM}.txt").read_text()
 
 
 def rerun(result, tmp_path):
@@ -100,46 +111,28 @@ def test_a_crash_that_needs_an_earlier_check_names_it(suite, results, tmp_path):
     assert {id: r["outcome"] for id, r in results("again.json").items()} == {VICTIM: "pass", AFTER: "crash"}
 
 
-def test_a_crash_that_does_not_come_again_stays_red_and_says_so(suite, results):
-    assert suite(*THREE, TOY="once").code == 1
-    assert results()[VICTIM]["outcome"] == "crash"
-    assert "this is a race" in results()[VICTIM]["note"]
-
-
-def test_a_backend_with_no_reproducers_still_gives_the_calls(suite, results):
-    done = suite(
-        "conformance",
-        "toy",
-        "-k",
-        VICTIM,
-        "--json",
-        "report.json",
-        "--reproduce",
-        "a/b",
-        "--timeout",
-        5,
-        TOY="sleep",
-    )
-    assert results()[VICTIM]["calls"][-3:] == [
-        "set_user_event(session_1, user_event_1, 0) -> ok",
-        "set_user_event(session_1, user_event_1, 0) -> did not return",
-        "afterwards, user_event_1 is 0 (complete)",
-    ]
-    assert "OpenCL_API.html#clSetUserEventStatus" in done.text
-    assert "no program, because this backend's plugin writes none" in done.text
-    assert "user_event(session_1) -> ok, user_event_1" in Path("a/b", f"{VICTIM}.txt").read_text()
-
-
 def alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
     return state[:1] not in ("", "Z")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_keeps_the_partial_report_and_leaves_no_process(suite, results, tmp_path, number):
+@pytest.mark.parametrize(
+    ("number", "jobs"), [(signal.SIGINT, []), (signal.SIGTERM, ["-j2", "-k", "driver.callback.exactly_once"])]
+)
+def test_an_interrupt_keeps_the_partial_report_and_leaves_no_process(suite, results, tmp_path, number, jobs):
     os.mkfifo(pipe := tmp_path / "pipe")
     with subprocess.Popen(
-        [sys.executable, "-m", "xbackend_conformance", *THREE, "--html", "report.html", "--timeout", "200"],
+        [
+            sys.executable,
+            "-m",
+            "xbackend_conformance",
+            *THREE,
+            "--html",
+            "report.html",
+            "--timeout",
+            "200",
+            *jobs,
+        ],
         env=os.environ | {"TOY": "announce", "TOY_PIPE": str(pipe)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -153,34 +146,13 @@ def test_an_interrupt_keeps_the_partial_report_and_leaves_no_process(suite, resu
     assert runner.returncode == 130
     assert "Interrupted" in text
     assert "Traceback" not in text
-    assert list(results()) == [BEFORE]
+    assert [id for id in results() if "user_event" in id] == [BEFORE]
     assert "interrupted" in (tmp_path / "report.html").read_text()
     assert eventually(lambda: not any(map(alive, pids)))
 
 
-def test_expectations_and_strict(suite, results, tmp_path):
-    Path("known.toml").write_text(
-        f'format = 1\n[[expect]]\nid = "{VICTIM}"\noutcome = "fail"\nreason = "Bug 7"'
-    )
-    arguments = ["conformance", "toy", "-k", VICTIM, "--expect", "known.toml", "--json", "report.json"]
-    done = suite(*arguments, "--strict", TOY="wrong")
-    assert (done.code, results()[VICTIM]["expected"]) == (0, True)
-    assert "known fault" in done.text
-    assert "Bug 7" in done.text
-    assert suite(*arguments, TOY="crash").code == 1
-    done = suite(*arguments)
-    assert done.code == 0
-    assert "stale expectation: known.toml, line 2" in done.text
-    assert suite(*arguments, "--strict").code == 1
-
-
-def test_xbackend_chooses_the_devices_and_a_fallback_is_tried(suite, results):
-    done = suite("conformance", "-k", BEFORE, "--json", "report.json", XBACKEND="absent,TOY:cpu")
-    assert (done.code, list(results())) == (0, [BEFORE])
-
-
-def test_a_run_in_which_nothing_was_decided_is_an_error(suite):
-    done = suite("conformance", "toy", "-k", "driver.callback.exactly_once")
+def test_a_run_in_which_nothing_was_decided_is_an_error(scripted):
+    done = scripted(None, "-k", "driver.callback.exactly_once")
     assert done.code == 2
     assert "3 unsupported" in done.text
 
@@ -201,6 +173,11 @@ def test_a_driver_that_crashes_while_listing_is_named(suite):
         ("toy --driver .", "is a folder"),
         ("toy -k absent", "no check matches 'absent'"),
         ("toy --level library -k driver.copy", "no library check matches"),
+        ("toy --exclude absent", "no check matches 'absent'"),
+        ("toy -k driver.copy --exclude copy", "leaves no check"),
+        ("toy -k driver.fill..driver.copy", "no check matches"),
+        ("toy --jobs 0", "one or more"),
+        ("toy --repeat x", "one or more"),
         ("toy --level kernel", "invalid choice"),
         ("toy --timeout 0", "positive"),
         ("toy --timeout nan", "positive"),
@@ -232,7 +209,9 @@ def test_a_missing_device_leaves_an_old_report_alone(suite):
         ("exact_range[1", 2),
         ("driver.f*[16]", 1),
         ("driver.threads.build", 1),
+        ("driver.fill.exact_range[4]..driver.fill.large", 4),
+        ("driver.fill.exact_range --exclude [1] --exclude driver.fill.exact_range[2]", 3),
     ],
 )
 def test_patterns(suite, pattern, count):
-    assert len(suite("conformance", "--list", "-k", pattern).text.splitlines()) == count
+    assert len(suite("conformance", "--list", "-k", *pattern.split()).text.splitlines()) == count

@@ -3,7 +3,10 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
+
+INTEL = Path(sys.prefix, "lib", "libintelocl.so")
 
 # The faults of faulty.c, each with a check that it turns red.
 FAULTS = {

@@ -68,9 +68,16 @@ def fuzz(folder, driver, *faults):
         for result in found:
             (source := folder / f"{fault}.c").write_text(result["reproducer"])
             program, lines = build_program(source), source.read_text().partition("// The program\n")[2]
-            codes = run_program(program, faulty, **variables).returncode, run_program(program, driver).returncode
+            codes = (
+                run_program(program, faulty, **variables).returncode,
+                run_program(program, driver).returncode,
+            )
             print(f"    {result['id']}, in {result['red_attempts']} of {result['attempts']} runs")
-            print("    {} lines, which end with {} and without the fault with {}".format(lines.count("\n"), *codes))
+            print(
+                "    {} lines, which end with {} and without the fault with {}".format(
+                    lines.count("\n"), *codes
+                )
+            )
 
 
 def known(folder, *drivers):

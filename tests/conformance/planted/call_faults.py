@@ -198,8 +198,10 @@ class EveryErrorIsOutOfResources(Mended):
 class HidesTheFailureOfAWaitList(Mended):
     @classmethod
     def call(cls, call):
-        result = super().call(call)
-        return call.refuse(0) if call.enqueues and call.blocking and not (call.maps and result) else result
+        result = call()
+        if call.enqueues and call.blocking and call.event and call.event.value:
+            wait(call.event)  # Intel's blocking writes don't block, and its other calls hide the failure
+        return result
 
 
 @plant("latency.blocking_read")

@@ -17,10 +17,7 @@ spoiled = False
 
 def misbehave():
     global spoiled
-    spoiled = MODE != "once"
-    if MODE == "once" and not os.path.exists("crashed"):
-        os.mkdir("crashed")
-        os.abort()
+    spoiled = True
     print("last words <b>[red]\x1b[2J]]>", file=sys.stderr)
     if MODE == "crash":
         ctypes.string_at(0)
@@ -68,7 +65,7 @@ class ToySession(ForwardingSession):
         if event[0] != SUBMITTED:
             if MODE:
                 misbehave()
-            if MODE in ("", "poison", "once"):
+            if MODE in ("", "poison"):
                 raise DriverError("invalid operation", -59)
         event[0] = status
 

@@ -294,7 +294,6 @@ class Rig:
         session, queue, seen = record.unwrapped(self.session), self._service.handle, ~contents
         try:
             event = session.read(queue, buffer.handle, 0, seen, [])
-            self.keep(event)
             session.flush(queue)
             session.wait([event])
         except DriverError:

@@ -65,11 +65,12 @@ class Modelled:
     def _verify_setup(self, kind: str) -> None:
         """If new memory doesn't read back right, a check can't tell what its own command did to it."""
         with setting_up(f"{SETUP}[{kind}]"):
-            self._read(seen := np.zeros_like(self.model))
+            self._read(seen := np.zeros_like(self.model)).release()  # an event may keep its memory alive
             self.queue.finish()  # whether a blocking read blocks is another check's question
             expect_equal(seen, self.model, self.name)
 
-    def _read(self, target: Bytes) -> None:
+    def _read(self, target: Bytes) -> Any:
+        """Read all of the memory, and return the event."""
         raise NotImplementedError
 
 
@@ -91,8 +92,8 @@ class Block(Modelled):
         )
         return Buffer(handle, NBYTES), self.model[origin:][:NBYTES]
 
-    def _read(self, target: Bytes) -> None:
-        self.cl.clEnqueueReadBuffer(self.queue, self.whole, True, 0, target.size, target, [])
+    def _read(self, target: Bytes) -> Any:
+        return self.cl.clEnqueueReadBuffer(self.queue, self.whole, True, 0, target.size, target, [])
 
 
 class Shape(NamedTuple):
@@ -144,8 +145,10 @@ class Picture(Modelled):
         width, height, _ = in_bytes(self.shape.size)
         return Layout(in_bytes(origin), width, width * height).box(self.model, in_bytes(region))
 
-    def _read(self, target: Bytes) -> None:
-        self.cl.clEnqueueReadImage(self.queue, self.image, True, ORIGIN, self.shape.size, 0, 0, target, [])
+    def _read(self, target: Bytes) -> Any:
+        return self.cl.clEnqueueReadImage(
+            self.queue, self.image, True, ORIGIN, self.shape.size, 0, 0, target, []
+        )
 
 
 def in_bytes(pixels: Triple) -> Triple:
@@ -169,5 +172,5 @@ class Shared(Modelled):
         cl.clEnqueueSVMMemcpy(self.queue, True, self.array, self.model.copy(), NBYTES, [])
         self._verify_setup("svm")
 
-    def _read(self, target: Bytes) -> None:
-        self.cl.clEnqueueSVMMemcpy(self.queue, True, target, self.array, NBYTES, [])
+    def _read(self, target: Bytes) -> Any:
+        return self.cl.clEnqueueSVMMemcpy(self.queue, True, target, self.array, NBYTES, [])
