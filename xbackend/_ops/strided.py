@@ -28,6 +28,7 @@ _FEW_ROWS_ON_A_CPU: Final = 2048
 
 # A transposing copy goes through tiles, unless it is small or its elements fill cache lines by themselves.
 _FEW_ELEMENTS: Final = 1024
+_FEW_ELEMENTS_ON_A_CPU: Final = 32
 _WIDE_ELEMENT: Final = 64
 _TILE_BYTES: Final = 16 << 10
 _TILE_BYTES_ON_A_CPU: Final = 128 << 10
@@ -110,7 +111,8 @@ def _tiled_grids(
         return ()
     rows, *others = (_Axis(axis.length, axis.target // unit, axis.source // unit) for axis in plan.outer)
     columns = min(others, key=lambda axis: axis.source or math.inf)
-    if not 0 < columns.source < rows.source or rows.length * columns.length < _FEW_ELEMENTS:
+    few = _FEW_ELEMENTS_ON_A_CPU if limits[0] == 1 else _FEW_ELEMENTS
+    if not 0 < columns.source < rows.source or rows.length * columns.length < few:
         return ()
     others.remove(columns)
     depth, (group, most_items) = plan.width // unit, limits

@@ -80,16 +80,28 @@ kernel {"__attribute__((vec_type_hint(uint16)))" if alone else ""} void {NAME}(
         return f"{reads}\n    barrier(CLK_LOCAL_MEM_FENCE);{writes}"
 
     def _alone(self) -> str:
-        in_vectors = (
-            self.adjacent and self.depth == 1 and self.unit <= 8 and min(self.height, self.width) >= _VECTOR
-        )
+        is_wide = self.depth == 1 and min(self.height, self.width) >= _VECTOR
+        squares = _SQUARES.replace("VECTOR", f"{UNITS[self.unit]}{_VECTOR}")
+        t_row, s_column = ("DEPTH", "DEPTH") if self.adjacent else ("t_row", "s_column")
+        move = f"target[y * t_column + x * {t_row}] = source[x * s_row + y * {s_column}];"
         return f"""
+    if (DEPTH == 1 && min(height, width) < {_VECTOR}) {{ // so few lines stay in the cache without a tile
+        if (width < height)
+            for (int y = 0; y < width; y++)
+                for (int x = 0; x < height; x++) {move}
+        else
+            for (int x = 0; x < height; x++)
+                for (int y = 0; y < width; y++) {move}
+        return;
+    }}
     for (int y = 0; y < height; y++)
         for (int x = 0; x < width * DEPTH; x++) READ;
     int done_rows = 0, done_columns = 0;
-    {_SQUARES.replace("VECTOR", f"{UNITS[self.unit]}{_VECTOR}") if in_vectors else ""}
+    {squares if is_wide and self.adjacent and self.unit <= 8 else ""}
     for (int y = 0; y < width; y++)
-        for (int x = y < done_columns ? done_rows : 0; x < height * DEPTH; x++) WRITE;"""
+        for (int x = y < done_columns ? done_rows : 0; x < height; x++)
+            #pragma unroll
+            for (int i = 0; i < DEPTH; i++) target[y * t_column + x * {t_row} + i] = tile[x][y * DEPTH + i];"""
 
 
 # Four rounds of separating even and odd lanes transpose a square of 16 by 16 in registers.
