@@ -181,11 +181,14 @@ def test_a_call_that_c_would_convert_in_silence_is_refused(one, call):
 def test_the_headers_serve_generated_kernels(ctx):
     turns = np.exp(1j * np.linspace(0, 1, 100))
     product = ctx.reduction(
-        "const double2 *z", "z[i]", "xb_cmul(a, b)", "(double2)(1, 0)", "c16", preamble=ALL
+        "const double2 *z", "z[i]", "xb_cmul(a, b)", 1, "c16", preamble=ALL
     )
     assert product(ctx.to_device(turns)).item() == pytest.approx(turns.prod())
+    running = ctx.scan("double2 *z", "z[i]", "xb_cmul(a, b)", 1, "c16", "z[i] = item", preamble=ALL)
+    running(z := ctx.to_device(turns))
+    np.testing.assert_allclose(z.get(), turns.cumprod())
     histogram = ctx.elementwise(
         "float *bins, const int *at", "xb_atomic_add(&bins[at[i]], 0.5f)", preamble=ALL + ALL
     )
-    histogram(bins := ctx.zeros(8, "f4"), ctx.to_device(np.arange(1000, dtype="i4") % 8), global_size=1000)
+    histogram(bins := ctx.zeros(8, "f4"), ctx.to_device(np.arange(1000, dtype="i4") % 8))
     assert bins.get().tolist() == [62.5] * 8

@@ -101,7 +101,8 @@ kernel {"__attribute__((vec_type_hint(uint16)))" if alone else ""} void {NAME}(
     for (int y = 0; y < width; y++)
         for (int x = y < done_columns ? done_rows : 0; x < height; x++)
             #pragma unroll
-            for (int i = 0; i < DEPTH; i++) target[y * t_column + x * {t_row} + i] = tile[x][y * DEPTH + i];"""
+            for (int i = 0; i < DEPTH; i++)
+                target[y * t_column + x * {t_row} + i] = tile[x][y * DEPTH + i];"""
 
 
 # Four rounds of separating even and odd lanes transpose a square of 16 by 16 in registers.

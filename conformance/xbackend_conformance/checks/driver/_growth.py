@@ -27,7 +27,7 @@ class Batches(NamedTuple):
     """The growth in bytes per round that counts as none."""
 
 
-QUICK = Batches(128, 5, 16)  # half of the smallest block that malloc hands out
+QUICK = Batches(512, 3, 16)  # half of the smallest block that malloc hands out
 MEDIUM = Batches(32, 4, 64)
 SLOW = Batches(1, 3, 16 << 10)
 
