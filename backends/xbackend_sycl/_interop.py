@@ -76,7 +76,7 @@ class SyclInterop(Interop):
             pending.append(self._session.barrier(queue := Queue(native_queue, self._adapter), ()))
             self._session.flush(queue)
         # USM is one address space. With that as the allocation, the core sees which wrapped ranges overlap.
-        return Foreign("memory", Memory.at(0, None), address, nbytes, pending=pending)
+        return Foreign("memory", Memory.at(0, None), address, nbytes, pending=pending, is_addressed=True)
 
     def _check_context(self, context: object, what: str) -> None:
         if context != self._adapter.context:

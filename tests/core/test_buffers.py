@@ -126,7 +126,7 @@ def test_many_reads_behind_slow_writers_share_a_few_queues(ctx, add):
     reads = [buffer.get_async() for buffer in buffers]
     xb.wait_all(event for _, event in reads)
     assert [set(array[::999]) for array, _ in reads] == [{k} for k in range(12)]
-    assert len(ctx._engine.driver._side_lanes[False]) <= 5
+    assert len(ctx._engine.side_streams[False]) <= 5
 
 
 def test_an_array_that_recovered_from_a_failed_download_is_captured_at_the_call(ctx):

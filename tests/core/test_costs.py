@@ -1,7 +1,4 @@
-"""What a call costs doesn't grow with what came before it. Lines run are counted, so no clock is involved.
-
-Compiled code runs no lines, so it is the run in pure Python that covers the engine.
-"""
+"""What a call costs doesn't grow with what came before it. Lines run are counted, so no clock is involved."""
 
 import sys
 import threading

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
-from xbackend._engine.worklist import WORK
+from xbackend._engine.state import LOCK
 from xbackend.plugin import ForwardingSession
 from xbackend_conformance._check import all_checks
 
@@ -157,11 +157,11 @@ def test_the_pieces_of_a_staged_transfer_are_enqueued_one_at_a_time(altered):
 
     class Watching(ForwardingSession):
         def write(self, *args):
-            locked.append(WORK.lock._is_owned())
+            locked.append(LOCK._is_owned())
             return self.inner.write(*args)
 
         def read(self, *args):
-            locked.append(WORK.lock._is_owned())
+            locked.append(LOCK._is_owned())
             return self.inner.read(*args)
 
     ctx = altered(Watching, without=["unified_memory"])

@@ -1,7 +1,6 @@
 """Ctrl-C, and a signal handler or finalizer that uses the library, at each point of each call in turn.
 
-CPython looks for signals where a profile hook gets "call" and "c_return". Compiled, the engine has few such
-points, so CI runs this file both ways.
+CPython looks for signals where a profile hook gets "call" and "c_return".
 """
 
 import gc
@@ -15,7 +14,7 @@ import pytest
 from scenarios import PATIENCE, SCENARIOS, SOURCE, N, World
 
 import xbackend as xb
-from xbackend._engine.worklist import WORK
+from xbackend._engine.state import is_reentered
 from xbackend.plugin import RUNNING, ForwardingSession
 
 each_scenario = pytest.mark.parametrize("name", SCENARIOS)
@@ -95,7 +94,7 @@ def test_a_handler_that_uses_everything(ctx, name):
         try:
             assert mine.get(PATIENCE)[0] == 13
         except xb.StateError:
-            refusals.append(WORK.is_reentered())
+            refusals.append(is_reentered())
 
     for point in points():
         world.reset()

@@ -13,13 +13,11 @@ import pytest
 from scenarios import PATIENCE, SCENARIOS, N, World
 
 import xbackend as xb
-from xbackend._engine import Command, Operation, Ranges
-from xbackend._engine.ranges import Segment
-from xbackend._engine.worklist import WORK
+from xbackend._engine import Command, Memory, Operation
+from xbackend._engine.state import LOCK, STATE
 from xbackend.plugin import ForwardingSession
 
 CORE = Path(xb.__file__).parent
-ENQUEUES = ("write", "read", "copy", "fill", "marker", "barrier", "map", "unmap")
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +29,11 @@ def nodes():
 
 
 def fields_of(kind):
-    """What a class of the engine's assigns to `self`."""
+    """The fields that a class of the engine's declares, or assigns to `self`."""
     source = (CORE / "_engine" / f"{kind.__module__.rpartition('.')[2]}.py").read_text()
     (node,) = [each for each in ast.parse(source).body if getattr(each, "name", "") == kind.__name__]
-    return set(re.findall(r"self\.(\w+)(?::[^=\n]+)? = ", ast.unparse(node)))
+    declared = re.findall(r"^    (\w+)(?::| =) ", ast.unparse(node), re.MULTILINE)
+    return {*declared, *re.findall(r"self\.(\w+)(?::[^=\n]+)? = ", ast.unparse(node))}
 
 
 class Recording(ForwardingSession):
@@ -43,20 +42,10 @@ class Recording(ForwardingSession):
     def __init__(self, inner):
         super().__init__(inner)
         self.taken = []
-        for name in ENQUEUES:
-            setattr(self, name, self.noting(name, getattr(super(), name)))
 
-    def noting(self, name, method):
-        def call(*args):
-            self.taken.append((name, WORK.lock._is_owned() and WORK.inside))
-            return method(*args)
-
-        return call
-
-    def kernel(self, program, name):
-        kernel = self.inner.kernel(program, name)
-        kernel.launch = self.noting("launch", kernel.launch)
-        return kernel
+    def enqueue(self, name, send, queue, wait_for):
+        self.taken.append((name, LOCK._is_owned() and STATE.is_busy))
+        return send(queue, wait_for)
 
 
 def test_the_engine_is_entered_by_its_front_door(nodes):
@@ -67,20 +56,18 @@ def test_the_engine_is_entered_by_its_front_door(nodes):
         if isinstance(node, ast.ImportFrom) and (node.module or "").endswith("_engine"):
             assert {alias.name for alias in node.names} <= set(xb._engine.__all__), place
     uses = [(place, ast.unparse(node)) for place, node in nodes if isinstance(node, ast.Attribute)]
-    assert not [use for use in uses if re.search(r"engine\.(driver|lock|_\w+)$", use[1])]
+    assert not [use for use in uses if re.search(r"engine\.(streams|busy|wanted|watcher|_\w+)$", use[1])]
 
 
 def test_only_the_engine_changes_a_command_or_a_range(nodes):
-    fields = fields_of(Command) | fields_of(Ranges) | fields_of(Segment)
-    assert {"state", "error", "exposed", "writer"} <= fields
+    fields = fields_of(Command) | fields_of(Memory)
+    assert {"state", "error", "is_exposed", "writer"} <= fields
     # These names are other objects' too, so there the owner's name must tell.
-    shared = fields & {*dir(Operation("")), "start", "stop", "owner", "times"}
+    shared = fields & {*dir(Operation), "size", "owner", "times", "handle"}
     for place, node in nodes:
         if isinstance(node, ast.Attribute) and node.attr in fields and not isinstance(node.ctx, ast.Load):
             owner = ast.unparse(node.value)
-            is_suspect = (
-                re.search("command|ranges|segment", owner) if node.attr in shared else owner != "self"
-            )
+            is_suspect = re.search("command|memory$", owner) if node.attr in shared else owner != "self"
             assert not is_suspect, (place, ast.unparse(node))
 
 
@@ -89,27 +76,29 @@ def test_an_operation_is_data_that_running_leaves_unchanged(ctx, add):
     with ctx.queue.record() as graph:
         add(x, y, xb.Placeholder("k")), ctx.queue.copy(x, y)
     launch, copy = graph._recording.operations
-    spans = [[span.memory for span in each] for each in (copy.reads, copy.writes)]
-    assert spans == [[y._region.memory], [x._region.memory]]
+    spans = [[span[0] for span in each] for each in (copy.reads, copy.writes)]
+    assert spans == [[y._region.storage.memory], [x._region.storage.memory]]
     for k in (1, 20):
         graph.launch(values={"k": k})
-    assert launch.placeholders() == ["k"]
+    assert launch.placeholders == ["k"]
     assert x.get(PATIENCE).tolist() == [21] * 4
 
 
-def test_every_command_comes_in_one_way_with_or_without_the_shortcut(altered):
+def test_every_command_comes_in_one_way_on_the_usual_path_and_the_general_one(altered):
     ctx = altered(Recording)
-    world, taken = World(ctx), ctx._engine.session.taken
+    world, taken, kinds = World(ctx), ctx._engine.session.taken, set()
     for name, scenario in SCENARIOS.items():
         runs = []
-        for ctx._engine.driver.has_shortcut in (True, False):
+        for ctx._engine.is_plain in (True, False):
             taken.clear()
             world.reset()
             scenario(world)()
             assert world.outcome() == scenario.after, name
             assert all(in_a_job for _, in_a_job in taken), name
             runs.append(sorted(taken))
-        assert runs[0] == runs[1] != [], name
+        assert runs[0] == runs[1], name
+        kinds.update(kind for kind, _ in taken)
+    assert kinds >= {"launch", "write", "read", "copy", "fill", "barrier"}
 
 
 @pytest.mark.parametrize("error", [xb.OutOfMemory, xb.DriverError])
@@ -176,7 +165,7 @@ def test_no_users_object_is_dropped_under_the_lock(altered, fate, without):
     ctx, made, drops, dropped = altered(without=without), [], [], threading.Semaphore(0)
 
     def new(thing):
-        made.append(weakref.finalize(thing, lambda: (drops.append(WORK.lock._is_owned()), dropped.release())))
+        made.append(weakref.finalize(thing, lambda: (drops.append(LOCK._is_owned()), dropped.release())))
         return thing
 
     gate, x = ctx.user_event(), ctx.zeros(N, "u4")
@@ -195,7 +184,7 @@ def test_a_users_exception_is_not_dropped_under_the_lock(ctx):
     try:
         for last in ("queue", "writer", "reader"):
             gate, error = ctx.user_event(), Failure()
-            weakref.finalize(error, lambda last=last: drops.append((last, WORK.lock._is_owned())))
+            weakref.finalize(error, lambda last=last: drops.append((last, LOCK._is_owned())))
             ctx.queue.copy(x, y, wait_for=[gate])
             gate.fail(error)
             del gate, error

@@ -1,12 +1,10 @@
 import gc
-import sys
 import threading
 import weakref
 
 import pytest
 
 import xbackend as xb
-from xbackend.plugin import ForwardingSession
 
 
 def our_threads():
@@ -36,31 +34,6 @@ def test_ended_commands_keep_nothing(ctx, add):
     references = [weakref.ref(thing) for thing in (x, queue, gate)]
     del x, queue, gate
     assert [reference() for reference in references] == [None] * 3
-
-
-def test_an_out_of_order_queue_outlives_its_last_command_where_the_driver_needs_it(altered, monkeypatch):
-    """See `driver.queue.others_outlive_release`."""
-    queues = []
-
-    class Keeping(ForwardingSession):
-        def create_queue(self, **kind):
-            queue = self.inner.create_queue(**kind)
-            queues.extend([queue] * kind.get("out_of_order", False))
-            return queue
-
-    def use_and_close():
-        with altered(Keeping) as ctx:
-            ctx.create_queue(out_of_order=True).fill(ctx.empty(4, "u4"), 1).wait()
-        return ctx.device.kind == "cpu" and "intel" in ctx.device.selector
-
-    def is_held():
-        gc.collect()
-        return sys.getrefcount(queues[0]) > 2
-
-    assert use_and_close() == is_held()
-    monkeypatch.setattr("xbackend._engine.lending._SETTLING", 0)
-    use_and_close()
-    assert not is_held()
 
 
 def test_close_from_a_callback_and_inside_a_map(ctx):

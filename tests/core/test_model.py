@@ -155,7 +155,7 @@ class Machine(RuleBasedStateMachine):
     @initialize(shortcut=st.booleans())
     def choose_path(self, shortcut):
         for ctx in self.contexts:
-            ctx._engine.driver.has_shortcut = shortcut
+            ctx._engine.is_plain = shortcut
 
     def new_memory(self, index):
         return Memory(self.context(index).zeros(SIZE, "u4", host_visible=index == 0))

@@ -206,10 +206,12 @@ def test_a_device_with_no_compiler_still_copies_columns(altered):
     assert buffer[:, 1].get().tolist() == [1, 5, 9]
 
 
-def test_a_wrapper_of_interface_1_sees_one_command_for_a_million_rows(altered):
+def test_a_plugin_without_rectangles_sees_one_command_for_a_million_rows(altered):
     calls = collections.Counter()
 
     class Counting(ForwardingSession):
+        rects = None
+
         def kernel(self, program, name):
             kernel = self.inner.kernel(program, name)
             launch = kernel.launch
@@ -282,7 +284,7 @@ def test_a_loop_over_columns_keeps_few_records_of_its_failures(ctx):
     with pytest.raises(xb.EventFailed) as caught:
         buffer[1, 21].item()
     assert caught.value.__cause__ is causes[1]
-    assert max(len(each.patch.scars) for each in buffer._region.memory.ranges._segments if each.patch) <= 8
+    assert max(len(entry or ()) for entry in buffer._region.storage.memory.failures.values()) <= 8
 
 
 @pytest.mark.parametrize("column", [0, 1])

@@ -11,8 +11,8 @@ import numpy as np
 
 from .._base.errors import ArgumentError
 from .._base.values import Timeout, as_dtype, as_integers, describe, seconds
-from .._engine import BARRIER, NOWHERE, Call, Operation
-from .._memory.foreign import ForeignMemory
+from .._engine import BARRIER, Call, Join, Operation, QueueOrder
+from .._memory import foreign as foreign_memory
 from .._memory.region import Region
 from ..plugin import Foreign, Sharing
 from .buffer import Buffer, own_region
@@ -29,7 +29,6 @@ _CONSUMERS_QUEUES = 16
 class Boundary:
     def __init__(self, context: Context) -> None:
         self._context, self._engine = context, context._engine
-        self._memory = ForeignMemory(self._engine)
         self._consumers_queues: dict[object, Queue] = {}
         for name in self._engine.info.array_protocols:
             # `__getattr__` would do too, but it slows down every other attribute.
@@ -49,10 +48,10 @@ class Boundary:
             raise ArgumentError(f"shape and dtype are for memory, and this is a {foreign.kind}")
         if foreign.kind == "queue":
             return self.adopt_queue(foreign)
-        return event_for(engine, engine.adopt_event(foreign.handle, foreign.user_event))
+        return event_for(engine.adopt_event(foreign.handle, foreign.user_event))
 
     def adopt_queue(self, foreign: Foreign) -> Queue:
-        return Queue(self._context, self._engine.adopt_stream(self._context._queue_name(), foreign))
+        return Queue(self._context, self._engine.adopt_queue(self._context._queue_name(), foreign))
 
     def consumers_queue(self, native: object) -> Queue:
         """Wrap a queue on which a library uses our memory. No user holds the wrapper, so it is kept here."""
@@ -87,20 +86,27 @@ class Boundary:
             raise ArgumentError(
                 f"{dimensions} {element} takes {nbytes} bytes, and the memory has {foreign.nbytes}"
             )
-        storage = self._memory.storage(owner, foreign)
+        storage = foreign_memory.wrap(self._engine, owner, foreign)
         storage.owner = self._context
         buffer = Buffer(Region(storage, storage.first, (*dimensions, *element.shape), element.base, nbytes))
         for event in foreign.pending:
-            buffer.add_event(event_for(self._engine, self._engine.adopt_event(event, False)))
+            buffer.add_event(event_for(self._engine.adopt_event(event, False)))
         return buffer
 
     def export_queue(self, queue: Queue, timeout: Timeout) -> object:
         engine, began, limit = self._engine, time.monotonic(), seconds(timeout)
-        native = engine.share(queue._stream)
-        for command in engine.unsent(queue._stream):
+        for command in engine.unsent(queue._order):
             engine.wait_until_sent(command, limit, began)
-        engine.flush(queue._stream)
+        native = engine.share(queue._order)
+        self._join_streams(queue._order)
         return engine.call(engine.interop.export, "queue", native)
+
+    def _join_streams(self, order: QueueOrder) -> None:
+        """Have a native queue wait for those of its commands that were sent to another one."""
+        engine = self._engine
+        if order.in_order and any(each.stream not in (None, order.home) for each in engine.unsent(order)):
+            engine.submit(Call("a barrier", engine.session.barrier), order)
+        engine.flush(order)
 
     def export_buffer(self, buffer: Buffer, timeout: Timeout, queue: Queue | None) -> object:
         region, engine = own_region(self._context, buffer, "what is handed over"), self._engine
@@ -120,30 +126,37 @@ class Boundary:
         if queue is None:  # on any other than their default queue, libraries would make a copy
             native = self.default_stream()
             queue = self._context.queue if native is None else self.consumers_queue(native)
-        stream = self._context._stream_of(queue)
-        return Sharing(engine.share(stream), storage.read_only, (storage.lease, stream.token))
+        order = self._context._order_of(queue)
+        return Sharing(engine.share(order), storage.read_only, (storage.lease, order.token))
 
     def hand_over(self, buffer: Buffer, timeout: Timeout, queue: Queue | None) -> Region:
         """Wait until the binding may use a buffer that is not empty: on that queue, or else anywhere."""
         context, engine, limit = self._context, self._engine, seconds(timeout)
         region = own_region(context, buffer, "what is handed over")
-        context._dispatcher.refuse_unrecorded([region], [])
-        if queue is None:
-            # It follows the readers too, and stands as one itself, so that giving up leaves no trace.
-            operation = Operation("a hand-over", NOWHERE)
-            operation.reads, operation.follows_readers, operation.attended = [region], True, True
-            finish(engine, engine.submit(operation), limit)
+        order = None if queue is None else context._order_of(queue)
+        if queue is not None:
+            queue._refuse_native_work()
+        context._dispatcher.note_unrecorded(
+            region.spans(), [] if region.storage.read_only else region.spans()
+        )
+        # It follows the readers too, but stands as one itself, so that giving up leaves no trace.
+        operation: Operation = (
+            Join("a hand-over") if order is None else Call("a hand-over", engine.session.barrier)
+        )
+        operation.reads, operation.follows_readers, operation.is_simple = region.spans(), True, False
+        if order is None:
+            operation.is_awaited = True
+            finish(engine.submit(operation), limit)
         else:
-            stream = context._stream_of(queue)
-            engine.share(stream)
-            operation = Call("a hand-over", engine.session.barrier)
-            operation.reads, operation.follows_readers, operation.place = [region], True, BARRIER
-            engine.wait_until_sent(command := engine.submit(operation, stream), limit)
+            operation.place = BARRIER
+            engine.wait_until_sent(command := engine.submit(operation, order), limit, time.monotonic())
             if command.error is not None:
-                finish(engine, command)
+                finish(command)
+            engine.share(order)
+            self._join_streams(order)
         region.storage.check()
-        context._resources.allocator.escape(region.storage)
-        self._memory.note_export(region.storage)
+        context._resources.allocator.escape(region.storage.block)
+        foreign_memory.note_export(region.storage)
         return region
 
 

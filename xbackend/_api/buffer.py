@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterable
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
@@ -13,12 +12,13 @@ import numpy as np
 from .._base.errors import ArgumentError
 from .._base.placeholder import Placeholder
 from .._base.values import Integers, Timeout, as_dtype, as_integers, describe, seconds
-from .._engine import NOWHERE, Command, Operation
+from .._engine import FOREVER
 from .._memory import views
 from .._memory.region import Region
 from .._ops import snapshots
 from .._ops.broadcasts import assignment
-from .._ops.transfers import check_match
+from .._ops.transfers import check_match, elsewhere
+from . import downloads
 from .event import Event, commands_of, event_for, finish
 from .operators import DeviceData
 
@@ -148,27 +148,11 @@ class Buffer(DeviceData):
         out: NDArray[Any] | None = None,
     ) -> NDArray[Any]:
         """Wait for the commands that write this buffer, and return its contents: in `out`, if it is given."""
-        region, limit = self._checked(), seconds(timeout)
+        region, limit = self._checked(), FOREVER if timeout is None else seconds(timeout)
         if out is not None:
-            return self._get_into(out, limit, commands_of(wait_for))
-        context, array = region.storage.owner, np.empty(region.shape, region.dtype)
-        operation = context._transfers.download(array, region, True)
-        finish(context._engine, context._dispatcher.run_now(operation, None, commands_of(wait_for)), limit)
-        return array
-
-    def _get_into(self, out: NDArray[Any], limit: float, commands: list[Command]) -> NDArray[Any]:
-        region, context = self._region, self.context
-        engine, dispatcher = context._engine, context._dispatcher
-        check_match(target := host_operand(out, "out", written=True), region)
-        download, began = context._transfers.download(target, region), time.monotonic()
-        if region.nbytes and (earlier := engine.writers(region) + commands):
-            # After a timeout or Ctrl-C the caller has no event to tell when the array is theirs again.
-            ready = Operation(download.label, NOWHERE)
-            ready.reads, ready.nbytes, ready.attended = [region], region.nbytes, True
-            engine.check_may_wait(earlier)
-            finish(engine, dispatcher.run_now(ready, None, commands), limit)
-        finish(engine, dispatcher.run_now(download, None, commands), max(limit + began - time.monotonic(), 0))
-        return out
+            downloads.into(region, host_operand(out, "out", written=True), limit, commands_of(wait_for))
+            return out
+        return downloads.fetch(region, limit, commands_of(wait_for))
 
     def get_async(
         self, *, wait_for: Iterable[Event] | None = (), out: NDArray[Any] | None = None
@@ -180,9 +164,7 @@ class Buffer(DeviceData):
         else:
             check_match(target := host_operand(out, "out", written=True), region)
         operation = context._transfers.download(target, region)
-        return out, event_for(
-            context._engine, context._dispatcher.run_now(operation, None, commands_of(wait_for))
-        )
+        return out, event_for(context._dispatcher.run_now(operation, commands_of(wait_for)))
 
     def item(self, timeout: Timeout = None) -> Any:
         """The value of a buffer of one element, as Python's own type."""
@@ -198,13 +180,13 @@ class Buffer(DeviceData):
         engine, dispatcher, private = context._engine, context._dispatcher, False
         source, commands = snapshots.as_array(dispatcher, array), commands_of(wait_for)
         check_match(region, source)
-        earlier = engine.pending(region) + commands if region.nbytes else commands
+        earlier = [*engine.users(region.span), *commands] if region.nbytes else commands
         engine.check_may_wait(earlier)
         # After a timeout the caller has no event to tell when the array is theirs again.
         if not source.flags.c_contiguous or (earlier and timeout is not None):
             source, private = snapshots.snapshot(dispatcher, source)
         operation = context._transfers.upload(region, source, private)
-        finish(engine, dispatcher.run_now(operation, None, commands), limit)
+        finish(dispatcher.run_now(operation, commands), limit)
 
     def __setitem__(self, index: Index, value: object) -> None:
         """Fill a view with a scalar, or copy a buffer or an array to it. It doesn't wait."""
@@ -213,17 +195,20 @@ class Buffer(DeviceData):
         value = getattr(value, "_pixels", value)  # of an image
         if isinstance(value, Buffer):
             operation = assignment(transfers, region, value.context._transfers, value._checked())
+            if dispatcher.recording(None) is None and value.context._dispatcher.recording(None) is not None:
+                operation, dispatcher = elsewhere(transfers, operation), value.context._dispatcher
         elif isinstance(value, Placeholder) or _is_element(value, region.dtype):
             operation = transfers.fill(region, value)
         else:
             operation = transfers.upload(region, *snapshots.assigned(dispatcher, value, region))
-        dispatcher.run_anywhere(operation)
+        dispatcher.run(operation, None)
 
     def copy(self, *, wait_for: Iterable[Event] | None = ()) -> Buffer:
         """A new contiguous buffer with the same elements. It doesn't wait."""
         region, context = self._checked(), self.context
         copy = context._transfers.temporary(region)
-        context._dispatcher.run_anywhere(context._transfers.device_copy(copy, region), commands_of(wait_for))
+        context._dispatcher.note_result(copy)
+        context._dispatcher.run(context._transfers.device_copy(copy, region), None, commands_of(wait_for))
         return Buffer(copy)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -238,18 +223,12 @@ class Buffer(DeviceData):
         region, context, commands = self._checked(), self.context, commands_of([event])
         operation = context._transfers.nothing("an added event")
         operation.reads = operation.writes = region.spans()
-        if region.pattern is None:
-            operation.stands_for = commands[0]
         context._engine.submit(operation, None, commands)
 
     def clear_error(self) -> None:
         """Accept the old contents of bytes that failed commands should have written."""
-        region, engine = self._checked(), self.context._engine
-        engine.look()
-        if region.nbytes and engine.writers(region):
-            operation = Operation("clear_error", NOWHERE)
-            operation.writes, operation.pardons = [region], True
-            engine.submit(operation)
+        if (region := self._checked()).nbytes:
+            region.storage.engine.clear_error(region.span)
 
     def free(self) -> None:
         """Give up the memory, and with it every view, once pending commands have ended. It never waits."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
@@ -26,12 +27,13 @@ from .._base.tokens import new_token
 from .._base.values import Integers, Timeout, as_layout, describe, seconds
 from .._devices import listing
 from .._devices.listing import Device
-from .._engine import Command, Engine, Stream
+from .._engine import Command, Engine, Operation, QueueOrder
 from .._memory.image import as_format
 from .._memory.region import Region
 from .._ops import snapshots
 from .._ops.dispatch import Dispatcher
-from .._ops.transfers import Transfers
+from .._ops.recording import RECORDINGS, own_recordings
+from .._ops.transfers import Transfers, elsewhere
 from ..plugin import Capability, DeviceInfo, Foreign, Session, backend_names, load_backend
 from .boundary import Boundary
 from .buffer import Buffer
@@ -164,7 +166,7 @@ class Context(Live):
         engine.check()
         if profiling and Capability.PROFILING not in engine.capabilities:
             raise Unsupported(f"{self._device.selector} has no profiling")
-        return Queue(self, engine.new_stream(self._queue_name(), bool(out_of_order), bool(profiling)))
+        return Queue(self, engine.new_queue(self._queue_name(), bool(out_of_order), bool(profiling)))
 
     def user_event(self) -> UserEvent:
         return new_user_event(self, self._engine)
@@ -188,10 +190,9 @@ class Context(Live):
         commands, dispatcher = commands_of(wait_for), self._dispatcher
         buffer = self.empty(shape, dtype, host_visible=host_visible)
         operation = self._transfers.fill_bytes(buffer._region, b"\0")
-        dispatcher.run_now(operation, None, commands)
-        if (recording := dispatcher.recording(None)) is not None:
+        dispatcher.initialise(operation, commands)
+        if RECORDINGS and (recording := dispatcher.recording(None)) is not None:
             recording.capture([operation], commands)
-            recording.zeroed.add(operation)
         return buffer
 
     def to_device(
@@ -202,17 +203,32 @@ class Context(Live):
         region = self._transfers.allocate(source.shape, source.dtype, bool(host_visible), False)
         if commands or not self._transfers.preset(self._dispatcher, region, source):
             self._upload(region, source, commands)
+        if RECORDINGS:
+            self._note_contents(region)
         return Buffer(region)
 
-    def _upload(self, region: Region, source: NDArray[Any], commands: list[Command]) -> None:
+    def _upload(self, region: Region, source: NDArray[Any], commands: Sequence[Command]) -> None:
         transfers, dispatcher = self._transfers, self._dispatcher
         # Waiting for the upload spares a copy, which is worth it for a large array that nothing holds back.
         direct = source.nbytes > _SNAPSHOT_LIMIT and source.flags.c_contiguous and not commands
         if direct and self._engine.may_wait() and not snapshots.is_awaited(dispatcher, source):
-            finish(self._engine, dispatcher.run_now(transfers.upload(region, source)))
+            finish(dispatcher.initialise(transfers.upload(region, source)))
         else:
             copy, is_private = snapshots.snapshot(dispatcher, source)
-            dispatcher.run_now(transfers.upload(region, copy, is_private), None, commands)
+            dispatcher.initialise(transfers.upload(region, copy, is_private), commands)
+
+    def _note_contents(self, region: Region) -> None:
+        """If a recording changes memory that its block has made with contents, each replay restores them."""
+        for recording in own_recordings():
+            recording.resets[region.storage.memory] = functools.partial(
+                self._restoring, region, recording.engine
+            )
+
+    def _restoring(self, region: Region, engine: Engine) -> Operation:
+        transfers, saved = self._transfers, self._transfers.temporary(region)
+        self._engine.submit(transfers.device_copy(saved, region))
+        operation = transfers.device_copy(region, saved)
+        return operation if engine is self._engine else elsewhere(transfers, operation)
 
     def empty_image(
         self, shape: Integers, dtype: DTypeLike, channels: SupportsIndex = 1, normalized: bool = False
@@ -353,9 +369,9 @@ class Context(Live):
     def _queue_name(self) -> str:
         return f"queue {next(self._queue_numbers)}"
 
-    def _stream_of(self, queue: object) -> Stream:
+    def _order_of(self, queue: object) -> QueueOrder:
         if not isinstance(queue, Queue):
             raise ArgumentError(f"queue must be a Queue, not {describe(queue)}")
         if queue._context is not self:
             raise ArgumentError("the queue belongs to another context")
-        return queue._stream
+        return queue._order

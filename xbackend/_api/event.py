@@ -6,8 +6,8 @@ import enum
 import functools
 import time
 import weakref
-from collections.abc import Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from .._base.call_site import call_site
 from .._base.errors import ArgumentError, BuildError, ClosedError, EventFailed, StateError, Unsupported
@@ -16,7 +16,8 @@ from .._base.live import Live
 from .._base.threads import report
 from .._base.tokens import new_token
 from .._base.values import Timeout, seconds
-from .._engine import FOREVER, NO_COMMANDS, Command, Engine
+from .._engine import FOREVER, Command, Engine
+from .._ops.recording import RECORDED
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -42,14 +43,17 @@ class Profile(NamedTuple):
 class Event(Live):
     """The end of a command. Dropping it never affects the command."""
 
-    __slots__ = ("__weakref__", "_command", "_engine")
+    __slots__ = ("__weakref__", "_command")
     _command: Command
-    _engine: Engine
+
+    @property
+    def _engine(self) -> Engine:
+        return cast(Engine, self._command.device)
 
     @property
     def status(self) -> Status:
         command = self._command
-        if command.imaginary:
+        if command.label is RECORDED:
             return Status.QUEUED
         if self.done():
             return Status.COMPLETE if command.error is None else Status.FAILED
@@ -57,12 +61,12 @@ class Event(Live):
 
     def done(self) -> bool:
         """Whether the command has completed or failed."""
-        return self._engine.done(self._command)
+        return Engine.done(self._command)
 
     def wait(self, timeout: Timeout = None) -> None:
         """Block until the command ends. Raise `EventFailed` if it failed, or `TimeoutError`."""
         command = self._command
-        self._engine.wait(command, FOREVER if timeout is None else seconds(timeout))
+        Engine.wait(command, FOREVER if timeout is None else seconds(timeout))
         if command.error is not None:
             raise self._failure()
 
@@ -70,7 +74,7 @@ class Event(Live):
         return self._within(FOREVER)
 
     def _within(self, limit: float) -> Generator[Any, None, None]:
-        yield from self._engine.suspend(self._command, limit)
+        yield from Engine.suspend(self._command, limit)
         if self._command.error is not None:
             raise self._failure()
 
@@ -78,8 +82,10 @@ class Event(Live):
         """Call `fn(event)` once, on the context's callback thread, when the command completes or fails."""
         if not callable(fn):
             raise ArgumentError(f"a callback must be callable, not {type(fn).__name__}")
-        call = functools.partial(_call, [fn], self._recall())
-        self._engine.when_done(self._command, functools.partial(self._engine.callbacks.submit, call))
+        engine, call = self._engine, functools.partial(_call, [fn], self._recall())
+        if not engine.closed:
+            call = functools.partial(engine.run_callback, call)
+        engine.when_done(self._command, functools.partial(engine.callbacks.submit, call))
 
     def future(self) -> Future[None]:
         """A future that ends as `wait` would. It can't be cancelled."""
@@ -101,13 +107,13 @@ class Event(Live):
     def native(self, timeout: Timeout = None) -> Any:
         """The binding's event for this command. It waits while the command is held on the host."""
         engine, command = self._engine, self._command
-        engine.wait_until_sent(command, seconds(timeout))
+        engine.wait_until_sent(command, seconds(timeout), time.monotonic())
         if command.error is not None:
             self.wait()
         return engine.call(engine.interop.export, "event", engine.native_event(command))
 
     def __repr__(self) -> str:
-        state = "" if self._engine.forked or self._command.imaginary else f": {self.status.value}"
+        state = "" if self._engine.forked or self._command.label is RECORDED else f": {self.status.value}"
         return f"<{type(self).__name__} of {self._command.describe()}{state}>"
 
     def _recall(self) -> Callable[[], Event]:
@@ -115,7 +121,7 @@ class Event(Live):
         return lambda: self
 
     def _failure(self) -> BaseException:
-        return failure(self._engine, self._command)
+        return failure(self._command)
 
 
 class UserEvent(Event):
@@ -144,7 +150,7 @@ class UserEvent(Event):
 
     def _recall(self) -> Callable[[], Event]:
         # A callback must not keep an unset event alive, or dropping it would go unnoticed.
-        myself, stand_in = weakref.ref(self), event_for(self._engine, self._command)
+        myself, stand_in = weakref.ref(self), event_for(self._command)
         return lambda: myself() or stand_in
 
 
@@ -162,24 +168,23 @@ def wait_all(events: Iterable[Event], timeout: Timeout = None) -> None:
     """Block until every event has ended, then raise the failure of the first that failed, if any."""
     began, listed, limit = time.monotonic(), _listed(events, "wait_all"), seconds(timeout)
     for event in listed:
-        event._engine.wait(event._command, limit, began)
+        Engine.wait(event._command, limit, began)
     for event in listed:
         event.wait()
 
 
-def event_for(engine: Engine, command: Command) -> Event:
+def event_for(command: Command) -> Event:
     event = Event()
-    event._engine = engine
     event._command = command
     return event
 
 
 def new_user_event(context: object, engine: Engine) -> UserEvent:
     origin, event = f"which was created at {call_site()} and has not been set", UserEvent()
-    event._engine, event._token = engine, new_token()
+    event._token = new_token()
     event._context = context  # a context that is dropped gets closed
     dropped = StateError(f"a user event was dropped, {origin}")
-    event._command = engine.outside("a user event", origin, event._token, dropped)
+    event._command = engine.user_event("a user event", origin, event._token, dropped)
     return event
 
 
@@ -188,8 +193,7 @@ def start_task(
 ) -> Event:
     """An event for work on the host. `start` is given the function that ends it."""
     event, token = TaskEvent(), new_token()
-    event._engine = engine
-    event._command = command = engine.outside(label, "", token, StateError(f"the {label} was interrupted"))
+    event._command = command = engine.user_event(label, "", token, StateError(f"the {label} was interrupted"))
 
     def finish(error: BaseException | None, kept: object = token) -> None:
         engine.resolve(command, error)
@@ -202,10 +206,10 @@ def start_task(
     return event
 
 
-def commands_of(wait_for: Iterable[Event] | None) -> list[Command]:
+def commands_of(wait_for: Iterable[Event] | None) -> Sequence[Command]:
     """Check a `wait_for` argument."""
     if wait_for is None or (type(wait_for) is tuple and not wait_for):
-        return NO_COMMANDS
+        return ()
     commands = []
     for event in wait_for if type(wait_for) is list else _listed(wait_for, "wait_for"):
         if not isinstance(event, Event):
@@ -214,16 +218,16 @@ def commands_of(wait_for: Iterable[Event] | None) -> list[Command]:
     return commands
 
 
-def finish(engine: Engine, command: Command, limit: float = FOREVER) -> None:
+def finish(command: Command, limit: float = FOREVER, began: float = 0.0) -> None:
     """Wait, and raise any failure."""
-    engine.wait(command, limit)
+    Engine.wait(command, limit, began)
     if command.error is not None:
-        raise failure(engine, command)
+        raise failure(command)
 
 
-def failure(engine: Engine, command: Command) -> EventFailed:
+def failure(command: Command) -> EventFailed:
     cause = command.error
-    engine.note_reported(command)
+    Engine.note_reported(command)
     error = EventFailed(f"{command.describe()} failed: {type(cause).__name__}: {_text(cause)}")
     error.__cause__ = cause
     return error

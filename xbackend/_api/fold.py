@@ -9,7 +9,6 @@ import numpy as np
 
 from .._base.live import Live
 from .._base.signature import Param
-from .._engine import NO_COMMANDS
 from .._ops.arguments import usage
 from .._ops.reducing import Reducer
 from .buffer import Buffer
@@ -26,7 +25,7 @@ _NO_EVENTS = ()
 
 class Fold(Live):
     def __init__(self, context: Context, kernel: Kernel, label: str, plan: Plan) -> None:
-        self._context, self._kernel, self._stream = context, kernel, context.queue._stream
+        self._context, self._kernel, self._order = context, kernel, context.queue._order
         self._reducer = Reducer(context._transfers, context._dispatcher, kernel._forms, label, plan)
         keywords = "out, global_size, queue, wait_for"
         self.__doc__ = usage(self.name, self.params, keywords, f"a Buffer that will hold one {self.dtype}")
@@ -77,15 +76,15 @@ class Fold(Live):
     ) -> tuple[Buffer, Event]:
         """Like a call, but return the command's event too, whose `profile` covers all of its launches."""
         result, command = self._run(args, out, global_size, queue, wait_for)
-        return result, event_for(self._context._engine, command)
+        return result, event_for(command)
 
     def _run(
         self, args: object, out: Buffer | None, size: object, queue: object, wait_for: Iterable[Event] | None
     ) -> tuple[Buffer, Any]:
-        stream = self._stream if queue is None else self._context._stream_of(queue)
-        commands = NO_COMMANDS if wait_for is _NO_EVENTS else commands_of(wait_for)
+        order = self._order if queue is None else self._context._order_of(queue)
+        commands = () if wait_for is _NO_EVENTS else commands_of(wait_for)
         if out is None:
             out = Buffer(self._reducer.new_result())
         else:
             self._reducer.check_result(out)
-        return out, self._reducer.run(args, out, size, stream, commands)
+        return out, self._reducer.run(args, out, size, order, commands)

@@ -13,8 +13,8 @@ from .._base.live import Live
 from .._base.placeholder import Placeholder
 from .._base.values import describe
 from .._engine import Operation
-from .._ops.dispatch import Recording
-from .._ops.sequences import rebuilt
+from .._ops.recording import Recording
+from .._ops.sequences import sequence
 from .event import Event, commands_of, event_for
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Graph(Block, Live):
-    """What `Queue.record` returns. Its block captures what this thread enqueues on that queue."""
+    """What `Queue.record` returns. Its block captures what its own code enqueues on that queue."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue, self._dispatcher = queue, queue._dispatcher
@@ -31,14 +31,14 @@ class Graph(Block, Live):
         self._names: dict[str, None] = {}
 
     def __enter__(self) -> Graph:
-        dispatcher, stream = self._dispatcher, self._queue._stream
+        dispatcher, order = self._dispatcher, self._queue._order
         dispatcher.engine.check()
-        if self._recording is not None or dispatcher.recording(stream) is not None:
+        if self._recording is not None or dispatcher.recording(order) is not None:
             raise StateError("a graph is recorded once, and recordings of one queue don't nest")
         statement = self._statement()
-        self._recording = Recording(dispatcher.engine, stream, weakref.ref(statement or self))
+        self._recording = Recording(dispatcher.engine, order, weakref.ref(statement or self))
         del statement  # a traceback must not keep it
-        dispatcher.recordings.append(self._recording)
+        self._recording.open()
         return self
 
     @watched
@@ -47,11 +47,11 @@ class Graph(Block, Live):
     ) -> None:
         recording = self._recording
         assert recording is not None
-        self._dispatcher.close(recording)
+        recording.close()
         if error is None:
             operations = recording.operations or [self._queue._transfers.nothing("an empty graph")]
-            whole = recording.footprint.whole(f"a graph of {self._length()}", operations)
-            self._names, self._whole = dict.fromkeys(whole.placeholders()), whole
+            whole = sequence(f"a graph of {self._length()}", operations)
+            self._names, self._whole = dict.fromkeys(whole.placeholders), whole
 
     def __len__(self) -> int:
         return 0 if self._recording is None else len(self._recording.operations)
@@ -67,7 +67,7 @@ class Graph(Block, Live):
     def launch(
         self,
         *,
-        wait_for: Iterable[Event] = (),
+        wait_for: Iterable[Event] | None = (),
         queue: Queue | None = None,
         values: Mapping[str, object] | None = None,
     ) -> Event:
@@ -75,22 +75,21 @@ class Graph(Block, Live):
         whole, recording, dispatcher = self._whole, self._recording, self._dispatcher
         if whole is None or recording is None:
             raise StateError("a graph can be launched once its record() block has ended without an error")
-        stream = self._queue._stream if queue is None else self._queue.context._stream_of(queue)
+        order = self._queue._order if queue is None else self._queue.context._order_of(queue)
         commands = [*commands_of(wait_for), *recording.wait_for]
-        if (outer := dispatcher.recording(stream)) is not None:
+        if (outer := dispatcher.recording(order)) is not None:
             operations = recording.operations
             if values is not None:  # or else its placeholders become the outer graph's
                 given = self._checked(values)
-                operations = [rebuilt(operation, given) for operation in operations]
-            dispatcher.engine.check()
-            return event_for(dispatcher.engine, outer.capture(operations, commands))
+                operations = [operation.given(given) for operation in operations]
+            return event_for(outer.capture(operations, commands))
         if self._names or values is not None:
             given = self._checked({} if values is None else values)
             for name, value in given.items():
                 if isinstance(value, Placeholder):
                     raise ArgumentError(f"placeholder {name!r}: outside a recording it can't be {value!r}")
             whole = whole.given(given)
-        return event_for(dispatcher.engine, dispatcher.run_now(whole, stream, commands))
+        return event_for(dispatcher.run(whole, order, commands))
 
     def _checked(self, values: Mapping[str, object]) -> Mapping[str, object]:
         if type(values) is not dict and not isinstance(values, Mapping):

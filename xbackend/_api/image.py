@@ -109,7 +109,7 @@ class Image(DeviceData):
         region = self[index]
         is_pixel = isinstance(value, (tuple, list)) and self.channels > 1 and all(map(np.isscalar, value))
         if is_pixel or np.isscalar(value) or isinstance(value, Placeholder):
-            self.context._dispatcher.run_anywhere(region._fill(self.context, value))
+            self.context._dispatcher.run(region._fill(self.context, value), None)
         else:
             region._checked()[...] = value._checked() if isinstance(value, Image) else value
 
@@ -209,7 +209,7 @@ def empty_image(context: Context, shape: Integers, format: ImageFormat) -> Image
     memory = images.native(lengths, format)
     if memory is None:
         memory, header = images.software(lengths, format)
-        context._dispatcher.run_now(header)
+        context._dispatcher.initialise(header)
     return Image(memory)
 
 
@@ -230,6 +230,7 @@ def to_image(
         return _holding(context, source, shape, format, wait_for)
     image = empty_image(context, shape, format)
     context._upload(image._memory.pixels, source, commands_of(wait_for))
+    context._note_contents(image._memory.pixels)
     return image
 
 
@@ -242,7 +243,8 @@ def _holding(
         operation = context._transfers.device_copy(image._memory.pixels, region)
     else:
         operation = between(context._transfers, image._memory.pixels, source.context._transfers, region)
-    context._dispatcher.run_anywhere(operation, commands)
+    context._dispatcher.note_result(image._memory.pixels)
+    context._dispatcher.run(operation, None, commands)
     return image
 
 

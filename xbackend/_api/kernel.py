@@ -9,10 +9,11 @@ from .._base.errors import ArgumentError
 from .._base.live import Live
 from .._base.signature import KernelCode, Param
 from .._base.values import Integers
-from .._engine import NO_COMMANDS
 from .._ops.arguments import is_pointer, usage
+from .._ops.dispatch import outside_a_recording
 from .._ops.image_launcher import ImageLauncher, promised, takes_images
 from .._ops.launcher import Forms, Launcher
+from .._ops.recording import RECORDINGS
 from .._ops.sizing import Sizing
 from .event import Event, commands_of, start_task
 
@@ -32,8 +33,8 @@ class Kernel(Live):
         self._context, self._engine, self._forms, self._sizing = context, context._engine, forms, sizing
         self._code, self._name, self._params = forms.code, name, params
         launcher = ImageLauncher if takes_images(params) else Launcher
-        self._launch = launcher(context._transfers, context._dispatcher, forms, params, name, sizing).launch
-        self._stream = context.queue._stream
+        self._launcher = launcher(context._transfers, context._dispatcher, forms, params, name, sizing)
+        self._order = context.queue._order
         self._variants: dict[object, Kernel] = {}
         self.__doc__ = usage(
             name, params, "global_size, local_size, global_offset, queue, wait_for", "an Event"
@@ -98,16 +99,19 @@ class Kernel(Live):
         global_offset: Integers | None = None,
     ) -> Event:
         """Enqueue a launch. Only an elementwise kernel has a default `global_size`."""
-        event = Event()  # `event_for`, less a call
-        event._engine = self._engine
-        event._command = self._launch(
-            args,
-            global_size,
-            local_size,
-            global_offset,
-            self._stream if queue is None else self._context._stream_of(queue),
-            NO_COMMANDS if wait_for is _NO_EVENTS else commands_of(wait_for),
-        )
+        order = self._order if queue is None else self._context._order_of(queue)
+        commands = () if wait_for is _NO_EVENTS else commands_of(wait_for)
+        event = Event()
+        if RECORDINGS:
+            dispatcher = self._context._dispatcher
+            recorded = dispatcher.recording(order) is not None
+            operation = self._launcher.prepare(args, global_size, local_size, global_offset, recorded)
+            event._command = dispatcher.run(operation, order, commands)
+            return event
+        operation = self._launcher.prepare(args, global_size, local_size, global_offset, False)
+        if operation.placeholders:
+            raise outside_a_recording(operation)
+        event._command = self._engine.submit(operation, order, commands)
         return event
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Generator, Sequence
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
 from .._base.blocks import Block, watched
 from .._base.errors import StateError
 from .._base.live import Live
-from .._engine import Command, Engine, Stream
+from .._engine import Command, Engine, Operation, QueueOrder
 from .._memory.region import Region
 from .._ops.maps import Map
 from .event import event_for, failure, finish
@@ -34,9 +33,10 @@ class _Open:
     """A map that has been enqueued. Only the first way of ending it counts."""
 
     entered = False
+    block: Command
 
-    def __init__(self, engine: Engine, map: Map, block: Command, writes: bool) -> None:
-        self.engine, self.map, self.block, self.writes = engine, map, block, writes
+    def __init__(self, engine: Engine, order: QueueOrder, map: Map, writes: bool) -> None:
+        self.engine, self.order, self.map, self.writes = engine, order, map, writes
 
     def end(self, error: BaseException | None) -> None:
         if not self.entered:
@@ -44,7 +44,10 @@ class _Open:
         elif error is not None and self.writes:
             self.engine.abandon(self.block, self.map.closing(False), error)
         else:
-            self.engine.leave(self.block, self.map.closing(self.writes))
+            self.engine.leave(self.block, self.map.closing(self.writes), self.order, self.map.array_span())
+
+    def end_interrupted(self) -> None:
+        self.end(StateError("the end of its block was interrupted"))
 
 
 class Mapping(Block, Live):
@@ -53,17 +56,15 @@ class Mapping(Block, Live):
     _open: _Open | None = None
 
     def __init__(
-        self, stream: Stream, region: Region, mode: str, limit: float, wait_for: list[Command]
+        self, order: QueueOrder, region: Region, mode: str, limit: float, wait_for: Sequence[Command]
     ) -> None:
-        self._stream, self._region, self._mode = stream, region, mode
+        self._order, self._region, self._mode = order, region, mode
         self._limit, self._wait_for = limit, wait_for
 
     def __enter__(self) -> NDArray[Any]:
-        opened = self._prepare(sys._getframe(1))
+        opened, whole = self._prepare(sys._getframe(1))
         try:
-            finish(
-                opened.engine, opened.engine.enter(opened.block, self._stream, self._wait_for), self._limit
-            )
+            finish(opened.engine.enter(opened.block, whole, self._order, self._wait_for), self._limit)
         except BaseException:
             opened.end(None)
             raise
@@ -71,10 +72,10 @@ class Mapping(Block, Live):
         return opened.map.array  # type: ignore[no-any-return]
 
     async def __aenter__(self) -> NDArray[Any]:
-        opened = self._prepare(sys._getframe(1))
+        opened, whole = self._prepare(sys._getframe(1))
         try:
-            opening = opened.engine.enter(opened.block, self._stream, self._wait_for)
-            await _Steps(event_for(opened.engine, opening)._within(self._limit))
+            opening = opened.engine.enter(opened.block, whole, self._order, self._wait_for)
+            await _Steps(event_for(opening)._within(self._limit))
         except BaseException:
             opened.end(None)
             raise
@@ -89,8 +90,8 @@ class Mapping(Block, Live):
         if error is not None and opened.engine.forked:  # a child on its way out keeps its exit code
             return
         opened.end(error)
-        if error is None and opened.writes and opened.block.is_done and opened.block.error is not None:
-            raise failure(opened.engine, opened.block)
+        if error is None and opened.writes and opened.block.error is not None:
+            raise failure(opened.block)
 
     __exit__ = watched(_leave)
 
@@ -101,17 +102,16 @@ class Mapping(Block, Live):
         self._leave(kind, error, traceback)
         return _Steps()
 
-    def _prepare(self, caller: FrameType) -> _Open:
+    def _prepare(self, caller: FrameType) -> tuple[_Open, Operation]:
         region, context = self._region, self._region.storage.owner
         if self._open is not None:
             raise StateError("a map can be entered once; call queue.map again")
         region.storage.check()
         engine, map = context._engine, Map(context._transfers, region, self._mode, context.empty_pinned)
         whole = map.whole()
-        context._dispatcher.refuse_unrecorded(whole.reads, whole.writes)
+        context._dispatcher.note_unrecorded(whole.reads, whole.writes)
         origin = f"whose block is open at {caller.f_code.co_filename}:{caller.f_lineno}"
-        self._open = opened = _Open(engine, map, engine.new_block(whole, origin), self._mode != "r")
-        if self._statement() is not None:
-            interrupted = functools.partial(opened.end, StateError("the end of its block was interrupted"))
-            engine.guard(opened.block, self._statement(), interrupted)
-        return opened
+        opened = _Open(engine, self._order, map, self._mode != "r")
+        opened.block = engine.new_block(origin, self._statement(), opened.end_interrupted)
+        self._open = opened
+        return opened, whole

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.errors import ArgumentError, StateError
 from .._base.live import Live
-from .._base.values import Timeout, seconds
-from .._engine import BARRIER, MARKER, NO_COMMANDS, Call, Operation, Stream
+from .._base.values import Timeout, describe, seconds
+from .._engine import BARRIER, MARKER, Call, Operation, QueueOrder
+from .._memory.region import Region
+from .._ops.native import NativeCall
 from .._ops.transfers import between, check_match, check_writable, elsewhere
 from .buffer import Buffer, host_operand, own_region
-from .event import Event, commands_of
+from .event import Event, commands_of, event_for
 from .graph import Graph
 from .image import Image, copy_operands
 from .mapping import Mapping
@@ -27,8 +29,8 @@ _NO_EVENTS = ()
 class Queue(Live):
     """A sequence of commands. Conflicting commands are ordered across queues too."""
 
-    def __init__(self, context: Context, stream: Stream) -> None:
-        self._context, self._engine, self._stream = context, context._engine, stream
+    def __init__(self, context: Context, order: QueueOrder) -> None:
+        self._context, self._engine, self._order = context, context._engine, order
         self._transfers, self._dispatcher = context._transfers, context._dispatcher
 
     @property
@@ -36,14 +38,14 @@ class Queue(Live):
         return self._context
 
     def __repr__(self) -> str:
-        return f"<Queue {self._stream.name!r} on {self._context.device.selector}>"
+        return f"<Queue {self._order.home.name!r} on {self._context.device.selector}>"
 
     def copy(
         self,
         dst: Buffer | Image | NDArray[Any],
         src: Buffer | Image | NDArray[Any],
         *,
-        wait_for: Iterable[Event] = _NO_EVENTS,
+        wait_for: Iterable[Event] | None = _NO_EVENTS,
     ) -> Event:
         """Copy between buffers, images or arrays of equal dtype and size, in any context or overlap."""
         if type(dst) is Image or type(src) is Image:
@@ -71,20 +73,22 @@ class Queue(Live):
                 operation = home.host_copy(array, other)
         return self._run(operation if home is self._transfers else elsewhere(home, operation), wait_for)
 
-    def fill(self, buffer: Buffer | Image, value: object, *, wait_for: Iterable[Event] = _NO_EVENTS) -> Event:
+    def fill(
+        self, buffer: Buffer | Image, value: object, *, wait_for: Iterable[Event] | None = _NO_EVENTS
+    ) -> Event:
         """Set every element to `value`, which converts as a kernel argument would."""
         if type(buffer) is Image:
             return self._run(buffer._fill(self._context, value), wait_for)
         region = own_region(self._context, buffer, "what is filled")
         return self._run(self._transfers.fill(region, value), wait_for)
 
-    def marker(self, *, wait_for: Iterable[Event] = _NO_EVENTS) -> Event:
+    def marker(self, *, wait_for: Iterable[Event] | None = _NO_EVENTS) -> Event:
         """An event that ends after `wait_for` and all of this queue's earlier commands."""
         operation = self._transfers.nothing("a marker")
         operation.place = MARKER
         return self._run(operation, wait_for)
 
-    def barrier(self, *, wait_for: Iterable[Event] = _NO_EVENTS) -> Event:
+    def barrier(self, *, wait_for: Iterable[Event] | None = _NO_EVENTS) -> Event:
         """A marker that this queue's later commands wait for."""
         operation = Call("a barrier", self._engine.session.barrier)
         operation.place = BARRIER
@@ -96,7 +100,7 @@ class Queue(Live):
         mode: Literal["r", "w", "rw"],
         timeout: Timeout = None,
         *,
-        wait_for: Iterable[Event] = (),
+        wait_for: Iterable[Event] | None = (),
     ) -> Mapping:
         """Give a `with` or `async with` block the buffer as an ndarray, of undefined contents for "w"."""
         region = own_region(self._context, buffer, "what is mapped")
@@ -107,7 +111,7 @@ class Queue(Live):
         if mode != "r":
             check_writable(region)
         self._refuse_if_recording("map")
-        return Mapping(self._stream, region, mode, seconds(timeout), commands_of(wait_for))
+        return Mapping(self._order, region, mode, seconds(timeout), commands_of(wait_for))
 
     def record(self) -> Graph:
         """Capture the commands of a `with` block without running them, to launch them later."""
@@ -116,26 +120,69 @@ class Queue(Live):
 
     def flush(self) -> None:
         """Start the commands now. They start within milliseconds in any case."""
-        self._engine.flush(self._stream)
+        self._engine.flush(self._order)
 
     def finish(self, timeout: Timeout = None) -> None:
         """Block until the commands enqueued so far have ended. Their failures are not raised."""
         limit = seconds(timeout)
         self._refuse_if_recording("finish")
         self._engine.check()
-        self._engine.wait(self._engine.tail(self._stream), limit)
+        self._engine.finish(self._order, limit)
 
     def native(self, timeout: Timeout = None) -> Any:
         """The binding's queue, once the commands enqueued so far are in it."""
+        self._refuse_native_work()
         return self._context._boundary.export_queue(self, timeout)
 
+    def run_native(
+        self,
+        fn: Callable[..., object],
+        reads: Iterable[Buffer | Image] = (),
+        writes: Iterable[Buffer | Image] = (),
+        wait_for: Iterable[Event] | None = (),
+    ) -> Event:
+        """Make another library's call one of our commands: `fn(native_queue, *reads, *writes)`.
+
+        `fn` gets the binding's objects, and must put its work on that queue. It is called once the commands
+        that it follows are in the driver: at once if they are, and otherwise later, on another thread.
+        """
+        if not callable(fn):
+            raise ArgumentError(f"run_native takes a function, not {describe(fn)}")
+        self._engine.check()
+        self._engine.interop  # noqa: B018 (it raises if the backend has no native objects)
+        operation = NativeCall(
+            self._transfers, fn, self._regions(reads, "reads"), self._regions(writes, "writes")
+        )
+        commands = commands_of(wait_for)
+        if (recording := self._dispatcher.recording(self._order)) is not None:
+            return event_for(recording.capture([operation], commands))
+        self._dispatcher.note_unrecorded(operation.reads, operation.writes)
+        return event_for(self._engine.submit_native(operation, self._order, commands))
+
+    def _regions(self, operands: object, name: str) -> list[Region]:
+        if isinstance(operands, (Buffer, Image)) or not isinstance(operands, Iterable):
+            raise ArgumentError(f"{name} takes a list of buffers, not {describe(operands)}")
+        regions = []
+        for index, operand in enumerate(operands):
+            if isinstance(operand, Image):
+                if not operand.is_native or operand.shape != operand._memory.shape:
+                    raise ArgumentError(
+                        f"{name}[{index}] must be the whole of a native image; use its copy()"
+                    )
+                operand = operand._checked()
+            regions.append(own_region(self._context, operand, f"{name}[{index}]"))
+        return regions
+
+    def _refuse_native_work(self) -> None:
+        if self._dispatcher.recording(self._order) is not None:
+            raise StateError("replays would leave out work on the native queue; record it with run_native")
+
     def _refuse_if_recording(self, what: str) -> None:
-        if self._dispatcher.recording(self._stream) is not None:
+        if self._dispatcher.recording(self._order) is not None:
             raise StateError(f"{what} waits for the device, so it can't be recorded")
 
-    def _run(self, operation: Operation, wait_for: Iterable[Event]) -> Event:
+    def _run(self, operation: Operation, wait_for: Iterable[Event] | None) -> Event:
         event = Event()  # `event_for`, less a call
-        event._engine = self._engine
-        commands = NO_COMMANDS if wait_for is _NO_EVENTS else commands_of(wait_for)
-        event._command = self._dispatcher.run(operation, self._stream, commands)
+        commands = () if wait_for is _NO_EVENTS else commands_of(wait_for)
+        event._command = self._dispatcher.run(operation, self._order, commands)
         return event

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from .._base.tokens import WeakList
 from .._engine import FOREVER, Engine, lifetime
 from .._memory.allocator import Allocator
 from .._ops.staging import Staging
@@ -15,6 +16,9 @@ from . import trace
 if TYPE_CHECKING:
     from .context import Context
     from .kernel import Kernel
+
+_PATIENCE = 2.0
+"""The seconds for which `close` waits for one callback, before it leaves the rest to the callback thread."""
 
 
 class Resources:
@@ -27,15 +31,15 @@ class Resources:
         self.allocator = Allocator(engine, engine.info.memory, engine.info.memory // 4, True)
         self.pinned = Allocator(engine, sys.maxsize, 1 << 30, False)
         self.staging = Staging(engine, self.pinned)
-        self.kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
-        lifetime.register(engine, token, self.close)
+        self.kernels: WeakList[Kernel] = WeakList()
+        trace.start_from_environment()
         engine.start(self.allocator.reclaim)
-        trace.attach(engine)
+        lifetime.register(engine, token, self.close)
 
     def watch(self, context: Context) -> None:
         self._context = weakref.ref(context)
 
-    def close(self, limit: float = FOREVER) -> None:
+    def close(self, limit: float = FOREVER, patience: float | None = _PATIENCE) -> None:
         """Each step can be repeated, so a close that was cut short is finished by the next."""
         engine, context = self._engine, self._context()
         if engine.forked:
@@ -44,15 +48,20 @@ class Resources:
         if not engine.may_close():
             engine.post(self.close)
             return
+        engine.drain(limit)
+        if not engine.await_callbacks(patience):  # they may still use the context
+            engine.callbacks.submit(self.close)
+            return
+        engine.refuse_new_work()
         if context is not None and context._lazy_compiler is not None:
             context._lazy_compiler.close()
         engine.drain(limit)
-        engine.stop_threads()
+        engine.stop_threads(_PATIENCE)
         self.staging.close()
         self.allocator.close()
         self.pinned.close()
         # The driver's context lives on, with all that it costs, for as long as one of its kernels does.
-        for kernel in list(self.kernels):
+        for kernel in self.kernels.items():
             kernel._forms.forget()
         if context is not None:
             context._transfers.strided.forget()

@@ -16,6 +16,8 @@ from collections.abc import Callable
 _IDLE_SECONDS = 5.0
 _LAST_STEPS = 2.0  # seconds
 
+_running_callbacks: set[Threads] = set()
+
 
 def report(what: str) -> None:
     """Log the exception being handled. It goes to stderr unless logging is configured."""
@@ -63,11 +65,23 @@ def _is_listed(thread: threading.Thread) -> bool:
     return vars(threading)["_active"].get(thread.ident) is thread
 
 
+def await_callbacks() -> None:
+    """At exit: wait for the user's functions that have been submitted, however long they take."""
+    for threads in list(_running_callbacks):
+        threads.wait(None)
+
+
+def forget_callbacks() -> None:
+    """After a fork, whose child has none of the threads."""
+    _running_callbacks.clear()
+
+
 class Threads:
     """Runs jobs in the order submitted. Threads start when needed, and stop when idle."""
 
-    def __init__(self, name: str, limit: int) -> None:
-        self._name, self.limit = name, limit
+    def __init__(self, name: str, limit: int, *, runs_callbacks: bool = False) -> None:
+        """With `runs_callbacks`, exit waits for its jobs."""
+        self._name, self.limit, self._runs_callbacks = name, limit, runs_callbacks
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._serving: set[threading.Thread] = set()
         self._living: set[threading.Thread] = set()
@@ -89,6 +103,8 @@ class Threads:
     def submit(self, job: Callable[[], object]) -> None:
         """It never blocks. If it is interrupted, the job may wait until the next call."""
         self._jobs.put(job)
+        if self._runs_callbacks:
+            _running_callbacks.add(self)
         self._grow()
 
     def stand_aside(self) -> None:
@@ -106,6 +122,23 @@ class Threads:
         with contextlib.suppress(queue.Empty):
             for _ in range(self.backlog):
                 self._run(self._jobs.get_nowait())
+
+    def wait(self, patience: float | None) -> bool:
+        """With one thread: wait for the jobs so far. Return False if one takes over `patience` seconds."""
+        if self.is_current or not (self.backlog or self._living or self._starting):
+            return True
+        reached: list[None] = []
+        self.submit(lambda: reached.append(None))
+        seen, began = -1, 0.0
+        while not reached:
+            if seen < self._finished:
+                seen, began = self._finished, time.monotonic()
+            elapsed = time.monotonic() - began
+            if patience is not None and elapsed > patience:
+                return False
+            self.run_orphans()
+            time.sleep(pause_after(elapsed))
+        return True
 
     def stop(self, patience: float | None = None) -> None:
         """Wait for the jobs submitted so far. Give up if one takes longer than `patience` seconds."""
@@ -181,6 +214,9 @@ class Threads:
             del job
         self._serving.discard(threading.current_thread())
         self._grow()  # for a job that came while this thread still counted
+        _running_callbacks.discard(self)
+        if self._runs_callbacks and (self.backlog or self._starting or self._serving):
+            _running_callbacks.add(self)
         self._living.discard(threading.current_thread())
 
     def _run(self, job: Callable[[], object] | None) -> None:

@@ -3,41 +3,57 @@
 These names are all that the rest of the core may use. Nothing outside takes the lock or changes a command.
 """
 
-from .._base.compiled import search_path
-
-__path__[:0] = search_path(__name__)
-
 from . import lifetime
-from .command import NO_COMMANDS, Command, Stream
-from .engine import FOREVER, Engine
-from .operation import BARRIER, MARKER, NOWHERE, ON_DEVICE, ON_HOST, Call, Operation, Times
-from .outlines import Extent, Medley, Outline, extent_of
-from .ranges import HOST, Memory, Pattern, Ranges, Span
+from .awaiting import DEADLOCK_CHECK
+from .engine import Engine
+from .history import HOST, Memory, Wrapper
+from .intervals import END, Intervals
+from .operation import (
+    BARRIER,
+    MARKER,
+    NATIVE,
+    NOWHERE,
+    ON_DEVICE,
+    ON_HOST,
+    Call,
+    Join,
+    Operation,
+    Pattern,
+    Span,
+    Times,
+)
+from .tasks import awaited_by, current_task
+from .timeline import Command, QueueOrder
+from .trace_format import write_trace
 from .tracing import Tracer
+from .waiting import FOREVER
 
 __all__ = [
     "BARRIER",
+    "DEADLOCK_CHECK",
+    "END",
     "FOREVER",
     "HOST",
     "MARKER",
+    "NATIVE",
     "NOWHERE",
-    "NO_COMMANDS",
     "ON_DEVICE",
     "ON_HOST",
     "Call",
     "Command",
     "Engine",
-    "Extent",
-    "Medley",
+    "Intervals",
+    "Join",
     "Memory",
     "Operation",
-    "Outline",
     "Pattern",
-    "Ranges",
+    "QueueOrder",
     "Span",
-    "Stream",
     "Times",
     "Tracer",
-    "extent_of",
+    "Wrapper",
+    "awaited_by",
+    "current_task",
     "lifetime",
+    "write_trace",
 ]

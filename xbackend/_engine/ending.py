@@ -1,215 +1,244 @@
-"""Ends commands: those that fail, those of the host, and those that the driver has finished.
+"""Ends commands: those that the driver has finished, those of the host, and those that fail.
 
 It runs under the lock. Any function here can be cut short and called again.
 """
 
 from __future__ import annotations
 
-import time
-from collections import deque
+import operator
+from typing import Final
 
 from .._base.errors import DriverError, Error
-from . import ordering
-from .causes import Cause
-from .command import ENDED, GHOST, HELD, NO_COMMANDS, SENT, Command, Lane
-from .driver import Driver
-from .failures import Staleness
-from .operation import Operation, Times
-from .worklist import WORK
+from ..plugin import RUNNING
+from . import failures, history, streams
+from .operation import Times
+from .state import BUSY_STREAMS, HELD, STATE, TODO
+from .timeline import ENDED, NO_COMMAND, SENT, WAITING, Command, Device, Stream
+
+_REFUSALS: Final = 3
 
 
-def poll(driver: Driver) -> None:
+def poll_all(device: Device) -> None:
     """Retire every command that the driver has ended."""
-    for lane in list(driver.busy):
-        if lane.pending:
-            driver.flush(lane)
-        if lane.in_order:
-            retire_oldest(lane)
-        elif lane.pending:
-            for command in list(lane.pending):
-                settle(command, False)
-            lane.pending = deque([command for command in lane.pending if command.state == SENT])
-    driver.forget_idle_lanes(time.monotonic())
+    for stream in list(device.busy):
+        if stream.sent:
+            streams.flush(stream)
+            poll(stream)
+    streams.forget_idle(device)
 
 
-def retire_oldest(lane: Lane) -> None:
-    """Retire a lane's commands up to the first that has not ended."""
-    pending = lane.pending
-    while pending:
-        first = pending[0]
-        if first.state == SENT:
-            code = first.driver.status_of(first, False)
-            if code > 0:
-                return
-            if first.order:
-                settle(first, code == 0)
-                if first.state == SENT:
-                    return
-                continue
-            _retire(first, lane, code)
-        pending.popleft()
-
-
-def settle(command: Command, complete: bool) -> None:
-    """Retire a sent command and those before it, as far as the driver has ended them.
-
-    `complete` says that the driver has just reported it so.
-    """
-    stack = [command]
-    while stack:
-        first = stack[-1]
-        lane = first.lane
-        if first.state != SENT or lane is None:
-            stack.pop()
-            continue
-        if lane.in_order:
-            first = lane.pending[0]
-        if first.state == SENT:
-            code = first.driver.status_of(first, complete and first is command)
-            if code > 0:
-                return
-            # The failures of its wait list must be known before it counts as complete.
-            earlier = first.order
-            while earlier and earlier[-1].state == ENDED:
-                earlier.pop()
-            if earlier:
-                stack.append(earlier[-1])
-                continue
-            _retire(first, lane, code)
-        if lane.in_order:
-            lane.pending.popleft()
-
-
-def _retire(command: Command, lane: Lane, code: int) -> None:
-    error = ordering.cause(command) or command.doom
-    if error is None:
-        if code < 0:
-            error = DriverError(f"the driver aborted {command.describe()} with status {code}", code)
+def poll(stream: Stream) -> None:
+    """Find the last command of a stream that has ended, by bisection, and retire up to it."""
+    sent = stream.sent
+    low, high, index, code = 0, len(sent), len(sent) - 1, RUNNING
+    while low < high:
+        if (found := _status(stream, sent[index])) > 0:
+            high = index
         else:
-            if lane.profiling:
-                command.times = _profile(command)
-            if command.deliver is not None:
-                command.deliver()
-    end(command, error)
+            low, code = index + 1, found
+        index = (low + high) // 2 if low else 0
+    if low:
+        retire(sent[low - 1], code == 0)
 
 
-def _profile(command: Command) -> Times | None:
-    profile = command.driver.session.profile
-    try:
-        times = profile(command.native)
-        if command.earlier_natives:
-            return {**profile(command.earlier_natives[0]), "end": times["end"]}
-    except Error:
-        return None
-    return times
+def poll_half(stream: Stream) -> None:
+    """Retire the older half of a stream if it has ended. It is the cheapest way to keep up with a loop."""
+    middle = stream.sent[len(stream.sent) // 2]
+    if (code := _status(stream, middle)) <= 0:
+        retire(middle, code == 0)
 
 
-def times_of(parts: list[Command], lane: Lane) -> Times | None:
-    """From the first to the last of those that ran in a lane. If none did, one on another clock will do."""
-    timed = [part for part in parts if part.times is not None]
-    in_lane = [part for part in timed if part.lane is lane and not part.started]
-    times = [part.times for part in in_lane or timed[:1] if part.times is not None]
-    return {"start": times[0]["start"], "end": times[-1]["end"]} if times else None
+def retire(last: Command, is_complete: bool) -> None:
+    """Retire a command whose event has ended, after those before it in its stream and in its wait list."""
+    goals, garbage = [last], STATE.garbage
+    while goals:
+        goal = goals[-1]
+        stream = goal.stream
+        if stream is None:
+            goals.pop()
+            continue
+        sent, status = stream.sent, stream.device.status
+        is_sure = is_complete and goal is last
+        polls = stream.device.polls_each or not is_sure
+        try:
+            while not stream.is_profiling and goal.stream is not None:
+                command = sent[0]
+                if not command.is_plain or (polls and status(command.native)):
+                    break
+                garbage += command.reads, command.writes, command.keep
+                command.reads = command.writes = command.sources = ()
+                command.stream = command.native = command.keep = None
+                command.state = ENDED
+                sent.popleft()
+        except Error:
+            pass  # it is asked again below
+        if goal.stream is None:
+            continue
+        command = sent[0]
+        after = command.after
+        while after and after[-1].state != SENT:
+            after.pop()
+        code = _status(stream, command) if polls and not (is_sure and command is goal) else 0
+        if code > 0:
+            return
+        if after:  # their failures must be known before this one counts as complete
+            goals.append(after[-1])
+        else:
+            _retire_first(stream, code)
+
+
+def give_up(stream: Stream, error: BaseException) -> None:
+    """End a wrapped user event that its owner has not set."""
+    _end(stream.sent[0], error)
 
 
 def fail(command: Command, error: BaseException) -> None:
-    """Make a ghost of a command that has not started."""
-    if command.asked:
-        command.order, command.asked = command.order[: -command.asked], 0
-    command.patient, command.passed = True, 0
-    _announce(command, GHOST, error)
+    """Have a command fail instead of running, if it is still held."""
+    if command.state == WAITING and command.error is None:
+        TODO.append(command)
+        command.error = error
+
+
+def announce(command: Command) -> None:
+    """Tell those who wait that a held command has failed. It still waits for its place, and then ends."""
+    if command.operation is None:
+        return
+    assert command.error is not None
+    for part in command.parts:
+        fail(part, command.error)
+    del command.after[command.ordered :]
+    command.needs_ends, command.passed = True, 0
+    tell(command)
+    STATE.garbage.append(command.operation)
+    command.operation = None
 
 
 def end(command: Command, error: BaseException | None) -> None:
-    driver = command.driver
-    if driver.wanted:
-        driver.wanted.discard(command)
-    if command.state == GHOST:
-        error = command.error
-    _announce(command, ENDED, error)
-
-
-def unlist(command: Command) -> None:
-    """Call it just before the command stops being held."""
-    command.driver.unsent.pop(command, None)
-    if command.guest is not None:
-        command.guest.unsent.pop(command, None)
-    command.listed = False
-
-
-def _announce(command: Command, state: int, error: BaseException | None) -> None:
-    """Waiters read `state` with no lock, so everything that they may expect is done before it is set."""
-    litter = WORK.litter
-    command.error = error
-    if error is not None and command.operation is not None:
-        note_failure(command.operation)
-    if error is not None and command.arrays is not None:
-        command.stale = [Staleness(span) for span in command.arrays]
-    if error is not None or command.replaced is not None:
-        litter += (command.sources, command.replaced)
-    if command.patches is not None:
-        for patch in command.patches:
-            patch.update(command)
-    if command.record is not None:
-        command.record.end(command)
-    if command.operation is not None or command.arrays is not None or command.deliver is not None:
-        litter += (command.operation, command.arrays, command.deliver)
-    if command.keep is not None:
-        litter.append(command.keep)
-    keep: object = None
-    if error is not None:
-        keep = _arrays_of(command) if state == GHOST else Cause(error)
-    if command.dependents is not None or command.hooks is not None or state == GHOST:
-        WORK.jobs.append(command)
-    if command.listed:
-        unlist(command)
-    # No call from here to the change of state, so no signal.
-    command.native = command.earlier_natives = command.operation = None
-    command.keep = keep
-    command.arrays = command.deliver = command.probes = command.replaced = command.notice = None
-    command.sources = NO_COMMANDS
-    command.state = state
-    if state == ENDED:
-        command.order = NO_COMMANDS
-        command.stream = command.queued_on = command.blocker = command.prelude = None
-        command.verdict = command.doom = command.guest = command.owner = None
-        if command.patches is not None:
-            for patch in command.patches:
-                patch.seal()
-
-
-def note_failure(operation: Operation) -> None:
-    for span in [*operation.reads, *operation.writes]:
-        span.memory.note_failure()
-
-
-def _arrays_of(ghost: Command) -> object:
-    """It is known by their addresses, so a new array at one of those would have to wait for it."""
-    operation = ghost.operation
-    spans = [] if operation is None else [*operation.reads, *operation.writes]
-    arrays = [span.array for span in spans if span.memory.ranges.is_host]
-    return (arrays, ghost.keep) if arrays else None
+    """End a command that the driver never had."""
+    operation = command.operation
+    failures.enter(command, error, None if operation is None else operation.accepts)
+    _end(command, error)
 
 
 def tell(command: Command) -> None:
-    """Pass on the news of a command that has been sent, or is done."""
+    """Pass on the news that a command has been sent, or is done."""
     error = command.error
-    if command.dependents is not None:
-        for other in command.dependents:
-            if error is not None and other.state == HELD and command in other.sources:
-                other.verdict = error
-            elif other.blocker is not command:
-                continue
-            WORK.jobs.append(other)
+    if command.followers is not None:
+        for other in command.followers:
+            if error is not None and other.error is None and command in other.sources:
+                fail(other, error)
             if other.blocker is command:
+                TODO.append(other)
                 other.blocker = None
-        command.dependents = None
+        command.followers = None
     hooks = command.hooks
-    if hooks is not None:
-        if command.state == SENT:
-            command.driver.want(command)
-            return
-        WORK.litter.append(hooks)
+    if hooks is not None and command.is_done:
+        STATE.garbage.append(hooks)
         for hook in list(hooks):
             hook()
         command.hooks = None
+    elif hooks is not None and command.state == SENT:
+        want(command)
+
+
+def want(command: Command) -> None:
+    """Have the watcher look out for a sent command's end."""
+    command.device.wanted.add(command)
+    command.device.watcher.hurry()
+
+
+def times_of(parts: list[Command], stream: Stream) -> Times | None:
+    """From the first to the last of those that ran in a stream. If none did, one on another clock will do."""
+    timed = [part for part in parts if part.times is not None]
+    in_stream = [part for part in timed if part.target is stream]
+    times = [part.times for part in in_stream or timed[:1] if part.times is not None]
+    return {"start": times[0]["start"], "end": times[-1]["end"]} if times else None
+
+
+def _status(stream: Stream, command: Command) -> int:
+    try:
+        code = stream.device.status(command.native)
+    except Error as error:
+        # A lost device, say. One refusal proves nothing: the command may still be using its memory.
+        stream.refusals += 1
+        return RUNNING if stream.refusals < _REFUSALS else -abs(getattr(error, "code", None) or 1)
+    stream.refusals = 0
+    return code
+
+
+def _retire_first(stream: Stream, code: int) -> None:
+    command = stream.sent[0]
+    if command.cause is None:
+        if code == 0 and stream.device.polls_each and command.earlier:
+            code = _worst_step(stream, command)
+        if code < 0:
+            _abort(command, code)
+    if command.cause is None:
+        if stream.is_profiling:
+            command.times = _profile(command)
+        if command.deliver is not None:
+            command.deliver()
+    _end(command, command.cause)
+
+
+def _worst_step(stream: Stream, command: Command) -> int:
+    try:
+        return min(0, *map(stream.device.status, command.earlier))
+    except Error:
+        return 0  # the last step's status was given
+
+
+def _abort(command: Command, code: int) -> None:
+    """Look at all later commands at once, or a lost device would cost the square of their number."""
+    affected = [other for stream in BUSY_STREAMS for other in stream.sent if other.number >= command.number]
+    affected.sort(key=operator.attrgetter("number"))
+    aborted = {command: _aborted(command, code)}
+    for other in affected[1:]:
+        other.is_plain = False
+        if other.device is command.device and other.stream and (found := _status(other.stream, other)) < 0:
+            aborted[other] = _aborted(other, found)
+    try:
+        failures.spread(affected, aborted)
+    except BaseException:
+        command.cause = None  # so the next attempt starts again
+        raise
+
+
+def _aborted(command: Command, code: int) -> DriverError:
+    return DriverError(f"the driver aborted {command.describe()} with status {code}", code)
+
+
+def _profile(command: Command) -> Times | None:
+    profile = command.device.session.profile
+    try:
+        times = profile(command.native)
+        return {**profile(command.earlier[0]), "end": times["end"]} if command.earlier else times
+    except Error:
+        return None
+
+
+def _end(command: Command, error: BaseException | None) -> None:
+    """Waiters read `stream` and `error` with no lock, so all that they may expect is done before."""
+    queue, stream = command.queue, command.stream
+    assert stream is not None
+    if error is not None:
+        history.forget(command)
+        if queue is not None and queue.last is command:
+            queue.last = NO_COMMAND
+    if command.record is not None:
+        command.record.end(command.times, error)
+    command.device.wanted.discard(command)
+    STATE.garbage += command.reads, command.writes, command.keep, command.operation, command.deliver
+    STATE.garbage += command.members, command.after, command.sources, command.parts, command
+    if command.followers is not None or command.hooks is not None:
+        TODO.append(command)
+    was_sent = command.state == SENT
+    # No call from here to the end, so no signal.
+    if command in HELD:
+        del HELD[command]
+    command.reads = command.writes = command.members = command.sources = command.parts = command.earlier = ()
+    command.native = command.keep = command.operation = command.deliver = command.cause = None
+    command.queue = command.blocker = command.held_by = command.owner = command.notice = None
+    command.error, command.after, command.state, command.stream = error, [], ENDED, None
+    if was_sent:
+        stream.sent.popleft()

@@ -1,13 +1,14 @@
-"""The front door: all that the rest of the core may ask of the engine, for one context."""
+"""All that the rest of the core may ask of the engine, for one context."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import itertools
+import queue as queues
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar, cast
 
 from .._base import fork
@@ -15,88 +16,69 @@ from .._base.errors import ClosedError, Error, Unsupported
 from .._base.threads import Threads, pause_after
 from .._base.tokens import new_token, notice
 from ..plugin import RUNNING, Capability, DeviceInfo, Foreign, Handle, Interop, Session
-from . import awaiting, releasing, scheduler, stuck, waiting, working
-from .command import (
-    ENDED,
-    GHOST,
-    HELD,
-    LINKED,
-    NO_COMMANDS,
-    SENDING,
-    SENT,
-    WORKING,
-    Command,
-    Lane,
-    Stream,
-    command_for,
-)
-from .driver import Driver
-from .operation import BESIDE, NOWHERE, TAIL, Operation
-from .ranges import HOST, Span
+from . import awaiting, blocks, ending, failures, history, scheduler, stalls, streams, tasks, waiting
+from .history import HOST, Memory, Wrapper
+from .operation import BESIDE, BY_HAND, TAIL, Join, Operation, Span
 from .serial import Serialized
-from .tracing import Tracer
-from .worklist import WORK
+from .state import BLOCKS, HELD, STATE, TODO, as_worker, is_reentered, next_number
+from .timeline import ENDED, OPEN, SENT, Command, Device, QueueOrder, Stream, held_command, new_command
+from .waiting import FOREVER
 
 T = TypeVar("T")
 
-FOREVER: Final = float("inf")
-_CALLBACK_PATIENCE: Final = 2.0
 _TICK: Final = 4e-3
 _RELIEVED_TICK: Final = 20e-3
-_LEND_AFTER: Final = 300e-6
+_ASSIST_AFTER: Final = 300e-6
 _numbers: Final = itertools.count(1)
 
 
-class Engine:
+class Engine(Device):
     """Any method may be called from any thread, or by a signal handler or finalizer that interrupts one."""
 
     def __init__(self, session: Session, info: DeviceInfo, name: str) -> None:
         if Capability.THREADS not in info.capabilities:
-            session = cast(Session, Serialized(session, WORK.lock))
-        self.session = session
-        self.info = info
-        self.capabilities = info.capabilities
-        self.driver = driver = Driver(session, info, (next(_numbers), name))
-        self.workers = driver.workers
-        self.callbacks = Threads("callbacks", 1)
+            session = cast(Session, Serialized(session, self.locked))
+        super().__init__(session, info, (next(_numbers), name))
+        self.callbacks = Threads("callbacks", 1, runs_callbacks=True)
         self.futures = Threads("futures", 1)
-        self.future_callbacks = Threads("future-callbacks", 1)
-        self.post = driver.watcher.post
+        self.future_callbacks = Threads("future-callbacks", 1, runs_callbacks=True)
+        self.post = self.watcher.post
         """Runs a function, or a notice's subject, on the watcher's thread."""
-        self.closed = False
-        self._session_closed = False
+        self._is_released = False
 
     def start(self, reclaim: Callable[[], object]) -> None:
-        """`reclaim` frees idle memory, when the driver has none for a command."""
-        self.driver.reclaim = reclaim
-        self.driver.watcher.start(self._tick)
+        self.reclaim = reclaim
+        self.watcher.start(self._tick)
+
+    def check(self) -> None:
+        if self.closed and self.closing_thread != threading.get_ident():
+            raise fork.error() if STATE.forked else ClosedError("the context is closed")
 
     @property
     def forked(self) -> bool:
-        return WORK.forked
+        return STATE.forked
 
-    def check(self) -> None:
-        if self.closed:
-            raise fork.error() if WORK.forked else ClosedError("the context is closed")
+    @property
+    def is_tracing(self) -> bool:
+        return STATE.tracer is not None
 
-    def exclusively(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Make a quick call to the plugin, beside no enqueue. It is for a command's `work`."""
-        with WORK.lock:
-            return function(*arguments)
+    def span(self, label: str) -> contextlib.AbstractContextManager[object]:
+        """Show a block of host work in the trace."""
+        return contextlib.nullcontext() if STATE.tracer is None else STATE.tracer.span(self.identity, label)
 
-    def await_event(self, native: Handle) -> None:
-        """In a command's `work`: wait for an event of an in-order queue of its own, or raise its failure."""
-        if (host_help := self.driver.host_help) is None:
-            self.session.wait([native])
-            return
-        while not host_help.wait(native):
-            if self.session.status(native) == 0:
-                return
-            time.sleep(_LEND_AFTER)
+    # Calls to the plugin
 
-    def together(self, threads: int, job: Callable[[], object]) -> None:
-        """In a command's `work`: run a job here, and at the same time on workers that are free."""
-        working.together(self.workers, threads, job)
+    locked = scheduler.locked
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Make a quick call to the plugin, beside no enqueue. It raises once the context is closed."""
+        self.check()
+        result: T = self.locked(self._checked_call, function, arguments)
+        return result
+
+    def _checked_call(self, function: Callable[..., T], arguments: Sequence[Any]) -> T:
+        self.check()
+        return function(*arguments)
 
     @property
     def interop(self) -> Interop:
@@ -104,344 +86,358 @@ class Engine:
             raise Unsupported("this backend offers no native objects")
         return interop
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """The same for anything else, so it raises once the context is closed."""
-        self.check()
-        with WORK.lock:
-            self.check()
-            return function(*arguments)
+    def is_idle(self) -> bool:
+        """In an operation's `send`: whether the driver has no work of this context's, ours or foreign."""
+        return not self.shared and not any(stream.sent for stream in self.busy)
+
+    def await_event(self, native: Handle) -> None:
+        """In a command's `work`: wait for an event of an in-order queue of its own, or raise its failure."""
+        if (host_help := self.session.host_help) is None:
+            self.session.wait([native])
+            return
+        while not host_help.wait(native) and self.status(native) != 0:
+            time.sleep(_ASSIST_AFTER)
+
+    def together(self, threads: int, job: Callable[[], object]) -> None:
+        """In a command's `work`: run a job here, and at the same time on the workers that are free."""
+        seats = [job] * (threads - 1)
+        errors: queues.SimpleQueue[BaseException | None] = queues.SimpleQueue()
+
+        def take_seat() -> None:
+            with contextlib.suppress(IndexError):
+                errors.put(_error_of(seats.pop()))
+
+        for _ in range(threads - 1):
+            self.workers.submit(functools.partial(as_worker, take_seat))
+        outcomes = [_error_of(job)]
+        for _ in range(threads - 1):  # the others may be waiting for this one, so it doesn't wait for them
+            try:
+                seats.pop()
+            except IndexError:
+                outcomes.append(errors.get())
+        for error in outcomes:
+            if error is not None:
+                raise error
 
     # Commands
 
-    def submit(
-        self, operation: Operation, stream: Stream | None = None, wait_for: list[Command] = NO_COMMANDS
-    ) -> Command:
-        """Order an operation after its conflicts and its stream, and run it when it may."""
-        command = command_for(self.driver, operation)
-        self._start(command, stream, wait_for)
-        return command
+    submit = scheduler.submit
 
-    def _start(self, command: Command, stream: Stream | None, wait_for: list[Command]) -> None:
-        if self.closed:
-            self.check()
-        command.queued_on, command.sources, command.unseen = stream, wait_for, True
-        scheduler.run(self.driver, command)
-        command.unseen = False
-        if command.refused and command.error is not None:
-            raise command.error
+    def submit_native(self, operation: Operation, queue: QueueOrder, wait_for: Sequence[Command]) -> Command:
+        return scheduler.submit_native(self, operation, queue, wait_for, tasks.current_task())
 
-    def tail(self, stream: Stream) -> Command:
-        """A command that ends when all that is in a stream has."""
-        fence, pending = stream.fence, stream.lane.pending
-        if fence is not None and not stream.out_of_order and not WORK.jobs and fence.lane is stream.lane:
-            with contextlib.suppress(IndexError):
-                if fence.state == ENDED or (fence.state == SENT and pending[-1] is fence):
-                    return pending[-1] if pending else fence
-        operation = Operation(f"the end of {stream.name}", NOWHERE)
-        operation.place, operation.attended = TAIL, True
-        return self.submit(operation, stream)
+    def cancel(self, command: Command) -> None:
+        """Drop the work of a command whose result nobody will read, if it is still held."""
+        scheduler.run(self, blocks.cancel, command)
 
-    def outside(self, label: str, origin: str, token: object, dropped: BaseException) -> Command:
-        """A command that the caller ends with `resolve`. If the token dies first, it fails with `dropped`."""
-        command = command_for(self.driver, Operation(label, NOWHERE))
-        command.by_hand, command.origin = True, origin
+    def user_event(self, label: str, origin: str, token: object, dropped: BaseException) -> Command:
+        """Return a command that `resolve` ends. If the token dies first, it fails with `dropped`."""
+        operation, command = Join(label), Command()
+        operation.where, command.origin = BY_HAND, origin
         command.notice = notice(token, self.post, functools.partial(self.resolve, command, dropped))
-        self._start(command, None, NO_COMMANDS)
-        return command
-
-    def imaginary(self, label: str, error: BaseException) -> Command:
-        """Stands for a command that will never be one. Waiting for it raises."""
-        command = command_for(self.driver, Operation(label, NOWHERE))
-        command.state, command.error, command.imaginary = ENDED, error, True
-        return command
+        return self.submit(operation, None, (), command)
 
     def resolve(self, command: Command, error: BaseException | None) -> bool:
-        """End a command made by `outside`. False if it had ended."""
-        if WORK.forked:
-            raise fork.error()
-        try:
-            with WORK.lock:
-                if command.concluded or command.verdict is not None or command.state >= GHOST:
-                    return False
-                command.doom, command.concluded = error, True
-                WORK.jobs.append(command)
-            scheduler.run(self.driver, command)
-        except BaseException:
-            self.driver.watcher.hurry()
-            raise
-        return True
+        """End a user event. Return False if it has ended before."""
+        return self.locked(blocks.resolve, command, error)
 
-    # Blocks, which hold their accesses from the start of a first operation until the user leaves them
+    def failed(self, label: str, error: BaseException) -> Command:
+        """Return a command that never ran."""
+        command = new_command(self, label)
+        command.state, command.stream, command.error = ENDED, None, error
+        return command
 
-    def new_block(self, operation: Operation, origin: str) -> Command:
-        """The operation's one part opens the block."""
-        operation.place = BESIDE
-        block = command_for(self.driver, operation)
-        block.by_hand, block.origin = True, origin
-        block.owner = threading.get_ident(), awaiting.current_task()
+    @staticmethod
+    def note_reported(command: Command) -> None:
+        command.reported = command.reported or next_number()
+
+    def progress(self, command: Command) -> str:
+        """Return the value of the `Status` of a command that is not done."""
+        state, native = command.state, command.native
+        if state == SENT and native is not None:
+            with contextlib.suppress(Error):
+                return "submitted" if command.device.status(native) > RUNNING else "running"
+        if command.origin and command.target is None:
+            return "submitted"
+        return "queued" if state < OPEN else "running"
+
+    # Blocks hold their bytes from the start of an opening operation until the user leaves them.
+
+    def new_block(self, origin: str, statement: object, otherwise: Callable[[], object]) -> Command:
+        """`otherwise` is called if `statement` dies before the block is left."""
+        block = new_command(self, "a map")
+        block.origin, block.owner = origin, (threading.get_ident(), tasks.current_task())
+        if statement is not None:
+            block.notice = notice(statement, self.post, otherwise)
         return block
 
-    def enter(self, block: Command, stream: Stream, wait_for: list[Command]) -> Command:
-        """Return the command that opens it."""
-        assert block.prelude is not None
-        opening = block.prelude[0]
-        stuck.blocks.add(block)
-        self._start(block, stream, wait_for)
-        return opening
+    def enter(
+        self, block: Command, operation: Operation, queue: QueueOrder, wait_for: Sequence[Command]
+    ) -> Command:
+        """Return the command of the operation's one part, which opens the block."""
+        waiting.refuse_if_reentered()
+        operation.where, operation.place = BY_HAND, BESIDE
+        BLOCKS.add(block)
+        parts = self.submit(operation, queue, wait_for, block).parts
+        return parts[0] if parts else block
 
-    def guard(self, block: Command, statement: object, otherwise: Callable[[], object]) -> None:
-        """Have a function called if `statement` dies before the block is left."""
-        block.notice = notice(statement, self.post, otherwise)
-
-    def leave(self, block: Command, last: Operation) -> None:
-        scheduler.run(self.driver, functools.partial(releasing.leave, block, last))
+    def leave(self, block: Command, closing: Operation, queue: QueueOrder, array: Span | None) -> None:
+        """The end of the block follows the commands on its array, and fails if one that writes it does."""
+        scheduler.run(self, blocks.leave, block, closing, queue, array)
 
     def abandon(self, block: Command, undo: Operation, error: BaseException | None) -> None:
-        """Leave with nothing written back. The bytes fail with `error` or, with none, stay as they were."""
-        undoing = command_for(self.driver, undo)
-        scheduler.run(self.driver, functools.partial(releasing.abandon, block, undoing, error))
+        scheduler.run(self, blocks.abandon, block, undo, error)
 
     # Waiting
 
-    def done(self, command: Command) -> bool:
-        return waiting.advance(command)
-
-    def wait(self, command: Command, limit: float = FOREVER, began: float = 0.0) -> None:
-        """Return when the command is done, whether or not it failed. The limit counts from `began`."""
-        if command.state < GHOST:
-            waiting.wait(command, limit, began)
-
-    def wait_until_sent(self, command: Command, limit: float, began: float = 0.0) -> None:
-        waiting.wait_until_sent(command, limit, began or time.monotonic())
-
-    def suspend(self, command: Command, limit: float = FOREVER) -> Generator[Any, Any, None]:
-        return awaiting.suspend(command, limit)
-
-    def when_done(self, command: Command, hook: Callable[[], object]) -> None:
-        """The hook runs under the lock, and perhaps twice: it should only hand work to a thread."""
-        waiting.when_done(command, hook)
-
-    def after(self, commands: list[Command], hook: Callable[[], object]) -> None:
-        """The same, for when all of these have ended."""
-        join = command_for(self.driver, Operation("a wait", NOWHERE))
-        join.hooks = {hook: None}
-        scheduler.run(self.driver, functools.partial(scheduler.start_unrecorded, join, commands, NO_COMMANDS))
-
-    def is_idle(self) -> bool:
-        """In an operation's `send`: whether the driver has no work of this context's, ours or foreign."""
-        driver = self.driver
-        return not driver.shared_lanes and not any(lane.pending for lane in list(driver.busy))
+    done = staticmethod(waiting.advance)
+    wait = staticmethod(waiting.wait)
+    wait_until_sent = staticmethod(waiting.wait_until_sent)
+    when_done = staticmethod(waiting.when_done)
+    suspend = staticmethod(awaiting.suspend)
+    look = waiting.look
 
     def may_wait(self) -> bool:
-        return not WORK.is_reentered()
+        return not is_reentered()
 
-    def may_close(self) -> bool:
-        """Closing waits for the workers, so two of them would wait for each other."""
-        return self.may_wait() and not self.workers.is_current
-
-    def check_may_wait(self, commands: list[Command] = NO_COMMANDS) -> None:
+    def check_may_wait(self, commands: Sequence[Command] = ()) -> None:
         """Raise if this thread can't wait at all, or would wait for these for ever."""
         waiting.refuse_if_reentered()
-        if commands and stuck.blocks:
-            stuck.refuse_deadlock(commands)
+        if commands and BLOCKS:
+            stalls.refuse_deadlock(commands)
 
-    def progress(self, command: Command) -> str:
-        """The value of the `Status` of a command that is not done."""
-        state, native = command.state, command.native
-        if (state <= HELD or state == SENDING) and not command.by_hand:
-            return "queued"
-        if state == SENT and native is not None:
-            with contextlib.suppress(Error):
-                return "submitted" if self.driver.status(native) > RUNNING else "running"
-        return "running" if state == WORKING or not command.origin else "submitted"
-
-    def note_reported(self, command: Command) -> None:
-        command.reported = True
-
-    def look(self) -> None:
-        """Retire what the driver has ended."""
-        waiting.look(self.driver)
+    def may_be_stuck(self, command: Command, future: object) -> bool:
+        """Raise if a block that the command needs is awaiting its future. Return whether one may later."""
+        stalls.refuse_deadlock([command], future)
+        return bool(BLOCKS)
 
     # Memory
 
-    def pending(self, span: Span) -> list[Command]:
-        """The commands that a write of these bytes would follow."""
-        with WORK.lock:
-            return span.memory.ranges.pending(span.start, span.stop)
+    def users(self, span: Span) -> list[Command]:
+        """Return the pending commands that a write of these bytes would follow."""
+        return self.locked(history.users, span)
+
+    def is_written(self, span: Span) -> bool:
+        """Whether a command has yet to write these bytes, or has failed to."""
+        return self.locked(_is_written, span)
+
+    def version(self, span: Span) -> object:
+        """Return what changes whenever a write to these bytes is enqueued, or None if nothing can tell."""
+        memory: Memory = span[0]
+        return None if memory.is_exposed or span[4] is not None or TODO else (memory.writer, memory.version)
 
     def may_write_arrays(self) -> bool:
-        """False only if `writers` would find none for any host array."""
-        return HOST.ranges.written or bool(WORK.jobs)
+        """It is False only if `is_written` would be for every array that is not a buffer's."""
+        return bool((HOST.parts and HOST.parts.writers) or HOST.failures or TODO)
 
-    def writers(self, span: Span) -> list[Command]:
-        """The commands that have yet to write these bytes, or have failed to."""
-        ranges = span.memory.ranges
-        with WORK.lock:
-            found = [
-                segment.writer
-                for segment in ranges.overlapping(span.start, span.stop)
-                if segment.writer is not None
-                and (segment.writer.state != ENDED or segment.is_spoiled(ranges.is_host))
-            ]
-            for job in list(WORK.jobs) if WORK.jobs else ():  # left by Ctrl-C, or by the caller's arrival
-                if isinstance(job, Command) and job.state <= LINKED and job.operation is not None:
-                    found += [job for other in job.operation.writes if other.overlaps(span)]
-        return found
+    def uses_arrays(self) -> bool:
+        return HOST.parts is not None
 
-    def free(self, span: Span) -> None:
-        """Let go of the memory's lease once nothing can need it."""
-        scheduler.run(self.driver, functools.partial(releasing.free, span, self._keeper(span)))
-        span.memory.freed = True
+    def clear_error(self, span: Span) -> None:
+        """Accept the old contents of these bytes, as far as their failures are known by now."""
+        self.look()
+        if errors := self.locked(_known_errors, span):
+            operation = Join("clear_error", (), [span])
+            operation.accepts = errors
+            self.submit(operation)
 
-    def keep(self, span: Span) -> None:
-        """From now on the memory's lease lives for as long as any command on it, earlier or later."""
-        span.memory.ranges.kept = True
-        scheduler.run(self.driver, functools.partial(releasing.keep, span, self._keeper(span)))
+    def spoil(self, span: Span, error: BaseException) -> None:
+        """Make new memory unreadable until it is written."""
+        self.submit(Join("a write that has not happened", (), [span]), None, [self.failed("", error)])
 
-    def _keeper(self, span: Span) -> Command:
-        keeping = Operation("the end of a buffer's commands", NOWHERE)
-        keeping.keep = span.memory.lease
-        return command_for(self.driver, keeping)
+    def free(self, span: Span, lease: object) -> None:
+        """Refuse later commands on some memory, and let go of it when the earlier ones have ended."""
+        scheduler.run(self, _free, self, span, lease)
 
-    def expose(self, span: Span) -> None:
-        span.memory.ranges.exposed = span.memory.ranges.kept = True
+    def successor(self, old: Memory, size: int, token: object) -> Memory | None:
+        """Return a history for a new use of some memory, or None if its commands may never end."""
+        return self.locked(history.successor, old, size, token)
+
+    def expose(self, memory: Memory, handle: Handle) -> None:
+        """From now on native code can reach this memory, which the plugin calls `handle`."""
+        memory.is_exposed, memory.handle, memory.plain_size = True, handle, -1
+
+    def add_wrapper(self, wrapper: Wrapper) -> None:
+        scheduler.run(self, failures.add_wrapper, wrapper)
 
     # Queues, and what is shared with a binding
 
-    def new_stream(self, name: str, out_of_order: bool, profiling: bool) -> Stream:
+    def new_queue(self, name: str, out_of_order: bool, profiling: bool) -> QueueOrder:
         token = new_token()
-        lane: Lane = self.call(self.driver.lane_for, token, name, out_of_order, profiling)
-        self.driver.home = self.driver.home or lane
-        return Stream(lane, out_of_order, token)
+        stream = self.call(streams.for_queue, self, token, name, out_of_order, profiling)
+        self.home = self.home or stream
+        return QueueOrder(stream, not out_of_order, token)
 
-    def adopt_stream(self, name: str, foreign: Foreign) -> Stream:
-        lane = Lane(foreign.handle, name, not foreign.out_of_order, foreign.profiling)
-        stream = Stream(lane, foreign.out_of_order, new_token())
-        self.driver.home = self.driver.home or lane
-        self.share(stream)
-        return stream
+    def adopt_queue(self, name: str, foreign: Foreign) -> QueueOrder:
+        stream = streams.over(self, foreign.handle, name, foreign.out_of_order, foreign.profiling)
+        self.home = self.home or stream
+        self.share(queue := QueueOrder(stream, not foreign.out_of_order, new_token()))
+        return queue
 
-    def share(self, stream: Stream) -> Handle:
+    def share(self, queue: QueueOrder) -> Handle:
         """Return the native queue, which from now on may hold work that the engine doesn't know of."""
-        self.call(self.driver.share, stream)
-        return stream.lane.native
+        self.call(streams.share, queue)
+        return queue.home.native
 
-    def unsent(self, stream: Stream) -> list[Command]:
-        """Commands that are in the driver only when all of the stream's are."""
-        self.look()
-        order: list[Command] = []
-        self.call(stream.collect, TAIL, order)
-        return order
-
-    def flush(self, stream: Stream) -> None:
-        self.call(self.driver.flush, stream.lane)
-
-    def adopt_event(self, native: Handle, set_by_host: bool) -> Command:
+    def flush(self, queue: QueueOrder) -> None:
         self.check()
-        command = command_for(self.driver, Operation("a wrapped event"))
-        command.native, command.opaque, command.operation = native, set_by_host, None
-        scheduler.run(self.driver, functools.partial(_adopt, command))
+        streams.flush(queue.home)
+
+    def finish(self, queue: QueueOrder, limit: float) -> None:
+        """Wait until all that is in a queue has ended."""
+        home, last = queue.home, queue.last.stream
+        if queue.in_order and not queue.others and not TODO and (last is None or last is home):
+            with contextlib.suppress(IndexError):
+                waiting.wait(home.sent[-1], limit)
+            return
+        operation = Join(f"the end of {home.name}")
+        operation.place, operation.is_awaited = TAIL, True
+        waiting.wait(self.submit(operation, queue), limit)
+        self.locked(queue.prune)
+
+    def unsent(self, queue: QueueOrder) -> list[Command]:
+        """Return commands that are in the driver only when all of the queue's are."""
+        self.look()
+        commands: list[Command] = []
+        self.call(queue.collect, TAIL, commands)
+        return commands
+
+    def adopt_event(self, native: Handle, is_set_by_host: bool) -> Command:
+        self.check()
+        command, stream = new_command(self, "a wrapped event"), Stream(self, None, "wrapped events")
+        stream.is_shared, stream.is_set_by_host = True, is_set_by_host
+        self.locked(_adopt, command, stream, native)
         waiting.advance(command)
         return command
 
     def native_event(self, command: Command) -> Handle:
-        """Of a command that has been sent. If its own is long gone, another stands in."""
-        native, lane = command.native, command.lane
-        if native is None or lane is None:
-            lane = self.call(self.driver.idle_lane)
-            native = self.call(self.session.marker, lane.native, ())
-        self.call(self.driver.flush, lane)
+        """Return the event of a command that has been sent. If its own is long gone, another stands in."""
+        native, stream = command.native, command.stream
+        if native is None or stream is None:
+            stream = self.call(streams.side_stream, self, False, [])
+            assert stream is not None
+            native = self.call(self.session.marker, stream.native, ())
+        streams.flush(stream)
         return native
-
-    # Traces
-
-    @property
-    def is_tracing(self) -> bool:
-        return self.driver.tracer is not None
-
-    def set_tracer(self, tracer: Tracer | None) -> None:
-        driver = self.driver
-        timed = tracer is not None and Capability.PROFILING in self.capabilities
-        driver.tracer, driver.times_wanted = tracer, timed
-        driver.has_shortcut = tracer is None and not self.closed
-
-    def span(self, label: str) -> contextlib.AbstractContextManager[object]:
-        """Show a block of host work in the trace."""
-        tracer = self.driver.tracer
-        return contextlib.nullcontext() if tracer is None else tracer.span(self.driver.identity, label)
 
     # Closing
 
     def refuse_new_work(self) -> None:
-        """The first half of closing. It fails all that only a user could have ended."""
-        self.closed = True
-        scheduler.run(self.driver, functools.partial(releasing.refuse_new_work, self.driver))
+        """The first step of closing. It fails all that only a user could have ended."""
+        self.closed, self.is_plain = True, False
+        scheduler.run(self, blocks.fail_all, self)
+
+    def may_close(self) -> bool:
+        """Closing waits for the workers and for native functions, so those can't wait for it."""
+        me = threading.get_ident()
+        is_working = any(each.target and each.owner and each.owner[0] == me for each in list(BLOCKS))
+        return not is_reentered() and not self.workers.is_current and not is_working
 
     def drain(self, limit: float = FOREVER) -> None:
         """Wait until none of the commands so far is in the driver or a worker, nor, once closed, held."""
-        driver, began = self.driver, time.monotonic()
+        began = time.monotonic()
         waiting.refuse_if_reentered()
-        known: list[Command] | None = None
-        while True:
-            self.workers.run_orphans()
-            self.look()
-            with WORK.lock:
-                lanes = [lane for lane in driver.busy if lane.pending and lane.native is not None]
-                if known is None or self.closed:  # other threads may never stop enqueueing
-                    known = [*[other for lane in lanes for other in lane.pending], *driver.unsent]
-                known = [other for other in known if other.state < GHOST]
-                left = [other for other in known if self.closed or other.state in (SENT, WORKING)]
-            if not left:
+        while commands := self.locked(self._unfinished):
+            for command in commands:
+                waiting.wait(command, limit, began)
+            if not self.closed:  # other threads may never stop enqueueing
                 return
-            waiting.advance(left[0])
-            elapsed = time.monotonic() - began
-            if elapsed >= limit:
-                raise TimeoutError(f"timed out after {limit:g} s: {left[0].describe()} has not ended")
-            for lane in lanes if elapsed > 1e-3 else []:
-                driver.lend(lane)
-            time.sleep(pause_after(elapsed))
 
-    def stop_threads(self) -> None:
-        driver = self.driver
-        driver.watcher.stop()
+    def run_callback(self, callback: Callable[[], object]) -> None:
+        """On the callback thread: run one that was added before closing began, and may use the context."""
+        self.closing_thread = None if self._is_released else threading.get_ident()
+        try:
+            callback()
+        finally:
+            self.closing_thread = None
+
+    def await_callbacks(self, patience: float | None) -> bool:
+        """Wait for the callbacks that are due. Return False if one takes over `patience` seconds."""
+        return all(each.wait(patience) for each in (self.futures, self.future_callbacks, self.callbacks))
+
+    def stop_threads(self, patience: float) -> None:
+        self._is_released, self.closing_thread = True, None
+        self.watcher.stop()
         self.workers.stop()
         for threads in (self.futures, self.future_callbacks, self.callbacks):
-            threads.stop(_CALLBACK_PATIENCE)
+            threads.stop(patience)
 
     def close_session(self) -> None:
-        scheduler.run(self.driver, HOST.ranges.compact)  # or ended commands there would keep this context
-        with WORK.lock:
-            self.driver.drop_lanes()
-            if self._session_closed:
-                return
-            self._session_closed = True
-        self.session.close()
+        self.locked(self._release)
+        if self.home is not None:
+            self.session.close()
+            self.home = None
+
+    def _release(self) -> None:
+        history.prune(HOST)  # or ended commands there would keep this context
+        if HOST.failures:
+            HOST.failures.forget_lapsed()
+        streams.close(self)
+
+    def _unfinished(self) -> list[Command]:
+        found = [stream.sent[-1] for stream in self.busy if stream.sent and stream.native is not None]
+        for command in HELD:
+            is_working = command.state == OPEN and command.operation and command.operation.where != BY_HAND
+            if (is_working or (self.closed and not command.is_done)) and stalls.needs(command, self):
+                found.append(command)
+        return found
 
     def _tick(self) -> float | None:
         """The watcher's turn: retire what has ended, and return how long to sleep."""
-        driver = self.driver
-        watcher, wanted = driver.watcher, len(driver.wanted)
-        self.look()
-        with WORK.lock:
-            now = time.monotonic()
-            if len(driver.wanted) != wanted:
-                watcher.since = now
-            pause, watcher.relieved = _RELIEVED_TICK if watcher.relieved else _TICK, False
-            if driver.wanted:
-                pause = pause_after(now - watcher.since)
-                for lane in list(driver.busy) if now - watcher.since > _LEND_AFTER else []:
-                    driver.lend(lane)
-            # An out-of-order lane is searched from end to end, which must not fill a core.
-            searched = [len(lane.pending) for lane in list(driver.busy) if not lane.in_order]
-            pause = max(pause, 5e-6 * sum(searched))
-            watcher.dozing = pause > 120e-6 or not driver.busy
-            watcher.parked = not driver.busy
-            return None if watcher.parked else pause
+        return self.locked(self._poll)
+
+    def _poll(self) -> float | None:
+        watcher, wanted = self.watcher, len(self.wanted)
+        ending.poll_all(self)
+        now = time.monotonic()
+        if len(self.wanted) != wanted or TODO:
+            watcher.since = now
+        pause, watcher.is_relieved = _RELIEVED_TICK if watcher.is_relieved else _TICK, False
+        if self.wanted:
+            pause = pause_after(now - watcher.since)
+            for stream in self.busy if now - watcher.since > _ASSIST_AFTER else ():
+                waiting.assist(stream)
+        pause = max(pause, 5e-6 * len(self.busy))  # polling very many streams must not fill a core
+        watcher.is_dozing = pause > 120e-6 or not self.busy
+        watcher.is_parked = not self.busy
+        return None if watcher.is_parked else pause
 
 
-def _adopt(command: Command) -> None:
-    lane = command.driver.foreign_lane
-    command.driver.watch(lane)
-    if command.state != SENT:
-        command.lane, command.state = lane, SENT
-        lane.pending.append(command)
+def _error_of(job: Callable[[], object]) -> BaseException | None:
+    try:
+        job()
+    except BaseException as error:
+        return error
+    return None
+
+
+def _is_written(span: Span) -> bool:
+    table = span[0].failures
+    if history.writers(span) or (table and table.find(span, next_number()) is not None):
+        return True
+    # A call that has interrupted the engine may have left commands that are not yet in any history.
+    return any(other[0] is span[0] for item in TODO.copy() if type(item) is Command for other in item.writes)
+
+
+def _known_errors(span: Span) -> list[BaseException]:
+    errors = span[0].failures.errors(span) if span[0].failures else []
+    return errors + [other.error for other in history.writers(span) if other.error is not None]
+
+
+def _free(device: Device, span: Span, lease: object) -> None:
+    """The job holds the lease, so the pool can't hand the memory on before the calls ahead of this one."""
+    memory, wrapper = span[0], span[4]
+    if earlier := history.users(span):
+        operation = Join("the end of a freed buffer's commands")
+        operation.keep, operation.is_awaited = memory.token if wrapper is None else lease, True
+        TODO.append(held_command(device, operation, earlier))
+    if wrapper is None:
+        memory.is_freed, memory.plain_size, memory.token = True, -1, None
+    else:
+        wrapper.freed, wrapper.native = True, None
+
+
+def _adopt(command: Command, stream: Stream, native: Handle) -> None:
+    streams.watch(stream)
+    command.native, command.stream, command.number, command.state = native, stream, next_number(), SENT
+    stream.sent.append(command)

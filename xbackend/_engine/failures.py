@@ -1,149 +1,260 @@
-"""Knows exactly which bytes a failure has spoiled, where a range can't say.
+"""Knows exactly which bytes lack the data of a failed command.
 
-Strided views are ordered by the range from their first byte to their last. Their rows are listed only once
-something in that range has failed, so a column of a million rows otherwise costs what one of ten does.
+A memory has a table only while it has such bytes. A command looks its reads up when its turn comes, and
+enters its writes when it is sent or ends. Commands that conflict take their turns in order, so the table is
+then just what the command would find if everything ran one at a time.
 """
 
 from __future__ import annotations
 
 import weakref
 import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
-from .command import ENDED, Command
-from .outlines import Edges, clipped, inside, outline_of, outside, union
-from .ranges import Segment, Span
-
-Scar: TypeAlias = tuple[Command, Edges]
-"""A failed command, and the bytes that still lack its data."""
+from .byte_sets import Edges, clipped, edges_of, inside, outside, union
+from .history import HOST, Memory, Wrapper
+from .intervals import END, Intervals
+from .operation import Span
+from .state import HELD, STATE, next_number
+from .timeline import Command
 
 _MOST_CAUSES: Final = 8
+"""Where the views of more failures than this interleave, the first takes the bytes of the rest."""
+
+_wrappers: Final[Intervals[list[weakref.ref[Wrapper]]]] = Intervals()
+"""Who has wrapped each part of the process's address space."""
 
 
-def _scars(segment: Segment) -> list[Scar]:
-    writer, patch = segment.writer, segment.patch
-    if patch is not None:
-        scars = [(by, clipped(edges, segment.start, segment.stop)) for by, edges in patch.scars]
-        return [scar for scar in scars if scar[1].size]
-    if writer is None or writer.error is None:
-        return []
-    return [(writer, np.array([segment.start, segment.stop]))]
+class _Failure:
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+    def has_lapsed(self, reader: int) -> bool:
+        """Whether it no longer counts for the command with that number, or for any later one."""
+        return False
 
 
-def doubtful(segments: list[Segment]) -> list[Segment]:
-    """Copies of those whose bytes are spoiled, or may yet be. Neighbours with one last write are joined."""
-    found: list[Segment] = []
-    last: Segment | None = None
-    for segment in segments:
-        writer, patch = segment.writer, segment.patch
-        if last is not None and writer is last.writer and patch is last.patch:
-            last.stop = segment.stop
-        elif writer is not None and (
-            writer.state != ENDED or writer.error is not None or (patch is not None and bool(patch.scars))
-        ):
-            last = Segment(segment.start, segment.stop)
-            last.writer, last.patch = writer, patch
-            found.append(last)
-        else:
-            last = None
-    return found
+class _WrapperFailure(_Failure):
+    """It lapses when no buffer names the bytes, since their address may then go to another array."""
+
+    def __init__(self, error: BaseException, span: Span) -> None:
+        super().__init__(error)
+        self._start, self._stop = span[1], span[2]
+
+    def has_lapsed(self, reader: int) -> bool:
+        return not any(_live(each or []) for each in _wrappers.values(self._start, self._stop))
 
 
-def _scars_in(segments: list[Segment]) -> list[Scar]:
-    return [scar for segment in segments for scar in _scars(segment)]
+class _ArrayFailure(_Failure):
+    """The host can refill an array without telling us. So it lapses once raised, or if the array changes."""
 
-
-def _merged(scars: list[Scar], is_host: bool) -> list[Scar]:
-    """One for each cause, or a failed loop over columns would cost the square of their number.
-
-    Those of host arrays are forgiven one by one. On a device, the first of many causes takes the rest.
-    """
-    groups: dict[int, list[Scar]] = {}
-    for scar in scars:
-        if scar[1].size:
-            key = id(scar[0] if is_host else scar[0].error)
-            if len(groups) == _MOST_CAUSES and key not in groups and not is_host:
-                key = next(iter(groups))
-            groups.setdefault(key, []).append(scar)
-    return [(group[0][0], union([edges for _, edges in group])) for group in groups.values()]
-
-
-class Patch:
-    """A write that leaves gaps, through which earlier failures still show."""
-
-    def __init__(self, span: Span, beneath: list[Segment]) -> None:
-        self._outline, self._is_host = outline_of(span), span.memory.ranges.is_host
-        self._beneath = beneath
-        self.scars: list[Scar] = []
-
-    def update(self, writer: Command) -> None:
-        """Call it before the writer is seen as sent, and again before it is seen as ended."""
-        scars = _scars_in(self._beneath)
-        if scars:
-            own = self._outline.edges(False)
-            scars = [(by, outside(edges, own)) for by, edges in scars]
-        if writer.error is not None:
-            scars.append((writer, self._outline.edges(True)))
-        self.scars = _merged(scars, self._is_host) if scars else scars
-
-    def seal(self) -> None:
-        self._beneath = []
-
-
-class Probe:
-    """A read of doubtful segments, where the read or a last write has gaps."""
-
-    def __init__(self, span: Span, segments: list[Segment]) -> None:
-        self._outline, self._segments = outline_of(span), segments
-        self._forgiven: list[Command] = []
-        if span.memory.ranges.is_host:
-            spoiling = [by for each in segments for by, _ in _scars(each) if each.spoiled_by(by, True)]
-            self._forgiven = [by for by, _ in _scars_in(segments) if by not in spoiling]
-
-    def cause(self) -> BaseException | None:
-        scars = [scar for scar in _scars_in(self._segments) if scar[0] not in self._forgiven]
-        if scars:
-            own = self._outline.edges(True)
-            for by, edges in scars:
-                if inside(edges, clipped(own, int(edges[0]), int(edges[-1]))).size:
-                    return by.error
-        return None
-
-
-class Pardon(Patch):
-    """Writes nothing, and hides the failures that are known by now in a span."""
-
-    def __init__(self, span: Span, beneath: list[Segment]) -> None:
-        super().__init__(span, beneath)
-        known = union([edges for _, edges in _scars_in(beneath)])
-        self._pardoned = inside(known, self._outline.edges(False)) if known.size else known
-
-    def update(self, writer: Command) -> None:
-        scars = [(by, outside(edges, self._pardoned)) for by, edges in _scars_in(self._beneath)]
-        self.scars = _merged(scars, self._is_host)
-
-
-class Staleness:
-    """A host array that a failed command should have written. It holds until that is changed or dropped."""
-
-    def __init__(self, span: Span) -> None:
-        root = array = span.array
+    def __init__(self, error: BaseException, array: Any, command: Command) -> None:
+        super().__init__(error)
+        root = array
         while isinstance(root.base, np.ndarray):
             root = root.base
-        self._start, self._stop = span.start, span.stop
-        self._root = weakref.ref(root)
+        self._command, self._root = command, weakref.ref(root)
         raw = f"|V{array.itemsize}"  # numpy 2.1 crashes on such a type with no "descr"
         self._layout = {**array.__array_interface__, "typestr": raw, "descr": [("", raw)]}
         self._checksum = self._measure(root)
 
-    def holds(self, start: int, stop: int) -> bool:
+    def has_lapsed(self, reader: int) -> bool:
         root = self._root()
-        overlaps = start < self._stop and self._start < stop
-        return overlaps and root is not None and self._measure(root) == self._checksum
+        return root is None or 0 < self._command.reported < reader or self._measure(root) != self._checksum
 
     def _measure(self, root: object) -> int:
         borrowed = np.asarray(SimpleNamespace(__array_interface__=self._layout, root=root))
         return zlib.crc32(np.ascontiguousarray(borrowed).reshape(-1).view(np.uint8).data)
+
+
+_Entry: TypeAlias = tuple[tuple[_Failure, Edges], ...]
+"""The failures in a range, each with its bytes. None in place of those means the whole range."""
+
+
+class Failures(Intervals[_Entry]):
+    def find(self, span: Span, reader: int) -> BaseException | None:
+        """Return the cause of a failure in these bytes, as the command with that number sees them."""
+        own = None
+        for start, stop, entry in self.items(span[1], span[2]):
+            for failure, edges in entry or ():
+                edges = _within(edges, start, stop)
+                if span[3] is not None and edges.size:
+                    own = edges_of(span, True) if own is None else own
+                    edges = inside(edges, clipped(own, start, stop))
+                if edges.size and not failure.has_lapsed(reader):
+                    return failure.error
+        return None
+
+    def errors(self, span: Span) -> list[BaseException]:
+        return [failure.error for entry in self.values(span[1], span[2]) for failure, _ in entry or ()]
+
+    def write(self, span: Span, new: _Failure | None, only: Sequence[BaseException] | None = None) -> None:
+        """Put a failure, or none, in place of those in a span. With `only`, other causes stay."""
+        _, start, stop, pattern, _ = span
+        STATE.garbage.append(old := self.values(start, stop))
+        if pattern is None and only is None:
+            self.set(start, stop, None if new is None else ((new, None),))
+        elif new is not None or any(old):
+            own, cleared = edges_of(span, new is not None), {id(error) for error in only or ()}
+            left = []
+            for failure, edges in _grouped(self._listed(start, stop)):
+                is_cleared = only is None or id(failure.error) in cleared
+                left.append((failure, outside(edges, own) if is_cleared else edges))
+            self.set(start, stop, _grouped(left if new is None else [*left, (new, own)]) or None)
+
+    def add(self, other: Failures) -> None:
+        """Take over the failures of another table."""
+        for start, stop, entry in other.items():
+            if entry:
+                self.set(
+                    start, stop, _grouped(other._listed(start, stop) + self._listed(start, stop)) or None
+                )
+
+    def part(self, start: int, stop: int) -> Failures:
+        copy = Failures()
+        for first, end, entry in self.items(start, stop):
+            copy.set(first, end, entry)
+        return copy
+
+    def forget_lapsed(self, start: int = 0, stop: int = END) -> None:
+        oldest = next(iter(HELD)).number if HELD else next_number()
+        for first, end, entry in self.items(start, stop):
+            if entry:
+                STATE.garbage.append(entry)
+                self.set(first, end, tuple(each for each in entry if not each[0].has_lapsed(oldest)) or None)
+
+    def _listed(self, start: int, stop: int) -> list[tuple[_Failure, Edges]]:
+        return [
+            (failure, _within(edges, first, end))
+            for first, end, entry in self.items(start, stop)
+            for failure, edges in entry or ()
+        ]
+
+
+def cause(command: Command) -> BaseException | None:
+    """Return the failure of something that a command reads or waits for, as far as that is known."""
+    for source in command.sources:
+        if source.error is not None or source.cause is not None:
+            return source.cause if source.error is None else source.error
+    for span in command.reads:
+        if span[0].failures:
+            tables = {each[0]: each[0].failures for each in command.reads if each[0].failures}
+            return _read(command, tables)
+    return None
+
+
+def enter(command: Command, error: BaseException | None, only: Sequence[BaseException] | None = None) -> None:
+    """Enter a command's writes, which have succeeded unless there is an error."""
+    for span in command.writes:
+        if error is not None or span[0].failures:
+            break
+    else:
+        return
+    for span in _writes(command):
+        memory: Memory = span[0]
+        if error is not None:
+            table = _table(memory)
+            if memory is HOST and table.has_doubled:
+                table.forget_lapsed()
+                table.prune(bool)
+            table.write(span, _failure(error, span, command))
+        elif memory.failures:
+            memory.failures.write(span, None, only)
+        memory.update()
+
+
+def spread(commands: Iterable[Command], aborted: Mapping[Command, BaseException]) -> None:
+    """Give a `cause` to the sent commands that the driver has aborted, and to those that depend on them.
+
+    They were all entered as successes. So the new failures go into tables of their own, which those commands
+    read and overwrite in order, and what is left at the end joins the real tables.
+    """
+    tables: dict[Memory, Failures] = {}
+    for command in commands:
+        for source in command.sources:
+            if command.cause is None:
+                command.cause = source.cause if source.error is None else source.error
+        if command.cause is None:
+            command.cause = _read(command, tables)
+        if command.cause is None:
+            command.cause = aborted.get(command)
+        for span in _writes(command):
+            if command.cause is not None:
+                tables.setdefault(span[0], Failures()).write(span, _failure(command.cause, span, command))
+            elif span[0] in tables:
+                tables[span[0]].write(span, None)
+    for memory, table in tables.items():
+        _table(memory).add(table)
+
+
+def add_wrapper(wrapper: Wrapper) -> None:
+    """Note a new buffer at some addresses. It doesn't inherit the failures of dead ones."""
+    if HOST.failures:
+        HOST.failures.forget_lapsed(wrapper.start, wrapper.stop)
+    if _wrappers.has_doubled:
+        _wrappers.prune(lambda references: bool(_live(references)))
+    for start, stop, references in _wrappers.items(wrapper.start, wrapper.stop):
+        if references and len(references) & (len(references) - 1) == 0:  # at each power of two
+            references = _live(references)
+        _wrappers.set(start, stop, [*(references or []), weakref.ref(wrapper)])
+
+
+def _live(references: list[weakref.ref[Wrapper]]) -> list[weakref.ref[Wrapper]]:
+    return [each for each in references if (wrapper := each()) is not None and not wrapper.freed]
+
+
+def _table(memory: Memory) -> Failures:
+    if memory.failures is None:
+        memory.failures = Failures()
+    memory.plain_size = -1
+    table: Failures = memory.failures
+    return table
+
+
+def _failure(error: BaseException, span: Span, command: Command) -> _Failure:
+    if isinstance(span[4], np.ndarray):
+        return _ArrayFailure(error, span[4], command)
+    return _WrapperFailure(error, span) if span[0] is HOST else _Failure(error)
+
+
+def _writes(command: Command) -> Sequence[Span]:
+    if command.members and command.writes:
+        return [span for _, writes in command.members for span in writes]
+    return command.writes
+
+
+def _read(command: Command, tables: dict[Memory, Failures]) -> BaseException | None:
+    """A command made of several doesn't read what an earlier one of them has overwritten."""
+    if command.members:
+        originals, tables = tables, {}
+        for memory, start, stop, _, _ in command.reads:
+            if memory in originals:
+                tables.setdefault(memory, Failures()).add(originals[memory].part(start, stop))
+    for reads, writes in command.members or [(command.reads, ())]:
+        for span in reads:
+            if span[0] in tables and (error := tables[span[0]].find(span, command.number)) is not None:
+                return error
+        for span in writes:
+            if span[0] in tables:
+                tables[span[0]].write(span, None)
+    return None
+
+
+def _within(edges: Edges, start: int, stop: int) -> Edges:
+    return np.array([start, stop]) if edges is None else clipped(edges, start, stop)
+
+
+def _grouped(entries: list[tuple[_Failure, Edges]]) -> _Entry:
+    """Keep one for each cause, or a failed loop over columns would cost the square of their number."""
+    groups: dict[int, tuple[_Failure, list[Edges]]] = {}
+    for failure, edges in entries:
+        if edges.size:
+            key = id(failure.error if type(failure) is _Failure else failure)
+            if len(groups) >= _MOST_CAUSES and key not in groups and type(failure) is _Failure:
+                key = next(iter(groups))
+            groups.setdefault(key, (failure, []))[1].append(edges)
+    return tuple((failure, union(sets)) for failure, sets in groups.values())

@@ -9,18 +9,21 @@ import os
 import sys
 from collections.abc import Callable
 
+from .._base import threads
 from .._base.tokens import Notice, notice
 from .engine import Engine
-from .worklist import WORK
+from .state import LOCK, STATE, TODO
+from .tracing import Tracer
 
 _open: dict[Engine, Notice] = {}
 at_exit: list[Callable[[], None]] = []
-"""Called after every engine has drained."""
+"""These are called after every engine has closed."""
 
 
-def register(engine: Engine, token: object, close: Callable[[], None]) -> None:
-    """`close` is called when the token dies, so it must not refer to it."""
+def register(engine: Engine, token: object, close: Callable[..., None]) -> None:
+    """`close` is called when the token dies, so it must not refer to it. At exit it gets `patience=None`."""
     _open[engine] = notice(token, engine.post, close)
+    engine.is_plain = STATE.tracer is None
 
 
 def unregister(engine: Engine) -> None:
@@ -31,6 +34,28 @@ def engines() -> list[Engine]:
     return list(_open)
 
 
+def tracer() -> Tracer | None:
+    """Return the open tracer. One whose block has been left, in whatever way, is dropped here."""
+    found: Tracer | None = STATE.tracer
+    if found is not None and found.is_open() is not None:
+        return found
+    if STATE.tracer is found:
+        STATE.tracer = None
+    for engine in engines():
+        engine.is_plain = not engine.closed and STATE.tracer is None
+    return None
+
+
+def start_tracer(new: Tracer) -> Tracer:
+    """Return the open tracer, which is the new one unless another thread has just started one."""
+    if STATE.tracer is None:
+        STATE.tracer = new
+    for engine in engines():
+        engine.is_plain = False
+    found: Tracer = STATE.tracer
+    return found
+
+
 @atexit.register
 def _close_all() -> None:
     try:
@@ -38,7 +63,8 @@ def _close_all() -> None:
         for engine in engines():
             engine.refuse_new_work()
         for each in list(_open.values()):
-            each.subject()
+            each.subject(patience=None)
+        threads.await_callbacks()
     except KeyboardInterrupt:
         # Work is still in flight, and the drivers' own exit handlers would hang or crash on it.
         for stream in (sys.stdout, sys.stderr):
@@ -51,14 +77,18 @@ def _close_all() -> None:
 
 def _after_fork() -> None:
     at_exit.clear()
-    WORK.renew_lock()  # its holder may be gone
+    LOCK._at_fork_reinit()  # its holder may be gone
+    STATE.is_busy = False
+    threads.forget_callbacks()
     if not _open:
         return
-    WORK.forked = True
+    STATE.forked = True
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(TODO)))
+    TODO.clear()
     for engine in engines():
         # Never destroyed: a handle's destructor may wait for driver threads that the child doesn't have.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((engine, _open.pop(engine).subject)))
-        engine.closed = True
+        engine.closed, engine.is_plain = True, False
     # So may a driver's own exit handler. Once Python has finished, leave with its status before they run.
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):

@@ -3,126 +3,114 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, TypeAlias
+from typing import Any, Final, Self, TypeAlias
 
 from ..plugin import Handle
 
-if TYPE_CHECKING:
-    from .command import Command
-    from .engine import Engine
-    from .ranges import Span
-
 Times: TypeAlias = Mapping[str, int]
+
+Pattern: TypeAlias = tuple[int, tuple[tuple[int, int], ...]]
+"""Rows of some width in bytes, repeated by each (count, stride), widest stride first. No two overlap."""
+
+Span: TypeAlias = tuple[Any, int, int, Pattern | None, Any]
+"""Some bytes, as `(memory, start, stop, pattern, owner)`. It is a tuple because a launch makes several.
+
+`memory` is a `Memory`. With a pattern, only some of the bytes from `start` to `stop` are meant. The owner is
+None for memory from a pool, and otherwise the host array or the `Wrapper` through which the bytes are named.
+"""
 
 # Where an operation runs.
 ON_DEVICE: Final = 0
-"""By `send`, or by that of each of its `steps`."""
+"""The engine calls `send`, or that of each of the `steps`."""
 ON_HOST: Final = 1
-"""By `work`, on a worker thread."""
-NOWHERE: Final = 2
-"""It only ends after others."""
+"""The engine calls `work` on a worker thread."""
+NATIVE: Final = 2
+"""The engine calls `enqueue` with a native queue and without its lock, and then sends `closing`."""
+BY_HAND: Final = 3
+"""The user ends it: it is a user event, a build, or the block of a map."""
+NOWHERE: Final = 4
+"""It only ends after other commands."""
 
 # Its place in the order of a queue.
 COMMAND: Final = 0
 MARKER: Final = 1
 BARRIER: Final = 2
 BESIDE: Final = 3
-"""It starts as a command would, and the queue doesn't wait for it."""
+"""It starts as a command would, but the queue doesn't wait for it."""
 TAIL: Final = 4
-"""It follows all that is in the queue, and the queue doesn't wait for it."""
-
-_NO_SPANS: Final[list[Span]] = []
+"""It follows all that is in the queue, but the queue doesn't wait for it."""
 
 
 class Operation:
     """What a command does, as data. Running it doesn't change it, so a recorded one can run many times."""
 
+    label = ""
+    nbytes = -1
+    """How much it moves, for messages."""
     where = ON_DEVICE
     place = COMMAND
-    nbytes = -1
-    """What it moves, for messages."""
-    reads: list[Span] = _NO_SPANS
-    writes: list[Span] = _NO_SPANS
-    """Bytes that are read and then written are in both lists. Neither has an empty span."""
-    steps: list[Operation] | None = None
-    """Device operations that stand for this one, and are sent one after another."""
-    parts: list[Operation] | None = None
-    """Operations that run before it, each as a command that follows the last and fails with it.
-
-    They have no parts of their own, and this operation's accesses cover theirs.
-    """
-    open_positions: list[int] | None = None
-    """Those of its steps or parts that have placeholders."""
+    reads: Sequence[Span] = ()
+    writes: Sequence[Span] = ()
+    """Bytes that are read and then written are in both lists. Neither list has an empty span."""
     keep: object = None
-    """What the driver uses until the end. The operation itself is dropped once it is sent."""
-    deliver: Callable[[], object] | None = None
-    """The host's share of the work, once the driver's has succeeded. It may be called twice."""
-    runs_on: Engine | None = None
-    """For a part: its context, if that is not the whole's."""
-    guest: Engine | None = None
-    """For a part: a second context that it needs."""
-    stands_for: Command | None = None
-    """A command that can be recorded as the writer in its place, if nothing else is pending there."""
-    uses_host_early = False
-    """`send` touches a host array during the call, not when the device reaches it."""
-    patient = False
-    """It is sent only when all that it follows has ended."""
-    follows_readers = False
-    """It waits for the readers of its `reads` too."""
-    pardons = False
-    """Its `writes` only accept the old contents of bytes whose writers have failed."""
-    brief = False
-    """Too short to be worth a queue of its own."""
-    bounded = False
-    """It is certain to take milliseconds at most, as no kernel is."""
-    attended = False
-    """Its caller waits for it at once, so no other thread need be woken for it."""
+    """What the driver uses until the command ends. The operation itself is dropped once it is sent."""
+    regions: object = None
+    """What keeps its memory from being handed on until then."""
+    placeholders: Sequence[str] = ()
+    """The names of the scalars that it has yet to be given."""
+
+    # An operation that is made of others.
+    steps: Sequence[Operation] | None = None
+    """Device operations that stand for this one. They are sent one after another."""
+    parts: Sequence[Operation] = ()
+    """Operations that run before it, each as a command that follows the last one and fails with it."""
+    members: Sequence[tuple[Sequence[Span], Sequence[Span]]] = ()
+    """The exact reads and writes of each, in order. The operation's own spans only cover them."""
+    runs_on: Any = None
+    """For a part: its `Engine`, if that is not the one of the whole."""
+    guest: Any = None
+    """For a part: a second `Engine` that it needs."""
+
+    # Hints for choosing a stream and a way to wait.
+    is_brief = False
+    """It is too short to be worth a stream of its own. So is any operation that moves few bytes."""
+    is_awaited = False
+    """No thread need be woken for it: its caller waits for it at once, or nobody does."""
     keeps_event = True
     """The plugin needs its event kept until it has ended."""
 
-    def __init__(self, label: str, where: int = ON_DEVICE) -> None:
-        self.label = label
-        self.where = where
+    is_simple = True
+    """False unless it runs `ON_DEVICE` and asks for none of the following."""
+    deliver: Callable[[], object] | None = None
+    """The host's share of the work, once the driver's has succeeded. It may be called twice."""
+    uses_host_early = False
+    """`send` touches a host array during the call, and not when the device reaches the command."""
+    needs_ends = False
+    """It is sent only when all that it follows has ended."""
+    follows_readers = False
+    """It waits for the readers of its `reads` too."""
+    accepts: Sequence[BaseException] | None = None
+    """It writes nothing, and clears only these failures from its `writes`."""
+
+    closing: Operation
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        """Enqueue it with one command of the plugin's, and return the event. It is called under the lock."""
+        """Enqueue it with one command of the plugin's, and return the event. The lock is held."""
         raise NotImplementedError
 
     def work(self) -> Times | None:
         raise NotImplementedError
 
-    def is_simple(self) -> bool:
-        """Whether it asks for nothing but its place in a queue, and the order of its accesses."""
-        if self.where != ON_DEVICE or self.patient or self.uses_host_early:
-            return False
-        return self.stands_for is None and not self.follows_readers
-
-    def placeholders(self) -> list[str]:
-        """The names of the scalars that it has yet to be given."""
-        return [name for inner in self.steps or self.parts or [] for name in inner.placeholders()]
-
-    def is_incomplete(self) -> bool:
-        """Whether it has placeholders."""
-        return bool(self.open_positions)
+    def enqueue(self, queue: Handle) -> None:
+        raise NotImplementedError
 
     def given(self, values: Mapping[str, object]) -> Operation:
-        """The same operation, with values for its placeholders."""
-        if not self.open_positions:
-            return self
-        twin = self.resembled_by(Operation(self.label, self.where))
-        inner = list(self.steps or self.parts or [])
-        for position in reversed(self.open_positions):
-            made = inner[position].given(values)
-            inner[position : position + 1] = made.steps if self.steps and made.steps else [made]
-            # Lowering it may have taken memory that the whole doesn't know of.
-            twin.keep = twin.keep, made if made.steps else made.keep
-        twin.steps, twin.parts = (inner, None) if self.steps else (None, inner)
-        return twin
+        """Return the same operation with values for its placeholders. A value may be another placeholder."""
+        return self
 
-    def resembled_by(self, twin: Operation) -> Operation:
-        """Give another operation this one's accesses and needs."""
-        twin.reads, twin.writes, twin.nbytes = self.reads, self.writes, self.nbytes
-        twin.keep, twin.brief, twin.runs_on = self.keep, self.brief, self.runs_on
+    def twin(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
         return twin
 
 
@@ -136,3 +124,15 @@ class Call(Operation):
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         return self.method(queue, *self.arguments, wait_for)
+
+
+class Join(Operation):
+    """Runs nothing, and ends after the commands that it follows."""
+
+    where, is_simple = NOWHERE, False
+
+    def __init__(self, label: str, reads: Sequence[Span] = (), writes: Sequence[Span] = ()) -> None:
+        self.label, self.reads, self.writes = label, reads, writes
+
+
+NOTHING: Final = Join("a wait")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,9 +10,13 @@ from .tracing import Record
 _Json = dict[str, Any]
 
 
-def write(path: str, records: list[Record]) -> None:
+def write_trace(path: str, records: list[Record]) -> None:
+    import json  # it is slow to import, and few programs trace
+
     with open(path, "w", encoding="utf-8") as file:
         json.dump({"displayTimeUnit": "ns", "traceEvents": list(_events(records))}, file)
+    for record in records:  # commands outlive the trace, and must not keep all of it
+        record.after = []
 
 
 def _spans(records: list[Record]) -> dict[Record, tuple[int, int]]:

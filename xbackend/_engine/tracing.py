@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import perf_counter_ns
 
-from .command import Command
-from .operation import Times
+from .operation import BY_HAND, Operation, Times
+from .timeline import Command
 
 
 class Record:
@@ -25,25 +25,27 @@ class Record:
     def start(self, track: str | None) -> None:
         self.track, self.began = track or self.track, perf_counter_ns()
 
-    def end(self, command: Command) -> None:
+    def end(self, times: Times | None, error: BaseException | None) -> None:
         if not self.ended:
-            self.times, self.error = command.times, command.error
+            self.times, self.error = times, error
             self.ended = perf_counter_ns()
             self.began = self.began or self.ended
 
 
 class Tracer:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, is_open: Callable[[], object]) -> None:
+        """`is_open` returns None once the block of the trace has been left, in whatever way."""
+        self.path, self.is_open = path, is_open
         self.records: list[Record] = []
 
-    def command(self, command: Command) -> Record:
-        earlier = (other.record for other in (*command.order, *command.sources))
-        after = [record for record in dict.fromkeys(earlier) if record is not None]
-        record = Record(command.driver.identity, command.describe(), after)
-        if command.lane is not None:
-            record.track = command.lane.name
-        if command.prelude or command.origin:
+    def add(self, command: Command, operation: Operation) -> Record | None:
+        if self.is_open() is None:
+            return None
+        earlier = dict.fromkeys(other.record for other in command.after)
+        record = Record(command.device.identity, command.describe(), [each for each in earlier if each])
+        if command.queue is not None:
+            record.track = command.queue.home.name
+        if operation.parts or operation.where == BY_HAND:
             record.start(None)
         self.records.append(record)
         return record
@@ -57,10 +59,3 @@ class Tracer:
             yield
         finally:
             record.ended = perf_counter_ns()
-
-    def write(self) -> None:
-        from .trace_format import write
-
-        write(self.path, self.records)
-        for record in self.records:  # commands outlive the trace, and must not keep all of it
-            record.after = []

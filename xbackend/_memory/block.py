@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from .._base.tokens import Notice
@@ -13,10 +14,12 @@ from ..plugin import Bytes, Handle
 class Block:
     escaped = False
     """The binding's object was handed out, so it is the binding that frees it."""
-    ticket: Notice | None = None
-    """Joins one of the pool's lists when the lease dies. Its subject is the block and its ranges."""
-    alarm: Notice | None = None
-    """Tells the watcher then, if the block is not to be used again."""
+    when_idle: Notice | None = None
+    """It fires when no buffer, array or command needs the block any more."""
+    when_dropped: Notice | None = None
+    """It fires when only commands still need the block."""
+    memory: Callable[[], Any]
+    """A weak reference to the history of its current use."""
 
     def __init__(self, handle: Handle, kind: str, size: int, array: Bytes | None = None) -> None:
         self.handle = handle
@@ -26,8 +29,12 @@ class Block:
         self.array = array
         self.address: int = 0 if array is None else array.ctypes.data
 
+    def is_idle(self) -> bool:
+        when_idle = self.when_idle
+        return when_idle is None or when_idle() is None
+
     def on_host(self, lease: object) -> Any:
-        """All of a block that the host can address, as a buffer for an array. It keeps the lease."""
+        """Return a block that the host can address as a buffer for an array, which keeps the lease."""
         memory = _leased_bytes(self.size).from_address(self.address)
         memory.lease, memory.block = lease, self
         return memory

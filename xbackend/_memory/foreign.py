@@ -1,98 +1,94 @@
-"""Memory that has crossed the boundary, so that every route to the same bytes shares one history."""
+"""Memory that has crossed the boundary, so that every way to name the same bytes shares one history.
+
+That holds across contexts, and for host arrays that lie in such memory.
+"""
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from typing import Any, NamedTuple
+import weakref
+from typing import Final
 
-from .._base.tokens import Notice, new_token, notice
-from .._engine import Engine, Ranges
+from .._engine import END, HOST, Engine, Intervals, Memory, Wrapper
 from ..plugin import Foreign, Handle
 from .block import Block
 from .region import Storage
 
-
-class _Export(NamedTuple):
-    """One of our allocations. `start` and `stop` are what the plugin calls its ends."""
-
-    start: int
-    stop: int
-    block: Block
-    ranges: Ranges
-    lease: Notice
+_by_handle: Final[dict[int, list[weakref.ref[Memory]]]] = {}
+"""By the hash of their handles, which as keys would keep the memory allocated."""
+_by_address: Final[Intervals[tuple[weakref.ref[Memory], int]]] = Intervals()
+"""Our own allocations whose addresses have been given out, each with its first address."""
+_prune_at = 64
 
 
-class ForeignMemory:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._exports: dict[Handle, list[_Export]] = {}
-        self._wrapped: dict[Handle, Notice] = {}
-        """The subject of each is the ranges, and its token is what their wrappers hold."""
-        self._count = self._prune_at = 0
-
-    def note_export(self, storage: Storage) -> None:
-        if storage.ranges.exposed:
-            return
-        # A round trip tells what the plugin will call this memory if it comes back.
-        interop = self._engine.interop
-        foreign: Foreign | None = Foreign("memory", storage.block.handle)
-        if storage.image is None:
-            foreign = interop.adopt(interop.export("memory", storage.block.handle, 0, storage.nbytes))
-        if foreign is not None:
-            self._prune()
-            start, stop = foreign.offset, foreign.offset + storage.nbytes
-            entry = _Export(start, stop, storage.block, storage.ranges, Notice(storage.lease))
-            exports = self._exports.setdefault(foreign.handle, [])
-            first, last = _after(exports, start), _after(exports, stop - 1)
-            if first and exports[first - 1].stop > start:  # its memory has been freed, and is now this
-                first -= 1
-            exports[first:last] = [entry]
-        self._engine.expose(storage.whole())
-
-    def storage(self, owner: object, foreign: Foreign) -> Storage:
-        """For a new wrapper, which can be freed without touching any other."""
-        exports = self._exports.get(foreign.handle, [])
-        index = _after(exports, foreign.offset)
-        ours = exports[index - 1] if index else None
-        if ours is not None and foreign.offset + foreign.nbytes <= ours.stop and _matters(ours):
-            token = ours.lease()
-            if token is None:  # freed with work pending; its wrappers keep the entry from now on
-                token = new_token()
-                exports[index - 1] = ours._replace(lease=Notice(token))
-            storage = Storage(self._engine, ours.block, ours.ranges, (owner, token), foreign.nbytes)
-            storage.first = foreign.offset - ours.start
-        else:
-            token, ranges = self._ranges_of(foreign.handle)
-            block = Block(foreign.handle, "device", foreign.nbytes)
-            storage = Storage(self._engine, block, ranges, (owner, token), foreign.nbytes)
-            storage.first = foreign.offset
-            self._engine.expose(storage.whole())
-        storage.read_only = foreign.read_only
-        return storage
-
-    def _ranges_of(self, handle: Handle) -> tuple[Any, Ranges]:
-        known = self._wrapped.get(handle)
-        token = None if known is None else known()
-        if known is not None and token is not None:
-            return token, known.subject
-        self._prune()
-        token, ranges = new_token(), Ranges()
-        self._wrapped[handle] = notice(token, bool, ranges)
-        return token, ranges
-
-    def _prune(self) -> None:
-        """Forget memory that nothing of ours refers to, since the handles here keep it allocated."""
-        self._count += 1
-        if self._count > self._prune_at:
-            self._wrapped = {key: each for key, each in self._wrapped.copy().items() if each() is not None}
-            lists = {key: list(filter(_matters, each)) for key, each in self._exports.copy().items()}
-            self._exports = {key: each for key, each in lists.items() if each}
-            self._count, self._prune_at = 0, len(self._wrapped) + sum(map(len, self._exports.values()))
+def note_export(storage: Storage) -> None:
+    engine, memory, handle = storage.engine, storage.memory, storage.block.handle
+    if memory.is_exposed or storage.wrapper is not None:
+        return
+    # A round trip tells what the plugin will call this memory if it comes back.
+    foreign: Foreign | None = Foreign("memory", handle)
+    if storage.image is None:
+        foreign = engine.call(
+            engine.interop.adopt, engine.interop.export("memory", handle, 0, storage.nbytes)
+        )
+    if foreign is not None and foreign.is_addressed:
+        engine.locked(_add_address, memory, foreign.offset)
+    elif foreign is not None:
+        engine.locked(_add_handle, memory, handle := foreign.handle)
+    engine.expose(memory, handle)
 
 
-def _after(exports: list[_Export], offset: int) -> int:
-    return bisect_right(exports, offset, key=lambda export: export.start)
+def wrap(engine: Engine, native: object, foreign: Foreign) -> Storage:
+    """Return storage for a new buffer, which can be freed without touching any other on the same bytes."""
+    if foreign.is_addressed:
+        memory, start = at_address(foreign.offset, foreign.nbytes)
+    else:
+        memory, start = engine.locked(_with_handle, engine, foreign.handle), foreign.offset
+    storage = Storage(engine, Block(foreign.handle, "device", foreign.nbytes), memory, native, foreign.nbytes)
+    storage.first, storage.shift = foreign.offset, start - foreign.offset
+    storage.wrapper = Wrapper(native, start, start + foreign.nbytes)
+    if foreign.read_only:
+        storage.read_only, storage.writable_in = True, None
+    if memory is HOST and foreign.nbytes:
+        engine.add_wrapper(storage.wrapper)
+    return storage
 
 
-def _matters(export: _Export) -> bool:
-    return export.lease() is not None or bool(export.ranges.pending())
+def at_address(address: int, nbytes: int) -> tuple[Memory, int]:
+    """Return the memory that holds some bytes of this process, and their offset in it."""
+    if _by_address:
+        for entry in _by_address.values(address, address + 1):
+            if entry and (memory := entry[0]()) is not None and address + nbytes <= entry[1] + memory.size:
+                return memory, address - entry[1]
+    return HOST, address
+
+
+def has_exports() -> bool:
+    """Whether a host array may lie in one of our own allocations."""
+    return bool(_by_address)
+
+
+def _add_address(memory: Memory, address: int) -> None:
+    if _by_address.has_doubled:
+        _by_address.prune(lambda entry: entry[0]() is not None)
+    _by_address.set(address, address + memory.size, (weakref.ref(memory), address))
+
+
+def _add_handle(memory: Memory, handle: Handle) -> None:
+    global _prune_at
+    if len(_by_handle) > _prune_at:
+        for key, references in list(_by_handle.items()):
+            if all(each() is None for each in references):
+                del _by_handle[key]
+        _prune_at = 2 * len(_by_handle) + 64
+    others = [each for each in _by_handle.get(hash(handle), ()) if each() is not None]
+    _by_handle[hash(handle)] = [*others, weakref.ref(memory)]
+
+
+def _with_handle(engine: Engine, handle: Handle) -> Memory:
+    for reference in _by_handle.get(hash(handle), ()):
+        memory = reference()
+        if memory is not None and type(memory.handle) is type(handle) and memory.handle == handle:
+            return memory
+    engine.expose(memory := Memory(END + 1), handle)
+    _add_handle(memory, handle)
+    return memory

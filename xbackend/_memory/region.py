@@ -8,29 +8,41 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import ClosedError
-from .._engine import Engine, Memory, Pattern, Ranges, Span
+from .._engine import Engine, Memory, Operation, Pattern, Span, Wrapper
 from ..plugin import Handle
 from .block import Block
 
 Shape = tuple[int, ...]
 
 
-class Storage(Memory):
+class Storage:
     """What a buffer and its views have in common."""
 
     owner: Any = None
     """The context, which held commands keep open."""
-    first = 0
-    """Where it starts in its ranges."""
+    read_only = False
     image: tuple[Shape, Any] | None = None
     """The size and the format, if its handle is one of the driver's images."""
+    downloads: dict[object, Any] | None = None
+    """Those of `get` that have timed out, for the next call to take up."""
 
-    def __init__(self, engine: Engine, block: Block, ranges: Ranges, lease: object, nbytes: int) -> None:
-        self.ranges = ranges
-        self.lease = lease
+    # For memory that is not a pool's.
+    first = 0
+    """Where it starts in its block."""
+    shift = 0
+    """What to add to an offset in the block to get one in `memory`."""
+    wrapper: Wrapper | None = None
+
+    def __init__(self, engine: Engine, block: Block, memory: Memory, lease: object, nbytes: int) -> None:
         self.engine = engine
         self.block = block
+        self.memory = memory
+        self.lease = lease
+        """It keeps the bytes from being used for anything else."""
         self.nbytes = nbytes
+        self.freed = False
+        self.writable_in: Engine | None = engine
+        """It is None if the memory is read-only or freed, so a launch makes all three checks in one."""
 
     def check(self) -> None:
         if self.engine.closed:
@@ -40,36 +52,36 @@ class Storage(Memory):
 
     def free(self) -> None:
         if self.nbytes and not self.freed and not self.engine.closed:
-            self.engine.free(self.whole())
-        self.freed = True
+            self.engine.free(self.bytes(self.first, self.first + self.nbytes).span, self.lease)
+            self.lease = self.downloads = None
+        self.freed, self.writable_in = True, None
 
-    def note_failure(self) -> None:
-        """An error's traceback often leads to the buffer, which could never die if the pool led to that."""
-        ticket = self.block.ticket
-        if ticket is None or ticket.subject[1] is not self.ranges or self.ranges.exposed:
-            return
-        if self.lease is not None and not self.engine.closed:
-            self.engine.keep(self.whole())
-            ticket.subject = self.block, Ranges()
-
-    def whole(self) -> Span:
-        return Span(self, self.first, self.first + self.nbytes)
+    def bytes(self, start: int, stop: int) -> Region:
+        return Region(self, start, (stop - start,), _BYTE, stop - start)
 
 
-class Region(Span):
+class Region:
+    """Part of a storage. An operation holds its regions until it is sent. Its command holds spans."""
+
     strides: Shape | None = None
-    """In bytes; None if it is C-contiguous."""
+    """In bytes. It is None if the region is C-contiguous."""
     argument: Handle = None
     """The plugin's view of it, once a kernel has needed one."""
 
     def __init__(self, storage: Storage, start: int, shape: Shape, dtype: Any, nbytes: int) -> None:
-        self.memory = storage
-        self.start = start
-        self.stop = start + nbytes
         self.storage = storage
+        self.start = start
         self.shape = shape
         self.dtype = dtype
         self.nbytes = nbytes
+        self.pattern: Pattern | None = None
+        if storage.wrapper is not None:
+            start += storage.shift
+        self.span: Span = storage.memory, start, start + nbytes, None, storage.wrapper
+
+    @property
+    def stop(self) -> int:
+        return self.span[2] - self.storage.shift
 
     @property
     def itemsize(self) -> int:
@@ -80,19 +92,39 @@ class Region(Span):
         return dense_strides(self.shape, self.itemsize) if self.strides is None else self.strides
 
     def spans(self) -> list[Span]:
-        """For an operation's accesses."""
-        return [self] if self.nbytes else []
+        """Return it as the reads or writes of an operation."""
+        return [self.span] if self.nbytes else []
+
+    def overlaps(self, other: Region) -> bool:
+        return overlap(self.span, other.span)
 
     def as_bytes(self, start: int, stop: int) -> Region:
-        """Part of a contiguous region."""
-        return Region(self.storage, self.start + start, (stop - start,), _BYTE, stop - start)
+        """Return part of a contiguous region."""
+        return self.storage.bytes(self.start + start, self.start + stop)
 
     def restrided(self, offset: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> Region:
         nbytes, pattern, reach = _geometry(shape, strides, dtype.itemsize)
         region = Region(self.storage, self.start + offset, shape, dtype, nbytes)
         if pattern is not None:
-            region.strides, region.pattern, region.stop = strides, pattern, region.start + reach
+            memory, start, _, _, wrapper = region.span
+            region.strides, region.pattern = strides, pattern
+            region.span = memory, start, start + reach, pattern, wrapper
         return region
+
+
+def overlap(a: Span, b: Span) -> bool:
+    """Spans that interleave count too."""
+    return a[0] is b[0] and a[1] < b[2] and b[1] < a[2]
+
+
+def accessing(operation: Operation, read: Region | None, written: Region | None) -> Operation:
+    """Give an operation the regions that it reads and writes."""
+    operation.regions = read, written
+    if read is not None:
+        operation.reads = read.spans()
+    if written is not None:
+        operation.writes = written.spans()
+    return operation
 
 
 _BYTE = np.dtype(np.uint8)

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Any
 
 from .._engine import Operation
 from .._memory.region import Region
 from ..plugin import Handle
-
-BRIEF: Final = 256 << 10
-_BOUNDED: Final = 64 << 20
 
 
 class Transfer(Operation):
     """Between a region and host bytes. `move` is the plugin's `write` or `read`."""
 
     def __init__(self, label: str, move: Callable[..., Handle], region: Region, data: Any) -> None:
-        self.label, self.nbytes, self.keep = label, region.nbytes, data
-        self.move, self.region, self.data = move, region, data
-        self.brief, self.bounded = region.nbytes <= BRIEF, region.nbytes <= _BOUNDED
+        self.label = label
+        self.nbytes = region.nbytes
+        self.keep = self.data = data
+        self.move = move
+        self.region = region
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         region = self.region
@@ -29,10 +28,15 @@ class Transfer(Operation):
 class Copy(Operation):
     """Between regions that don't overlap."""
 
+    label, keeps_event = "a copy", False
+
     def __init__(self, copy: Callable[..., Handle], target: Region, source: Region) -> None:
-        self.label, self.nbytes, self.reads, self.writes = "a copy", source.nbytes, [source], [target]
-        self.copy, self.target, self.source = copy, target, source
-        self.brief, self.keeps_event = source.nbytes <= BRIEF, False
+        self.nbytes = source.nbytes
+        self.reads = (source.span,)
+        self.writes = (target.span,)
+        self.copy = copy
+        self.target = target
+        self.source = source
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         target, source = self.target, self.source

@@ -1,102 +1,64 @@
-"""Sends each operation to the engine, or to the graph that its thread is recording."""
+"""Sends each operation to the engine, or to the graph that its caller is recording."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from typing import Final
+from collections.abc import Sequence
 
 from .._base.errors import ArgumentError, StateError
-from .._engine import NO_COMMANDS, Command, Engine, Operation, Span, Stream
-from .sequences import Footprint
-
-
-class Recording:
-    def __init__(self, engine: Engine, stream: Stream, is_open: Callable[[], object]) -> None:
-        self.engine, self.stream = engine, stream
-        self.thread = threading.get_ident()
-        self.is_open = is_open
-        """None once its block has been left, in whatever way."""
-        self.operations: list[Operation] = []
-        self.wait_for: dict[Command, None] = {}
-        self.footprint = Footprint()
-        self.zeroed = Footprint()
-        reason = StateError("it has no event of its own; use that of graph.launch()")
-        self.stand_in = engine.imaginary("a recorded command", reason)
-
-    def capture(self, operations: list[Operation], wait_for: list[Command]) -> Command:
-        for operation in operations:
-            self.footprint.add(operation)
-        self.wait_for.update({command: None for command in wait_for if command is not self.stand_in})
-        self.operations += operations
-        return self.stand_in
-
-
-_RECORDINGS: Final[list[Recording]] = []
+from .._engine import Command, Engine, Operation, QueueOrder, Span
+from .._memory.region import Region
+from .recording import RECORDINGS, Recording, own_recordings
 
 
 class Dispatcher:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.recordings = _RECORDINGS
-        """Of all threads and all contexts, since one may write another's buffers, in the order begun."""
 
-    def recording(self, stream: Stream | None) -> Recording | None:
-        """This thread's, on that stream or else its latest."""
-        if not self.recordings:
-            return None
-        for recording in reversed(self._mine()):
-            if recording.stream is stream or (stream is None and recording.engine is self.engine):
+    def recording(self, queue: QueueOrder | None) -> Recording | None:
+        """Return the caller's recording of that queue or, with None, its latest on this context."""
+        for recording in own_recordings() if RECORDINGS else ():
+            if recording.queue is queue or (queue is None and recording.engine is self.engine):
                 return recording
         return None
 
-    def run(self, operation: Operation, stream: Stream, wait_for: list[Command] = NO_COMMANDS) -> Command:
-        recording = self.recording(stream)
-        if recording is None:
-            return self.run_now(operation, stream, wait_for)
-        self.engine.check()
-        return recording.capture([operation], wait_for)
-
-    def run_anywhere(self, operation: Operation, wait_for: list[Command] = NO_COMMANDS) -> Command:
-        """For work on the device that belongs to no queue. A recording on any queue takes it."""
-        recording = self.recording(None)
-        if recording is None:
-            return self.run_now(operation, None, wait_for)
-        return recording.capture([operation], wait_for)
-
-    def run_now(
-        self, operation: Operation, stream: Stream | None = None, wait_for: list[Command] = NO_COMMANDS
+    def run(
+        self, operation: Operation, queue: QueueOrder | None, wait_for: Sequence[Command] = ()
     ) -> Command:
-        if self.recordings:
-            self.refuse_unrecorded(operation.reads, operation.writes)
-        if operation.is_incomplete():
-            raise ArgumentError(
-                f"{operation.label} got the placeholder {operation.placeholders()[0]!r} outside a recording; "
-                "only graph.launch(values=...) can give it a value"
-            )
-        return self.engine.submit(operation, stream, wait_for)
+        """A recording of that queue takes the operation. With no queue, a recording of any queue does."""
+        if RECORDINGS:
+            if (recording := self.recording(queue)) is not None:
+                return recording.capture([operation], wait_for)
+            self.note_unrecorded(operation.reads, operation.writes)
+        if operation.placeholders:
+            raise outside_a_recording(operation)
+        return self.engine.submit(operation, queue, wait_for)
 
-    def refuse_unrecorded(self, reads: list[Span], writes: list[Span]) -> None:
-        """What runs at once in the middle of a recording must not depend on what has only been recorded."""
-        for recording in self._mine():
-            if any(recording.footprint.writes_to(span) for span in reads):
-                raise StateError(
-                    "this reads what the open recording writes, and a recording runs nothing. "
-                    "Read it after graph.launch(), or record a copy into an array"
-                )
-            if any(recording.zeroed.writes_to(span) for span in writes):
-                raise StateError(
-                    "this writes at once to a buffer that each replay sets to zero. "
-                    "Make the buffer before record(), or record the write with queue.copy"
-                )
+    def run_now(self, operation: Operation, wait_for: Sequence[Command] = ()) -> Command:
+        """Run a transfer that belongs to no queue, also inside a recording."""
+        if RECORDINGS:
+            self.note_unrecorded(operation.reads, operation.writes)
+        return self.engine.submit(operation, None, wait_for)
 
-    def _mine(self) -> list[Recording]:
-        thread = threading.get_ident()
-        for recording in self.recordings.copy():
-            if recording.thread == thread and recording.is_open() is None:
-                self.close(recording)
-        return [recording for recording in self.recordings.copy() if recording.thread == thread]
+    def initialise(self, operation: Operation, wait_for: Sequence[Command] = ()) -> Command:
+        """Give new memory its first contents. A recording may use those, as it may any from before it."""
+        if RECORDINGS:
+            self.note_unrecorded(operation.reads, ())
+        return self.engine.submit(operation, None, wait_for)
 
-    def close(self, recording: Recording) -> None:
-        if recording in self.recordings:
-            self.recordings.remove(recording)
+    def note_unrecorded(self, reads: Sequence[Span], writes: Sequence[Span]) -> None:
+        """Raise if something that runs at once would make a replay differ from the block being recorded."""
+        for recording in own_recordings() if RECORDINGS else ():
+            recording.note_unrecorded(reads, writes)
+
+    def note_result(self, region: Region) -> None:
+        """A new buffer that a recorded command will write can't be read before a replay has done so."""
+        if RECORDINGS and region.nbytes and self.recording(None) is not None:
+            reason = StateError("a recorded command computes this buffer, and no replay has run it yet")
+            self.engine.spoil(region.span, reason)
+
+
+def outside_a_recording(operation: Operation) -> ArgumentError:
+    return ArgumentError(
+        f"{operation.label} got the placeholder {operation.placeholders[0]!r} outside a recording; "
+        "only graph.launch(values=...) can give it a value"
+    )

@@ -39,10 +39,14 @@ def pattern_for(region: Region, element: bytes) -> bytes | None:
 
 
 class Fill(Operation):
+    label, keeps_event = "a fill", False
+
     def __init__(self, fill: Callable[..., Handle], region: Region, pattern: bytes) -> None:
-        self.label, self.nbytes, self.writes = "a fill", region.nbytes, [region]
-        self.fill, self.region, self.pattern = fill, region, pattern
-        self.keeps_event = False
+        self.nbytes = region.nbytes
+        self.writes = (region.span,)
+        self.fill = fill
+        self.region = region
+        self.pattern = pattern
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         region = self.region
@@ -52,26 +56,15 @@ class Fill(Operation):
 
 
 class OpenFill(Operation):
-    """A fill whose value is a placeholder. How it is lowered depends on the value."""
+    """A fill whose value is a placeholder. `lower` makes the real one, whose form depends on the value."""
 
-    def __init__(
-        self, lower: Callable[[Region, bytes], Operation], region: Region, value: Placeholder
-    ) -> None:
+    def __init__(self, lower: Callable[[object], Operation], region: Region, value: Placeholder) -> None:
         self.label, self.nbytes, self.writes = "a fill", region.nbytes, region.spans()
-        self.lower, self.region, self.name = lower, region, value.name
-
-    def placeholders(self) -> list[str]:
-        return [self.name]
-
-    def is_incomplete(self) -> bool:
-        return True
+        self.lower, self.placeholders = lower, [value.name]
 
     def given(self, values: Mapping[str, object]) -> Operation:
-        value = values[self.name]
-        if isinstance(value, Placeholder):
-            return OpenFill(self.lower, self.region, value)
+        (name,) = self.placeholders
         try:
-            element = element_bytes(self.region.dtype, value)
+            return self.lower(values[name])
         except ArgumentError as error:
-            raise ArgumentError(f"placeholder {self.name!r}: {error}") from None
-        return self.lower(self.region, element)
+            raise ArgumentError(f"placeholder {name!r}: {error}") from None

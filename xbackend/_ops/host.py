@@ -8,7 +8,8 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._engine import HOST, ON_HOST, Operation, Span, Times
+from .._engine import ON_HOST, Operation, Span, Times
+from .._memory.foreign import at_address
 from .._memory.region import extent, pattern_of
 
 _BYTE: Final = np.dtype(np.uint8)
@@ -18,27 +19,26 @@ _ARRAY: Final[Any] = np.ndarray
 
 
 def as_bytes(array: Any) -> Any:
-    """Of a contiguous array."""
+    """Return the bytes of a contiguous array."""
     return array.ravel().view(_BYTE)
 
 
 def dense_span(array: Any, data: Any) -> Span:
-    """`data` is its bytes."""
+    """Return the span of a contiguous array, whose bytes are `data`."""
     try:
-        start: int = _addressof(_first_byte(data))  # a third of the time of the line below
-    except TypeError:  # read-only
-        start = data.ctypes.data
-    span = Span(HOST, start, start + len(data))
-    span.array = array
-    return span
+        address: int = _addressof(_first_byte(data))  # a third of the time of the line below
+    except TypeError:  # it is read-only
+        address = data.ctypes.data
+    memory, start = at_address(address, nbytes := len(data))
+    return memory, start, start + nbytes, None, array
 
 
 def span_of(array: Any) -> Span:
-    """Of an array that is not empty."""
+    """Return the span of an array that is not empty."""
     if array.flags.c_contiguous:
         return dense_span(array, as_bytes(array))
-    span = Span(HOST, *np.lib.array_utils.byte_bounds(array))
-    span.array = array
+    low, high = np.lib.array_utils.byte_bounds(array)
+    memory, start = at_address(low, high - low)
     axes = sorted(
         ((abs(stride), n) for stride, n in zip(array.strides, array.shape, strict=True)), reverse=True
     )
@@ -46,9 +46,9 @@ def span_of(array: Any) -> Span:
     pattern = pattern_of(tuple(n for _, n in axes), tuple(stride for stride, _ in axes), array.itemsize)
     if pattern is not None:
         width, repeats = pattern
-        if all(stride >= extent((width, repeats[i + 1 :])) for i, (_, stride) in enumerate(repeats)):
-            span.pattern = pattern  # or else its rows overlap, and it counts as dense
-    return span
+        if any(stride < extent((width, repeats[i + 1 :])) for i, (_, stride) in enumerate(repeats)):
+            pattern = None  # its rows overlap, so it counts as dense
+    return memory, start, start + high - low, pattern, array
 
 
 def is_pinned(array: Any) -> bool:
@@ -61,13 +61,16 @@ def is_pinned(array: Any) -> bool:
 class HostCopy(Operation):
     """Between arrays of equal size, in C order. It converts, as from another byte order."""
 
+    label, where, is_simple = "a host copy", ON_HOST, False
+
     def __init__(self, target: Any, source: Any) -> None:
-        self.label, self.where, self.nbytes = "a host copy", ON_HOST, target.nbytes
-        self.target, self.source = target, source
+        self.target, self.source, self.nbytes = target, source, target.nbytes
         self.reads, self.writes = [span_of(source)], [span_of(target)]
 
     def work(self) -> Times | None:
         target, source, start = self.target, self.source, time.perf_counter_ns()
+        if np.may_share_memory(target, source):  # numpy doesn't notice every overlap
+            source = source.copy()
         if target.flags.c_contiguous:
             np.copyto(target.reshape(source.shape), source)
         else:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from .._base.errors import ArgumentError, ClosedError
 from .._base.signature import Param
-from .._engine import Operation, Span
+from .._engine import Operation
 from .._memory import image_layout
 from .._memory.image import ImageMemory
 from .._memory.region import Region
@@ -112,9 +112,9 @@ class ImageLauncher(Launcher):
     def _bind(self, index: int, image: ImageMemory) -> Bound:
         """A kernel may leave pixels out, so unless it has promised not to, it builds on the old ones."""
         param, pixels = self._params[index], image.pixels
-        reads: list[Span] = [] if param.overwrites else [pixels]
+        reads = [] if param.overwrites else [pixels]
         if not image.is_native:
-            reads.append(Span(pixels.storage, 0, pixels.start))
+            reads.append(pixels.storage.bytes(0, pixels.start))
         return Bound(pixels.storage.block.handle, reads, [] if param.access == "r" else [pixels])
 
     # Checks
@@ -124,7 +124,7 @@ class ImageLauncher(Launcher):
         for index in self._images:
             image, param = self._image(index, args[index]), self._params[index]
             for earlier, other in images.items():
-                if other.pixels.memory.ranges is image.pixels.memory.ranges and not (
+                if other.pixels.storage.memory is image.pixels.storage.memory and not (
                     param.access == self._params[earlier].access == "r"
                 ):
                     reason = f"it is {self._params[earlier].name!r} too, and a written one can't be"

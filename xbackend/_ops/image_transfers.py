@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,17 +21,15 @@ from .._engine import Call, Operation
 from .._memory import image_layout, views
 from .._memory.allocator import Allocator
 from .._memory.image import ImageMemory, box_of, read_as, spell
-from .._memory.region import Region, Shape, count
+from .._memory.region import Region, Shape, accessing, count
 from ..plugin import Handle, ImageFormat
 from . import host
-from .copies import BRIEF
+from .fills import OpenFill
 from .sampler import Sampler
 from .sequences import sequence
 
 if TYPE_CHECKING:
     from .transfers import Transfers
-
-_BOUNDED: Final = 64 << 20
 
 
 class ImageTransfers:
@@ -87,8 +85,8 @@ class ImageTransfers:
             steps = [self._transfers.upload(packed, array, private), self.copy(region, packed)]
             return sequence("an upload", steps, region.nbytes)
         operation = _command("an upload", self._native.write_image, region, data := host.as_bytes(array))
-        operation.reads, operation.writes = [] if private else [host.dense_span(array, data)], [region]
-        return operation
+        operation.reads = [] if private else [host.dense_span(array, data)]
+        return accessing(operation, None, region)
 
     def download(self, array: Any, region: Region, private: bool) -> Operation:
         if not self._is_direct(array):
@@ -96,8 +94,8 @@ class ImageTransfers:
             steps = [self.copy(packed, region), self._transfers.download(array, packed, private)]
             return sequence("a download", steps, region.nbytes)
         operation = _command("a download", self._native.read_image, region, data := host.as_bytes(array))
-        operation.reads, operation.writes = [region], [] if private else [host.dense_span(array, data)]
-        return operation
+        operation.writes = [] if private else [host.dense_span(array, data)]
+        return accessing(operation, region, None)
 
     def _is_direct(self, array: Any) -> bool:
         """A discrete device's driver may wait, when it is given pageable memory."""
@@ -108,8 +106,8 @@ class ImageTransfers:
         if operation is None:
             between, copy = self._transfers.temporary(source), self._transfers.device_copy
             return sequence("a copy", [copy(between, source), copy(target, between)], source.nbytes)
-        operation.reads, operation.writes, operation.keeps_event = [source], [target], False
-        return operation
+        operation.keeps_event = False
+        return accessing(operation, source, target)
 
     def _direct_copy(self, target: Region, source: Region) -> Operation | None:
         to, of = target.storage.image, source.storage.image
@@ -123,7 +121,7 @@ class ImageTransfers:
         (there, extent), (here, same_extent) = box_of(target), box_of(source)
         if to[1] != of[1] or extent != same_extent:
             return None
-        if target.memory.ranges is source.memory.ranges and all(
+        if target.storage.memory is source.storage.memory and all(
             abs(a - b) < length for a, b, length in zip(there, here, extent, strict=True)
         ):
             return None
@@ -134,7 +132,7 @@ class ImageTransfers:
 
     def fill(self, image: ImageMemory, region: Region, value: object) -> Operation:
         if isinstance(value, Placeholder):
-            return _OpenFill(functools.partial(self.fill, image, region), region, value)
+            return OpenFill(functools.partial(self.fill, image, region), region, value)
         transfers, format = self._transfers, image.format
         pixel = _pixel(format, value)
         if not region.nbytes:
@@ -148,30 +146,8 @@ class ImageTransfers:
             steps = [transfers.fill_bytes(packed, pixel.tobytes()), self.copy(region, packed)]
             return sequence("a fill", steps, region.nbytes)
         operation = _command("a fill", self._native.fill_image, region, color)
-        operation.writes, operation.keeps_event = [region], False
-        return operation
-
-
-class _OpenFill(Operation):
-    """A fill whose value is a placeholder."""
-
-    def __init__(self, lower: Callable[[object], Operation], region: Region, value: Placeholder) -> None:
-        self.label, self.nbytes, self.writes = "a fill", region.nbytes, region.spans()
-        self.lower, self.name = lower, value.name
-
-    def placeholders(self) -> list[str]:
-        return [self.name]
-
-    def is_incomplete(self) -> bool:
-        return True
-
-    def given(self, values: Mapping[str, object]) -> Operation:
-        try:
-            if isinstance(values[self.name], Placeholder):
-                raise ArgumentError("its value is another placeholder")
-            return self.lower(values[self.name])
-        except ArgumentError as error:
-            raise ArgumentError(f"placeholder {self.name!r}: {error}") from None
+        operation.keeps_event = False
+        return accessing(operation, None, region)
 
 
 def _command(label: str, method: Callable[..., Handle], region: Region, *rest: object) -> Operation:
@@ -180,8 +156,7 @@ def _command(label: str, method: Callable[..., Handle], region: Region, *rest: o
 
 
 def _sized(call: Call, region: Region) -> Operation:
-    call.nbytes, call.brief, call.keep = region.nbytes, region.nbytes <= BRIEF, call.arguments
-    call.bounded = region.nbytes <= _BOUNDED
+    call.nbytes, call.keep = region.nbytes, call.arguments
     return call
 
 

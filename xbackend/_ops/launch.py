@@ -6,52 +6,54 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._engine import Engine, Operation
-from ..plugin import Handle, Kernel, LocalMemory
+from ..plugin import Handle, Kernel
 from .scalars import Blank, fill_in
 
 
 class KernelObject:
     """A plugin's kernel."""
 
-    def __init__(self, engine: Engine, program: Handle, name: str, local: list[int]) -> None:
-        """`local` has the positions of the `local` pointers."""
-        self.engine, self.local = engine, local
+    def __init__(self, engine: Engine, program: Handle, name: str) -> None:
         self.kernel: Kernel = engine.call(engine.session.kernel, program, name)
         self.launch: Callable[..., Handle] = self.kernel.launch
 
 
 class Launch(Operation):
+    keeps_event = False
     offset: object = None
     """A global offset that the plugin takes."""
-    blanks: list[Blank] | None = None
+    blanks: Sequence[Blank] = ()
 
     def __init__(
-        self, label: str, kernel: KernelObject, values: list[Any], grid: object, group: object
+        self, label: str, kernel: KernelObject, values: list[Any], size: object, group: object
     ) -> None:
         self.label = label
+        self.keep: object = kernel
         self.kernel = kernel
         self.values = values
-        self.grid = grid
+        self.size = size
         self.group = group
-        self.keep = kernel
-        self.keeps_event = False
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        kernel, values = self.kernel, self.values
-        if kernel.local:
-            values = [LocalMemory(v) if i in kernel.local else v for i, v in enumerate(values)]
-        return kernel.launch(queue, values, self.grid, self.group, self.offset, wait_for)
+        return self.kernel.launch(queue, self.values, self.size, self.group, self.offset, wait_for)
 
-    def placeholders(self) -> list[str]:
-        return [blank.name for blank in self.blanks or []]
-
-    def is_incomplete(self) -> bool:
-        return self.blanks is not None
+    def leave_blank(self, blanks: Sequence[Blank]) -> None:
+        self.blanks, self.placeholders = blanks, [blank.name for blank in blanks]
 
     def given(self, values: Mapping[str, object]) -> Operation:
-        if self.blanks is None:
+        if not self.blanks:
             return self
-        arguments = self.values.copy()
-        twin = Launch(self.label, self.kernel, arguments, self.grid, self.group)
-        twin.offset, twin.blanks = self.offset, fill_in(self.blanks, values, arguments)
-        return self.resembled_by(twin)
+        twin = self.twin()
+        twin.values = self.values.copy()
+        twin.leave_blank(fill_in(self.blanks, values, twin.values))
+        return twin
+
+
+class EmptyLaunch(Launch):
+    """It only keeps its place. Its placeholders still need values, so that no size is a special case."""
+
+    def __init__(self, label: str, marker: Callable[..., Handle], values: list[Any]) -> None:
+        self.label, self.marker, self.values = label, marker, values
+
+    def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        return self.marker(queue, wait_for)

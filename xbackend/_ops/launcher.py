@@ -8,18 +8,18 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from .._base.ctype import ctype
-from .._base.errors import ArgumentError, ClosedError, Unsupported
+from .._base.errors import ArgumentError, ClosedError, Error, Unsupported
 from .._base.placeholder import Placeholder
 from .._base.signature import KernelCode, Param
 from .._base.values import describe
-from .._engine import Command, Engine, Operation, Span, Stream
+from .._engine import Engine, Operation, Span
 from .._memory.region import Region
-from ..plugin import Capability, Handle
+from ..plugin import Capability, Handle, LocalMemory
 from . import arguments, view_copies
 from .arguments import Local
 from .dispatch import Dispatcher
-from .launch import KernelObject, Launch
-from .scalars import Blank, EmptyLaunch, Packer, packer
+from .launch import EmptyLaunch, KernelObject, Launch
+from .scalars import DOES_NOT_FIT, Blank, Packer, packer
 from .sequences import sequence
 from .sizing import Grid, Sizing
 from .transfers import Transfers
@@ -37,34 +37,35 @@ _OFFSET: Final = 2
 """It takes a global offset as arguments."""
 
 _long: Final[Callable[[int], bytes]] = struct.Struct("=q").pack
-_ZERO: Final = bytes(8)
+_TAKES_A_BUFFER: Final = "a pointer takes a Buffer (see to_device) or None"
 
 
 class Bound:
     """An image or a sampler that `ImageLauncher` has checked: its value for the plugin, and its accesses."""
 
-    def __init__(self, value: object, reads: list[Span], writes: list[Span]) -> None:
+    def __init__(self, value: object, reads: list[Region], writes: list[Region]) -> None:
         self.value, self.reads, self.writes = value, reads, writes
 
 
 class _Slot:
     """A parameter, with what its last argument taught."""
 
-    packer: Packer | None = None
-    dtype: object = None
-    shape: object = None
-
-    def __init__(self, param: Param) -> None:
-        self.param = param
+    def __init__(self, index: int, param: Param) -> None:
+        self.index, self.param = index, param
         self.takes = _BUFFER if arguments.is_pointer(param) else _LOCAL if param.space == "local" else _VALUE
         if param.image_ndim or param.is_sampler:
             self.takes = _BOUND
         self.reads = param.access != "w"
         self.writes = param.access != "r"
         self.alignment = param.alignment
-        self.any_shape = param.lanes == 1
-        if self.takes == _VALUE and param.lanes == 1:
-            self.packer = packer(param.dtype)
+        self.packer: Packer | None = (
+            packer(param.dtype) if self.takes == _VALUE and param.lanes == 1 else None
+        )
+        self.usual: object = None if self.packer is None else self.packer.usual
+        """The type of the numbers that `pack` takes with no further check."""
+        self.pack: Any = None if self.packer is None else self.packer.pack_usual
+        self.dtype: object = None
+        """A dtype that has been accepted in any shape."""
 
 
 class Forms:
@@ -73,8 +74,7 @@ class Forms:
     def __init__(self, engine: Engine, code: KernelCode) -> None:
         self._engine = engine
         self.code = code
-        self._local = [i for i, param in enumerate(code.params) if param.space == "local"]
-        self._made: list[KernelObject | None] = [None] * 4
+        self.made: list[KernelObject | None] = [None] * 4
         self._twin: Forms | None = None
 
     def with_software_images(self) -> Forms:
@@ -84,13 +84,14 @@ class Forms:
 
     def get(self, form: int, own: bool = False) -> KernelObject | None:
         """None if the code has no such form. One's `own` keeps its arguments from replay to replay."""
-        made = self._made[form]
+        made = self.made[form]
         if made is not None and not own:
             return made
         code = self.code
         if code.unsupported:
             raise Unsupported(code.unsupported)
         if made is None:
+            self._engine.check()
             self._engine.check_may_wait()
         if form & _OFFSET:
             loaded = code.load_offset(bool(form & _SHIFTED))
@@ -99,8 +100,8 @@ class Forms:
         if loaded is None:
             return None
         if made is None:
-            made = self._made[form] = KernelObject(self._engine, loaded[0], loaded[1], self._local)
-        return KernelObject(self._engine, loaded[0], loaded[1], self._local) if own else made
+            made = self.made[form] = KernelObject(self._engine, loaded[0], loaded[1])
+        return KernelObject(self._engine, loaded[0], loaded[1]) if own else made
 
     def max_local_size(self) -> int:
         made = self.get(0)
@@ -115,7 +116,7 @@ class Forms:
     def forget(self) -> None:
         if self._twin is not None:
             self._twin.forget()
-        self._made = [None] * 4
+        self.made = [None] * 4
 
 
 class Launcher:
@@ -132,28 +133,16 @@ class Launcher:
         self._transfers, self._engine, self._forms, self._sizing = transfers, engine, forms, sizing
         self._dispatcher = dispatcher
         self._label = f"kernel {name!r}"
-        self._slots = [_Slot(param) for param in params]
+        self._slots = [_Slot(index, param) for index, param in enumerate(params)]
+        self._pointers = [slot for slot in self._slots if slot.takes == _BUFFER]
         self._takes_handles = any(slot.takes == _BOUND for slot in self._slots)
         """Of its own, which no pool keeps."""
         self._unsupported = forms.code.unsupported
         self._static_local = forms.code.static_local_bytes
         self._local_memory = engine.info.local_memory
+        self._is_refused = bool(self._unsupported) or self._static_local > self._local_memory
         self._alignment = engine.info.view_alignment
         self._native_offsets = Capability.GLOBAL_OFFSET in engine.capabilities
-
-    def launch(
-        self,
-        args: tuple[Any, ...],
-        global_size: object,
-        local_size: object,
-        global_offset: object,
-        stream: Stream,
-        wait_for: list[Command],
-    ) -> Command:
-        self._engine.check()
-        recorded = self._dispatcher.recording(stream) is not None
-        operation = self.prepare(args, global_size, local_size, global_offset, recorded)
-        return self._dispatcher.run(operation, stream, wait_for)
 
     def prepare(
         self,
@@ -163,69 +152,104 @@ class Launcher:
         global_offset: object,
         recorded: bool,
     ) -> Operation:
-        slots = self._slots
-        if self._unsupported:
-            raise Unsupported(self._unsupported)
-        if len(args) != len(slots):
-            names = ", ".join(slot.param.name for slot in slots)
-            raise ArgumentError(f"{self._label} takes {len(slots)} arguments ({names}), not {len(args)}")
+        """Return the operation. The usual argument is accepted in line, and any other by a method."""
+        slots, engine = self._slots, self._engine
+        if len(args) != len(slots) or self._is_refused:
+            raise self._wrong_call(args)
         values: list[Any] = []
         reads: list[Span] = []
         writes: list[Span] = []
-        blanks: list[Blank] | None = None
-        local_bytes, has_views = self._static_local, False
-        for index, slot in enumerate(slots):
-            arg = args[index]
+        blanks: list[Blank] = []
+        has_views = False
+        for slot in slots:
+            arg = args[slot.index]
             if slot.takes == _BUFFER:
-                if arg is None:
+                try:
+                    region = arg._region
+                    storage = region.storage
+                    if region.dtype is not slot.dtype or storage.writable_in is not engine or region.pattern:
+                        self._check_buffer(slot, arg)
+                except AttributeError:
+                    if arg is not None:
+                        raise self._mistake(slot, arg, _TAKES_A_BUFFER) from None
                     values.append(None)
                     continue
-                region = self._region(slot, arg)
                 if not region.nbytes:
                     values.append(None)
                     continue
-                values.append(region.storage.block.handle)
-                has_views = has_views or region.start != 0
+                if region.start:
+                    if region.start % slot.alignment:
+                        self._check_buffer(slot, arg)
+                    has_views = True
+                values.append(storage.block.handle)
                 if slot.reads:
-                    reads.append(region)
+                    reads.append(region.span)
                 if slot.writes:
-                    writes.append(region)
-            elif slot.takes == _VALUE:
-                data = None if slot.packer is None else slot.packer.pack(arg)
-                if data is None:
-                    if isinstance(arg, Placeholder):
-                        blanks = blanks or []
-                        blanks.append(Blank(arg, index, functools.partial(self._value, slot)))
-                    else:
-                        data = self._value(slot, arg)
-                values.append(data)
+                    writes.append(region.span)
+            elif type(arg) is slot.usual:
+                try:
+                    values.append(slot.pack(arg))
+                except DOES_NOT_FIT:
+                    values.append(self._value(slot, arg))
             elif slot.takes == _BOUND:
                 values.append(arg.value)
-                reads += arg.reads
-                writes += arg.writes
+                reads += [each.span for each in arg.reads]
+                writes += [each.span for each in arg.writes]
+            elif slot.takes == _LOCAL:
+                values.append(self._local(slot, arg, values))
+            elif isinstance(arg, Placeholder):
+                blanks.append(Blank(arg, slot.index, functools.partial(self._value, slot)))
+                values.append(None)
             else:
-                local_bytes += self._local(slot, arg, local_bytes)
-                values.append(arg.nbytes)
-        if local_bytes > self._local_memory:
-            raise ArgumentError(
-                f"{self._label} declares {local_bytes} bytes of local memory, which is over the device's "
-                f"{self._local_memory}"
-            )
+                values.append(self._value(slot, arg))
         grid = self._sizing.grid(args, global_size, local_size, global_offset)
         if grid.is_empty:
-            # It overwrites nothing, so it must not clear a failure.
-            operation: Operation = EmptyLaunch(self._label, self._engine.session.marker, blanks)
-            operation.reads, operation.writes = reads + writes, writes
-            return operation
-        if has_views or grid.offset is not None or grid.later is not None:
+            launch: Launch = EmptyLaunch(self._label, engine.session.marker, values)
+            reads += writes  # it overwrites nothing, so it must not clear a failure
+        elif grid.offset is not None or grid.later is not None:
             return self._unusual(args, values, reads, writes, blanks, grid, recorded)
-        kernel = self._forms.get(0, recorded)
-        assert kernel is not None
-        launch = Launch(
-            self._label, kernel, values + grid.bounds if grid.bounds else values, grid.size, grid.group
-        )
-        launch.reads, launch.writes, launch.blanks = reads, writes, blanks
-        if self._takes_handles:
+        elif has_views:
+            if (on_views := self._on_views(args, values, grid, recorded)) is None:
+                return self._unusual(args, values, reads, writes, blanks, grid, recorded)
+            launch = on_views
+        else:
+            kernel = self._forms.made[0]
+            if kernel is None or recorded:
+                kernel = self._forms.get(0, recorded)
+                assert kernel is not None
+            if grid.bounds:
+                values += grid.bounds
+            launch = Launch(self._label, kernel, values, grid.size, grid.group)
+            if self._takes_handles:
+                launch.keep = kernel, values
+        launch.reads = reads
+        launch.writes = writes
+        launch.regions = args
+        if blanks:
+            launch.leave_blank(blanks)
+        return launch
+
+    def _on_views(
+        self, args: tuple[Any, ...], values: list[Any], grid: Grid, recorded: bool
+    ) -> Launch | None:
+        """Return a launch on views that need no copy, or None.
+
+        Where views are objects of the driver, the kernel adds the offsets instead. Using such an object while
+        another command uses its parent is undefined, and drivers do get it wrong.
+        """
+        shifts, values = [], values + grid.bounds
+        for slot in self._pointers:
+            start = 0 if values[slot.index] is None else args[slot.index]._region.start
+            if start % slot.alignment:
+                return None
+            if self._alignment > 1:
+                shifts.append(_long(start))
+            elif start:
+                values[slot.index] = self._argument(args[slot.index]._region)
+        if (kernel := self._forms.get(_SHIFTED if shifts else 0, recorded)) is None:
+            return None
+        launch = Launch(self._label, kernel, values + shifts, grid.size, grid.group)
+        if self._takes_handles or not shifts:
             launch.keep = kernel, values
         return launch
 
@@ -235,11 +259,11 @@ class Launcher:
         values: list[Any],
         reads: list[Span],
         writes: list[Span],
-        blanks: list[Blank] | None,
+        blanks: list[Blank],
         grid: Grid,
         recorded: bool,
     ) -> Operation:
-        """A launch on views, at an offset, or in several pieces."""
+        """Return a launch at an offset, in several pieces, or on views that need copies."""
         regions: dict[int, Region] = {}
         shifts: list[Any] = []
         has_views = False
@@ -250,10 +274,8 @@ class Launcher:
                     region: Region = args[index]._region
                     regions[index], start = region, region.start
                     has_views = has_views or start != 0
-                shifts.append(_long(start) if start else _ZERO)
+                shifts.append(_long(start))
         form = 0 if grid.offset is None or (self._native_offsets and _is_small(grid)) else _OFFSET
-        # Where views are objects of the driver, the kernel adds the offsets instead. Using such an object
-        # while another command uses its parent is undefined, and drivers do get it wrong.
         # Wrapped memory may start anywhere, and a pointer to wide vectors then gets an aligned copy of it.
         alignments = {index: self._slots[index].alignment for index in regions}
         needs_copies = any(region.start % alignments[index] for index, region in regions.items())
@@ -280,7 +302,8 @@ class Launcher:
         launches: list[Operation] = []
         for piece in [grid] if grid.later is None else [grid, *grid.later]:
             launch = Launch(self._label, kernel, values + piece.bounds + shifts, piece.size, piece.group)
-            launch.reads, launch.writes, launch.blanks = reads, writes, blanks
+            launch.reads, launch.writes, launch.regions = reads, writes, args
+            launch.leave_blank(blanks)
             launch.offset, launch.keep = None if form else grid.offset, (kernel, values)
             launches.append(launch)
         return (
@@ -297,33 +320,42 @@ class Launcher:
             )
         return region.argument
 
-    def _region(self, slot: _Slot, arg: object) -> Region:
-        region = getattr(arg, "_region", None)
-        if not isinstance(region, Region):
-            raise self._mistake(slot, arg, "a pointer takes a Buffer (see to_device) or None")
+    def _wrong_call(self, args: tuple[Any, ...]) -> Error:
+        if self._unsupported:
+            return Unsupported(self._unsupported)
+        if self._static_local > self._local_memory:
+            return ArgumentError(
+                f"{self._label} declares {self._static_local} bytes of local memory, which is over the "
+                f"device's {self._local_memory}"
+            )
+        names = ", ".join(slot.param.name for slot in self._slots)
+        return ArgumentError(f"{self._label} takes {len(self._slots)} arguments ({names}), not {len(args)}")
+
+    def _check_buffer(self, slot: _Slot, arg: Any) -> None:
+        region = arg._region
         storage = region.storage
         if storage.engine is not self._engine:
             raise self._mistake(slot, arg, "it belongs to another context; queue.copy brings it here")
         if storage.freed:
+            self._engine.check()
             raise ClosedError(f"{self._label}, parameter {slot.param.name!r}: the buffer has been freed")
-        dtype: object = region.dtype
-        if dtype is not slot.dtype or not (slot.any_shape or region.shape == slot.shape):
+        if region.dtype is not slot.dtype:
             try:
                 arguments.check_pointer(slot.param, region.dtype, region.shape)
             except ValueError as error:
                 raise self._mistake(slot, arg, str(error)) from None
-            slot.dtype, slot.shape = dtype, region.shape
+            if slot.param.lanes != 3:  # only for those does the shape matter
+                slot.dtype = region.dtype
         if region.pattern is not None:
             raise self._mistake(slot, arg, "a kernel takes only contiguous views; pass its copy()")
         if (
-            region.start % slot.alignment
-            and region.nbytes
+            region.nbytes
+            and region.start % slot.alignment
             and (region.start - storage.first) % slot.alignment
         ):
             raise self._mistake(slot, arg, f"the view does not start at a multiple of {slot.alignment} bytes")
         if storage.read_only and slot.writes:
             raise self._mistake(slot, arg, "it is read-only; make the pointer const, or pass its copy()")
-        return region
 
     def _value(self, slot: _Slot, arg: object) -> bytes:
         data = None if slot.packer is None else slot.packer.pack(arg)
@@ -332,13 +364,14 @@ class Launcher:
         except ValueError as error:
             raise self._mistake(slot, arg, str(error)) from None
 
-    def _local(self, slot: _Slot, arg: object, so_far: int) -> int:
+    def _local(self, slot: _Slot, arg: object, earlier: list[Any]) -> LocalMemory:
         if not isinstance(arg, Local):
             raise self._mistake(slot, arg, "local memory takes xb.Local(nbytes)")
-        if (total := so_far + arg.nbytes) > self._local_memory:
+        total = self._static_local + arg.nbytes + sum([v.nbytes for v in earlier if type(v) is LocalMemory])
+        if total > self._local_memory:
             reason = f"{total} bytes of local memory is over the device's {self._local_memory}"
             raise self._mistake(slot, arg, reason)
-        return arg.nbytes
+        return LocalMemory(arg.nbytes)
 
     def _mistake(self, slot: _Slot, arg: object, reason: str) -> ArgumentError:
         region = getattr(arg, "_region", None)

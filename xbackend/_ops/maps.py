@@ -7,9 +7,10 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._engine import NOWHERE, Call, Operation
+from .._engine import Call, Join, Operation, Span
 from .._memory.region import Region
 from ..plugin import Handle
+from . import host
 from .transfers import Transfers
 
 _LABEL: Final = "a map"
@@ -28,7 +29,7 @@ class Map:
         native = engine.session.maps is not None
         # While any part of an allocation is mapped natively, what commands do with the rest is undefined.
         self._copies = (
-            not storage.block.address or not region.nbytes or (native and region.nbytes < storage.ranges.size)
+            not storage.block.address or not region.nbytes or (native and region.nbytes < storage.nbytes)
         )
         self._native = native and not self._copies
         if self._copies:
@@ -43,14 +44,14 @@ class Map:
         opening: Operation
         if self._native:
             opening = Call(_LABEL, self._map)
-            opening.brief, opening.keep = True, self
+            opening.is_brief, opening.keep = True, self
         elif self._copies and mode != "w":
             opening = self._transfers.download(self.array, region, True)
         else:
-            opening = Operation(_LABEL, NOWHERE)
-        opening.attended = True
-        whole = Operation(_LABEL, NOWHERE)
-        whole.parts = [opening]
+            opening = Join(_LABEL)
+        opening.is_awaited = True
+        whole = Join(_LABEL)
+        whole.parts, whole.regions = [opening], region
         if mode != "w":
             whole.reads = region.spans()
         if mode != "r":
@@ -60,9 +61,15 @@ class Map:
     def closing(self, write_back: bool) -> Operation:
         if self._copies and write_back:
             return self._transfers.upload(self._region, self.array, True)
-        operation = Call(_LABEL, self._unmap) if self._native else Operation(_LABEL, NOWHERE)
-        operation.keep = self
+        operation = Call(_LABEL, self._unmap) if self._native else Join(_LABEL)
+        operation.is_brief, operation.keep = True, self
         return operation
+
+    def array_span(self) -> Span | None:
+        """Return the array's bytes. Commands that were given it inside the block come before the end."""
+        return (
+            host.span_of(self.array) if self.array.nbytes and self._transfers.engine.uses_arrays() else None
+        )
 
     def _map(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         region, session = self._region, self._transfers.engine.session

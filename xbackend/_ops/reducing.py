@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -10,7 +11,7 @@ from .._base.errors import ArgumentError
 from .._base.signature import Param
 from .._base.subscripts import Subscript, may_race
 from .._base.values import as_integers, describe
-from .._engine import Command, Operation, Stream
+from .._engine import Command, Operation, QueueOrder
 from .._memory.region import Region
 from . import arguments
 from .dispatch import Dispatcher
@@ -74,7 +75,9 @@ class Reducer:
                 self._writes.setdefault(each.position, []).append(each)
 
     def new_result(self) -> Region:
-        return self._transfers.allocate(self._shape, self._element, False, True)
+        region = self._transfers.allocate(self._shape, self._element, False, True)
+        self._dispatcher.note_result(region)
+        return region
 
     def check_result(self, out: object) -> None:
         if (region := self._own_region(out)) is None:
@@ -83,7 +86,7 @@ class Reducer:
             raise self._error(f"gives one {self.dtype}, but out is {out!r}")
 
     def run(
-        self, args: Any, out: Any, global_size: object, stream: Stream, wait_for: list[Command]
+        self, args: Any, out: Any, global_size: object, order: QueueOrder, wait_for: Sequence[Command]
     ) -> Command:
         if len(args) != len(self.params):
             names = ", ".join([param.name for param in self.params])
@@ -113,7 +116,7 @@ class Reducer:
         else:
             size = self._size(values, global_size)
             self._last = global_size if global_size is None else size, lengths, size
-        recorded, group = self._dispatcher.recording(stream) is not None, self._group
+        recorded, group = self._dispatcher.recording(order) is not None, self._group
         if size <= self._stretch:
             steps.append(self._first_pass.prepare((*values, None, out, size), group, None, None, recorded))
         else:
@@ -129,7 +132,7 @@ class Reducer:
             steps.append(self._second_pass.prepare(second, groups * group, None, None, recorded))
         steps += after
         operation = steps[0] if len(steps) == 1 else sequence(self._label, steps)
-        return self._dispatcher.run(operation, stream, wait_for)
+        return self._dispatcher.run(operation, order, wait_for)
 
     def _size(self, values: list[Any], global_size: object) -> int:
         asked = None

@@ -9,8 +9,10 @@ import numpy as np
 
 from .._base.errors import ArgumentError
 from .._base.values import as_dtype, describe
+from .._memory import foreign
 from . import host
 from .dispatch import Dispatcher
+from .recording import RECORDINGS
 
 
 def as_array(dispatcher: Dispatcher, value: Any) -> Any:
@@ -29,7 +31,7 @@ def as_array(dispatcher: Dispatcher, value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         for index, row in _rows(value, array.ndim, ()):
             if is_awaited(dispatcher, row):
-                dispatcher.run_now(host.HostCopy(array[(*index, ...)], row))
+                dispatcher.initialise(host.HostCopy(array[(*index, ...)], row))
     return array if dtype.isnative else snapshot(dispatcher, array, dtype.newbyteorder("="))[0]
 
 
@@ -45,12 +47,11 @@ def _rows(items: Any, depth: int, index: tuple[int, ...]) -> Iterator[tuple[tupl
 
 def is_awaited(dispatcher: Dispatcher, array: Any) -> bool:
     """Whether a command has yet to write the array, or has failed to."""
-    if not (dispatcher.engine.may_write_arrays() or dispatcher.recordings) or not array.nbytes:
+    if not (dispatcher.engine.may_write_arrays() or RECORDINGS or foreign.has_exports()) or not array.nbytes:
         return False
     span = host.span_of(array)
-    if dispatcher.recordings:
-        dispatcher.refuse_unrecorded([span], [])
-    return bool(dispatcher.engine.writers(span))
+    dispatcher.note_unrecorded([span], [])
+    return dispatcher.engine.is_written(span)
 
 
 def snapshot(dispatcher: Dispatcher, array: Any, dtype: Any = None) -> tuple[Any, bool]:
@@ -58,7 +59,7 @@ def snapshot(dispatcher: Dispatcher, array: Any, dtype: Any = None) -> tuple[Any
     if not is_awaited(dispatcher, array):
         return array.copy() if dtype is None else array.astype(dtype, order="C"), True
     copy = np.empty(array.shape, array.dtype if dtype is None else dtype)
-    dispatcher.run_now(host.HostCopy(copy, array))
+    dispatcher.initialise(host.HostCopy(copy, array))
     return copy, False
 
 

@@ -51,12 +51,12 @@ class Staging:
             if up:
                 return _ChunkUpload(label, session.write, region, chunk, data)
             download = Transfer(label, session.read, region, chunk)
-            download.deliver = functools.partial(np.copyto, data, chunk)
+            download.deliver, download.is_simple = functools.partial(np.copyto, data, chunk), False
             return download
         if region.nbytes <= _WORTH_THREADS:
             # The driver's own staging. It may block the call while earlier commands run, so there are none.
             direct = Transfer(label, session.write if up else session.read, region, data)
-            direct.patient = direct.uses_host_early = True
+            direct.needs_ends, direct.is_simple = True, False
             return direct
         return _Staged(label, self, region, data, up)
 
@@ -86,11 +86,13 @@ class Staging:
 
 
 class _ChunkUpload(Transfer):
+    uses_host_early, is_simple = True, False
+
     def __init__(
         self, label: str, move: Callable[..., Handle], region: Region, chunk: Any, source: Any
     ) -> None:
         super().__init__(label, move, region, chunk)
-        self.source, self.keep, self.uses_host_early = source, (chunk, source), True
+        self.source, self.keep = source, (chunk, source)
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         region = self.region
@@ -115,7 +117,7 @@ class _Channel:
         move = session.write if up else session.read
         # As every other enqueue. A driver that allocates a buffer at first use may do so with no lock.
         memory, offset = region.storage.block.handle, region.start + start
-        self._flying.append(self.engine.exclusively(move, self.queue, memory, offset, chunk, ()))
+        self._flying.append(self.engine.locked(move, self.queue, memory, offset, chunk, ()))
         session.flush(self.queue)
 
     @property
@@ -124,7 +126,7 @@ class _Channel:
 
     def mapped(self, region: Region, start: int, nbytes: int, mode: str) -> Any:
         engine, memory = self.engine, region.storage.block.handle
-        array, event = engine.exclusively(
+        array, event = engine.locked(
             self._maps.map, self.queue, memory, region.start + start, nbytes, mode, ()
         )
         self.complete(event)
@@ -132,9 +134,7 @@ class _Channel:
 
     def unmap(self, region: Region, array: Any) -> None:
         engine = self.engine
-        self.complete(
-            engine.exclusively(self._maps.unmap, self.queue, region.storage.block.handle, array, ())
-        )
+        self.complete(engine.locked(self._maps.unmap, self.queue, region.storage.block.handle, array, ()))
 
     def complete(self, event: Handle) -> None:
         self._flying.append(event)
@@ -183,8 +183,10 @@ class _Pieces:
 class _Staged(Operation):
     """A large transfer. A single thread can't copy as fast as the bus."""
 
+    where, is_simple = ON_HOST, False
+
     def __init__(self, label: str, staging: Staging, region: Region, data: Any, up: bool) -> None:
-        self.label, self.where, self.nbytes = label, ON_HOST, region.nbytes
+        self.label, self.nbytes = label, region.nbytes
         self.staging, self.region, self.data, self.up = staging, region, data, up
 
     def work(self) -> Times | None:
@@ -222,9 +224,11 @@ class _Staged(Operation):
 class Bridge(Operation):
     """A copy between two contexts. Each thread reads one piece while it writes the one before."""
 
+    label, where, is_simple = "a copy between devices", ON_HOST, False
+
     def __init__(self, to: Staging, target: Region, origin: Staging, source: Region) -> None:
-        self.label, self.where, self.nbytes = "a copy between devices", ON_HOST, source.nbytes
-        self.reads, self.writes, self.runs_on, self.guest = [source], [target], to.engine, origin.engine
+        self.nbytes, self.reads, self.writes = source.nbytes, [source.span], [target.span]
+        self.runs_on, self.guest = to.engine, origin.engine
         self.to, self.target, self.origin, self.source = to, target, origin, source
 
     def work(self) -> Times | None:
@@ -241,16 +245,14 @@ class Bridge(Operation):
         return {"start": start, "end": time.perf_counter_ns()}
 
     def _is_within_reach(self) -> bool:
-        session = self.to.engine.session
-        may_overlap = self.source.memory.ranges.exposed and self.target.memory.ranges.exposed
-        return not may_overlap and session.reaches(self.origin.engine.session)
+        return self.to.engine.session.reaches(self.origin.engine.session)
 
     def _directly(self) -> None:
         engine, target, source = self.to.engine, self.target, self.source
         to, origin = target.storage.block.handle, source.storage.block.handle
         with self.to.channel() as channel:
             arguments = channel.queue, to, target.start, origin, source.start, self.nbytes, ()
-            channel.complete(engine.exclusively(engine.session.copy, *arguments))
+            channel.complete(engine.locked(engine.session.copy, *arguments))
 
     def _through_map(self, home: Staging, mapped: Region, away: Staging, other: Region, up: bool) -> None:
         """Where both devices work in the host's memory, one reads or writes the other's: a single copy."""
@@ -283,5 +285,5 @@ class Bridge(Operation):
 def _may_map(region: Region) -> bool:
     """While part of an allocation is mapped, what other commands do with the rest is undefined."""
     storage = region.storage
-    is_whole = region.nbytes == storage.nbytes and not storage.ranges.exposed
+    is_whole = region.nbytes == storage.nbytes and storage.wrapper is None and not storage.memory.is_exposed
     return is_whole and storage.engine.session.maps is not None

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._base.signature import KernelCode
 from .._engine import Call, Engine, Operation
-from .._memory.region import Region, Shape, dense_strides
+from .._memory.region import Region, Shape, accessing, dense_strides
 from ..plugin import Capability, Handle
 from . import strided_source
 from .host import as_bytes
@@ -160,7 +160,7 @@ def _pitches(plan: _Plan) -> _Rectangle | None:
 
 def share_bytes(a: Region, b: Region) -> bool:
     """Whether two regions have a byte in common. It errs towards yes, where that is hard to tell."""
-    return a.overlaps(b) and _collide(b.start - a.start, *(_layout(region) for region in (a, b)))
+    return a.overlaps(b) and _collide(b.span[1] - a.span[1], *(_layout(region) for region in (a, b)))
 
 
 def _layout(region: Region) -> tuple[Shape, Shape, int]:
@@ -205,8 +205,8 @@ class StridedCopies:
             origin, start = self._pointer(source)
             unit = _unit(plan, target.start, source.start)
             operation = self._launch("a copy", plan, target, origin, start, unit)
-        operation.reads, operation.writes, operation.nbytes = [source], [target], target.nbytes
-        return operation
+        operation.nbytes = target.nbytes
+        return accessing(operation, source, target)
 
     def fill(self, target: Region, element: bytes) -> Operation | None:
         """Return a fill by a kernel, or None if the element's size or alignment suits no kernel."""
@@ -216,8 +216,8 @@ class StridedCopies:
         if unit % len(element):
             return None
         operation = self._launch("a fill", plan, target, element * (unit // len(element)), 0, unit)
-        operation.writes, operation.nbytes = [target], target.nbytes
-        return operation
+        operation.nbytes = target.nbytes
+        return accessing(operation, None, target)
 
     def transfer(self, label: str, region: Region, array: Any, up: bool) -> Operation | None:
         """Return a rectangular transfer to or from a host array. The caller adds its reads and writes.
@@ -252,7 +252,7 @@ class StridedCopies:
         size, to, origin = shape
         if not _has_room(target, to, size[2]) or not _has_room(source, origin, size[2]):
             return None
-        if target.memory.ranges is source.memory.ranges and not _side_by_side(target, source, shape):
+        if target.storage.memory is source.storage.memory and not _side_by_side(target, source, shape):
             return None
         arguments = (
             target.storage.block.handle,
@@ -283,8 +283,8 @@ class StridedCopies:
             steps.append(launch)
         if len(steps) == 1:
             return steps[0]
-        whole = Operation(label)
-        whole.steps, whole.keep = steps, [step.keep for step in steps]
+        whole = Operation()
+        whole.label, whole.steps, whole.keep = label, steps, [step.keep for step in steps]
         return whole
 
     def _pointer(self, region: Region) -> tuple[Handle, int]:
@@ -299,7 +299,7 @@ class StridedCopies:
         if kernel is None:
             self._engine.check_may_wait()
             program, name = self._compile(variant.source(), strided_source.NAME).load()
-            kernel = self._kernels[variant] = KernelObject(self._engine, program, name, [])
+            kernel = self._kernels[variant] = KernelObject(self._engine, program, name)
         return kernel
 
 

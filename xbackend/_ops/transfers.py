@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -10,14 +11,14 @@ import numpy as np
 from .._base.errors import ArgumentError, OutOfMemory
 from .._base.placeholder import Placeholder
 from .._base.signature import KernelCode
-from .._engine import Call, Engine, Operation, Ranges
+from .._engine import Call, Engine, Memory, Operation
 from .._memory import views
 from .._memory.allocator import Allocator
 from .._memory.block import Block
-from .._memory.region import Region, Shape, Storage, count
+from .._memory.region import Region, Shape, Storage, accessing, count, overlap
 from ..plugin import Capability, Handle
 from . import fills, host, snapshots, strided
-from .copies import BRIEF, Copy, Transfer
+from .copies import Copy, Transfer
 from .dispatch import Dispatcher
 from .image_transfers import ImageTransfers
 from .sequences import relay, sequence
@@ -54,16 +55,17 @@ class Transfers:
         self._marker: Callable[..., Handle] = session.marker
         self.images = ImageTransfers(self, owner, allocator)
 
-    def allocate(self, shape: Shape, dtype: Any, host_visible: bool, follows_queue: bool) -> Region:
+    def allocate(self, shape: Shape, dtype: Any, host_visible: bool, may_take_over: bool) -> Region:
         engine = self.engine
-        engine.check()
+        if engine.closed:
+            engine.check()
         nbytes = count(shape) * dtype.itemsize
         if nbytes:
             storage = self._allocator.allocate(
-                self._visible if host_visible else "device", nbytes, follows_queue
+                self._visible if host_visible else "device", nbytes, may_take_over
             )
         else:
-            storage = Storage(engine, Block(None, "device", 0), Ranges(), None, 0)
+            storage = Storage(engine, Block(None, "device", 0), Memory(0), None, 0)
         storage.owner = self._owner
         return Region(storage, 0, shape, dtype, nbytes)
 
@@ -98,10 +100,11 @@ class Transfers:
             return self.nothing(_UP, 0)
         if region.storage.image is not None:
             return self.images.upload(region, array, private)
-        if region.pattern is not None:
-            if (rows := self.strided.transfer(_UP, region, array, True)) is not None:
-                rows.reads, rows.writes = [] if private else [host.span_of(array)], [region]
-                return rows
+        shares = not private and _may_share(region) and overlap(region.span, host.span_of(array))
+        if region.pattern is not None or shares:
+            if not shares and (rows := self.strided.transfer(_UP, region, array, True)) is not None:
+                rows.reads = [] if private else [host.span_of(array)]
+                return accessing(rows, None, region)
             packed = self.temporary(region)
             upload = self.upload(packed, array, private)
             return relay(_UP, upload, self.device_copy(region, packed), region.nbytes)
@@ -114,10 +117,10 @@ class Transfers:
             operation = Transfer(_UP, self._write, region, data)
         elif region.nbytes <= _UNSTAGED:
             operation = Transfer(_UP, self._write, region, data)
-            operation.uses_host_early = not private
+            operation.uses_host_early, operation.is_simple = not private, private
         else:
             operation = self.staging.transfer(_UP, region, data, True)
-        operation.writes = [region]
+        operation.writes = (region.span,)
         if not private:
             operation.reads = [host.dense_span(array, data)]
         return operation
@@ -127,10 +130,11 @@ class Transfers:
             return self.nothing(_DOWN, 0)
         if region.storage.image is not None:
             return self.images.download(array, region, private)
-        if region.pattern is not None:
-            if (rows := self.strided.transfer(_DOWN, region, array, False)) is not None:
-                rows.reads, rows.writes = [region], [] if private else [host.span_of(array)]
-                return rows
+        shares = not private and _may_share(region) and overlap(region.span, host.span_of(array))
+        if region.pattern is not None or shares:
+            if not shares and (rows := self.strided.transfer(_DOWN, region, array, False)) is not None:
+                rows.writes = [] if private else [host.span_of(array)]
+                return accessing(rows, region, None)
             packed = self.temporary(region)
             packing = self.device_copy(packed, region)
             return relay(_DOWN, packing, self.download(array, packed, private), region.nbytes)
@@ -143,7 +147,7 @@ class Transfers:
             operation = Transfer(_DOWN, self._read, region, data)
         else:
             operation = self.staging.transfer(_DOWN, region, data, False)
-        operation.reads = [region]
+        operation.reads = (region.span,)
         if not private:
             operation.writes = [host.dense_span(array, data)]
         return operation
@@ -175,7 +179,7 @@ class Transfers:
     def fill(self, region: Region, value: object) -> Operation:
         check_writable(region)
         if isinstance(value, Placeholder):
-            return fills.OpenFill(self.fill_bytes, region, value)
+            return fills.OpenFill(functools.partial(self.fill, region), region, value)
         return self.fill_bytes(region, fills.element_bytes(region.dtype, value))
 
     def fill_bytes(self, region: Region, element: bytes) -> Operation:
@@ -190,9 +194,7 @@ class Transfers:
         pattern = fills.pattern_for(region, element)
         if pattern is None:
             return sequence("a fill", self._doubling(region, element), region.nbytes)
-        operation = fills.Fill(self._fill, region, pattern)
-        operation.brief = region.nbytes <= BRIEF
-        return operation
+        return fills.Fill(self._fill, region, pattern)
 
     def _doubling(self, region: Region, element: bytes) -> list[Operation]:
         """For an element that drivers can't repeat: upload a few, then keep doubling them."""
@@ -200,7 +202,7 @@ class Transfers:
         filled = copies * len(element)
         start = region.as_bytes(0, filled)
         seed: Operation = Transfer(_UP, self._write, start, np.frombuffer(element * copies, np.uint8))
-        seed.writes = [start]
+        seed.writes = [start.span]
         steps = [seed]
         while filled < region.nbytes:
             size = min(filled, region.nbytes - filled)
@@ -220,7 +222,7 @@ def between(to: Transfers, target: Region, origin: Transfers, source: Region) ->
         return sequence("a copy", [elsewhere(origin, down), elsewhere(to, up)], source.nbytes)
     before: list[Operation] = []
     after: list[Operation] = []
-    if source.pattern is not None or source.storage.image is not None:
+    if source.pattern is not None or source.storage.image is not None or source.overlaps(target):
         packed = origin.temporary(source)
         before, source = [elsewhere(origin, origin.device_copy(packed, source))], packed
     if target.pattern is not None or target.storage.image is not None:
@@ -233,8 +235,13 @@ def between(to: Transfers, target: Region, origin: Transfers, source: Region) ->
 def elsewhere(home: Transfers, operation: Operation) -> Operation:
     """An operation of that context's, which any context's queue can take."""
     for part in operation.parts or [operation]:
-        part.runs_on = home.engine
+        part.runs_on = part.runs_on or home.engine
     return sequence(operation.label, [operation], operation.nbytes)
+
+
+def _may_share(region: Region) -> bool:
+    """Whether a host array may lie in a region. Drivers refuse a transfer between bytes that overlap."""
+    return region.storage.wrapper is not None or region.storage.memory.is_exposed
 
 
 def check_writable(region: Region) -> None:

@@ -40,4 +40,4 @@ def align(
 
 
 def _key(region: Region) -> object:
-    return region.memory.ranges, region.start, region.stop
+    return region.span[:3]

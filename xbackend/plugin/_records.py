@@ -38,6 +38,8 @@ class Capability(enum.StrEnum):
     PROFILING = "profiling"
     FAILED_STATUS = "failed_status"
     """`Session.status` is negative for a command that the driver aborted."""
+    FAILURE_IS_FINAL = "failure_is_final"
+    """After an aborted command, no later one of its queue completes. So the core polls only a few events."""
     SHARED_MEMORY = "shared_memory"
     """`Session.allocate_shared` works."""
     UNIFIED_MEMORY = "unified_memory"
@@ -133,6 +135,8 @@ class Foreign(NamedTuple):
     """For an event: the host sets it, so no command may wait for it in the driver."""
     read_only: bool = False
     """For memory: its owner forbids writing to it."""
+    is_addressed: bool = False
+    """For memory: `offset` is its address in this process, so it is ordered with whatever else is there."""
 
 
 class Sharing(NamedTuple):

@@ -203,4 +203,7 @@ class Session(ABC):
         """Return a new kernel object, which keeps its program alive."""
 
     def close(self) -> None:
-        """Stop any threads of the plugin's own. Every command has ended; memory handles may live on."""
+        """Stop any threads of the plugin's own. Every command has ended; memory handles may live on.
+
+        It is called again if Ctrl-C cuts it short.
+        """

@@ -1,0 +1,72 @@
+"""The downloads of `Buffer.get`, for which the caller has no event."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .._engine import FOREVER, Command, Join
+from .._memory.region import Region
+from .._ops.transfers import check_match
+from .event import finish
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class _Unfinished(NamedTuple):
+    """A download whose caller has stopped waiting."""
+
+    command: Command
+    array: NDArray[Any]
+    version: object
+    """What the buffer's last write was when it was enqueued."""
+
+
+def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[Any]:
+    """Return a region's contents. After a timeout the next call takes the same download up again."""
+    storage = region.storage
+    context, engine = storage.owner, storage.engine
+    if limit == FOREVER and not storage.downloads:
+        array = np.empty(region.shape, region.dtype)
+        finish(context._dispatcher.run_now(context._transfers.download(array, region, True), wait_for))
+        return array
+    began, key = time.monotonic(), (region.start, region.shape, region.strides, region.dtype, *wait_for)
+    if storage.downloads is None:
+        storage.downloads = {}
+    downloads, version = storage.downloads, engine.version(region.span)
+    context._dispatcher.note_unrecorded(region.spans(), ())
+    download: _Unfinished | None = downloads.pop(key, None)
+    try:
+        if download is not None and (version is None or download.version != version):
+            # The new one would wait for the same commands, and more. Starting it now would only take memory.
+            engine.cancel(download.command)
+            engine.wait(download.command, limit, began)
+            download, version = None, engine.version(region.span)
+        if download is None:
+            array = np.empty(region.shape, region.dtype)
+            operation = context._transfers.download(array, region, True)
+            download = _Unfinished(engine.submit(operation, None, wait_for), array, version)
+        finish(download.command, limit, began)
+    except TimeoutError:
+        if download is not None:
+            downloads[key] = download if download.version == version else download._replace(version=None)
+        raise
+    return download.array
+
+
+def into(region: Region, target: Any, limit: float, wait_for: Sequence[Command]) -> None:
+    """Download into the caller's array, which after a timeout or Ctrl-C must be theirs again soon."""
+    context, engine, began = region.storage.owner, region.storage.engine, time.monotonic()
+    check_match(target, region)
+    download = context._transfers.download(target, region)
+    context._dispatcher.note_unrecorded(download.reads, download.writes)
+    if region.nbytes and (wait_for or engine.is_written(region.span)):
+        ready = Join(download.label, region.spans())
+        ready.nbytes, ready.is_awaited = region.nbytes, True
+        engine.check_may_wait()
+        finish(engine.submit(ready, None, wait_for), limit, began)
+    finish(engine.submit(download, None, wait_for), limit, began)
