@@ -364,9 +364,7 @@ class Engine(Device):
 
     def close_session(self) -> None:
         self.locked(self._release)
-        if self.home is not None:
-            self.session.close()
-            self.home = None
+        self.session.close()
 
     def _release(self) -> None:
         history.prune(HOST)  # or ended commands there would keep this context

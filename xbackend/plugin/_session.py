@@ -205,5 +205,5 @@ class Session(ABC):
     def close(self) -> None:
         """Stop any threads of the plugin's own. Every command has ended; memory handles may live on.
 
-        It is called again if Ctrl-C cuts it short.
+        It may be called more than once.
         """
