@@ -38,7 +38,7 @@ def test_page_with_its_own_devices(python, tmp_path, name, devices_under_test):
 
 
 def test_the_quoted_check_is_real():
-    sources = "".join(path.read_text() for path in ROOT.glob("conformance/*/driver/*.py"))
+    sources = "".join(path.read_text() for path in ROOT.glob("conformance/*/checks/driver/*.py"))
     (quoted,) = blocks(ROOT / "docs" / QUOTED)
     assert quoted in sources
 

@@ -1,9 +1,9 @@
-"""How a check is declared. Every module under `driver/` and `library/` is found and imported.
+"""How a check is declared. Every module under `checks/driver` and `checks/library` is imported.
 
 A library check takes a fresh context, which is closed afterwards, and uses only the public API:
 
-    from .._check import check, design_rule
-    from .._verdicts import expect, expect_equal
+    from ..._check import check, design_rule
+    from ..._verdicts import expect, expect_equal
 
     @check(
         "library.user_event.holds_back_fill",
@@ -24,7 +24,7 @@ any other exception a failure. A check needs no time limit and no clean-up: it r
 under a deadline, and a worker is replaced after anything has gone wrong in it. `_scripts` runs a program
 on the same device in a process of its own, for checks of exit, fork and Ctrl-C.
 
-A driver check takes a `driver._rig.Rig` in place of the context.
+A driver check takes a `Rig`, from `checks/driver/_rig.py`, in place of the context.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ _ID = re.compile(rf"({'|'.join(LEVELS)})\.[a-z0-9_]+\.[a-z0-9_]+(\[[\w.-]+\])?",
 
 
 class Check(NamedTuple):
-    """One form of one behaviour."""
+    """A check is one form of one behaviour."""
 
     id: str
     rule: str
@@ -81,9 +81,10 @@ def check(
     taints: bool = False,
     exclusive: bool = False,
 ) -> Callable[[Body], Body]:
-    """Declare a check. One that `taints` may spoil its process even by passing, so it ends its worker.
+    """Declare a check.
 
-    A driver check that taints spoils only a context of its own, and so more of its kind may follow it.
+    A check that `taints` may spoil its process even by passing, so its worker is replaced afterwards. A
+    driver check that taints gets a context of its own, so other such checks may follow it in that worker.
     An `exclusive` check measures time, so no other job runs beside it.
     """
     variants: dict[str, tuple[object, ...]]
@@ -117,12 +118,12 @@ def _add(check: Check) -> None:
 
 
 def design_rule(number: int) -> str:
-    """The clause for one of the library's own rules."""
+    """Return the clause for one of the library's own rules."""
     return f"xbackend, docs/rules.md, rule {number}"
 
 
 def all_checks(backends: Iterable[str] | None = None) -> dict[str, Check]:
-    """The suite's checks and those that these plugins bring (by default, all installed), by their ids.
+    """Return, by their ids, the suite's checks and those of these plugins (by default, all installed).
 
     They come by level, by area, then as declared, with a behaviour's forms together. This loads no driver.
     """

@@ -25,7 +25,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def matches_id(pattern: str, id: str) -> bool:
-    """A pattern that fits a behaviour fits all of its forms."""
+    """Return whether the pattern matches the id, or the id without its form."""
     return matches(pattern, id) or matches(pattern, behaviour(id))
 
 

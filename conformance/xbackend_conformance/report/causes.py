@@ -88,21 +88,23 @@ def _describe(results: Sequence[Result]) -> str:
     result = results[0]
     parts, call, commands = result.message_parts(), result.stuck_call, " and ".join(result.commands)
     happened = _shorten(parts.get("happened") or parts.get("message") or f"the outcome is {result.outcome}")
-    rule = f"the rule that {_lower(result.rule.removesuffix('.')) or f'{result.id} passes'}"
+    rule = _lower(result.rule.removesuffix(".")) or f"{result.id} passes"
     if call and commands and in_wait(result):
         call += f" after {commands} commands"
     if result.outcome == "crash":
         how = re.search(r"SIG[A-Z0-9]+|code \d+", happened)
-        return f"{call or 'The process'} crashes{f' ({how[0]})' if how else ''}, against {rule}."
+        return f"{call or 'The process'} crashes{f' ({how[0]})' if how else ''} when the suite checks that {rule}."
     if result.outcome == "hang":
-        return f"{f'{call} never returns' if call else 'The check hangs'}, against {rule}."
+        return (
+            f"{f'{call} never returns' if call else 'The process hangs'} when the suite checks that {rule}."
+        )
     forms = {form(other.id) for other in results if behaviour(other.id) == behaviour(result.id)}
     lead = f"In the form [{form(result.id)}], the" if len(forms) == 1 and any(forms) else "The"
     if len(result.commands) == 1 and all(commands in other.commands for other in results if other.commands):
         lead = f"With {commands} commands, the" if result.shown in ("data", "order") else lead
     if "expected" in parts and re.match("its? (holds|is|status|returned)", happened):
         happened = f"expected {_shorten(parts['expected'])}, but {happened}"
-    return f"{lead} {result.level} breaks {rule}: {happened}."
+    return f"{lead} {result.level} breaks the rule that {rule}: {happened}."
 
 
 def _shorten(text: str) -> str:

@@ -35,7 +35,7 @@ def to_junit(report: Report, strict: bool) -> str:
 
 
 def _class_name(report: Report, run: Run, heading: tuple[str, str]) -> str:
-    """CI services take two cases with the same class and name for one."""
+    """Return a name that no other run has. CI services merge cases whose class and name are equal."""
     names = [one_line(f"{other.device.selector} {other.device.driver_version}") for other in report.runs]
     name = one_line(f"{run.device.selector} {run.device.driver_version}")
     return name if names.count(name) == 1 else " ".join(heading)

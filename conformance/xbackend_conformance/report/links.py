@@ -35,7 +35,7 @@ _ANCHORS = {
 
 
 def links(clause: str) -> list[str]:
-    """For each specification that the clause cites, the address of the first section or function named."""
+    """Return, for each specification that the clause cites, the address of the first section named."""
     found = re.findall(r"https://[^\s;,]+", clause)
     for name, address in _SPECIFICATIONS.items():
         if cited := re.search(f"{name}: ([^,;]+)", clause):

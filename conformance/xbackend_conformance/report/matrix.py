@@ -57,7 +57,7 @@ def rows(report: Report) -> list[Row]:
 
 
 def headings(report: Report) -> list[tuple[str, str]]:
-    """Each column's selector and the first numbers of its driver's version, and more if two are alike."""
+    """Return each column's selector and short driver version, with more where two are alike."""
     devices = [run.device for run in report.runs]
     found = [(one_line(device.selector), _short_version(device)) for device in devices]
     for number, tell in enumerate(_DISTINCTIONS):

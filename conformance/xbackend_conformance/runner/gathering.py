@@ -21,7 +21,7 @@ _broken: dict[str, str] = {}
 
 
 def gather(own: list[str], backends: Iterable[str] | None, declared: Mapping[str, Check]) -> list[Check]:
-    """Importing fills `declared`. Return those of its checks that are the suite's or these plugins'."""
+    """Import the modules, which fills `declared`. Return the suite's checks and these plugins'."""
     for name in own:
         _import_all(name)
     brought = {name: _import_from(name) for name in (backend_names() if backends is None else backends)}
@@ -63,7 +63,7 @@ def _within(module: str, packages: Iterable[str]) -> bool:
 
 
 def _report_broken(model: Check, backend: str) -> Check:
-    """One plugin's mistake fails its own runs, and spoils no other's."""
+    """Return a check that fails on this backend alone, and says why its checks can't be imported."""
     return type(model)(
         id=f"driver.plugin.checks_load[{re.sub(r'[^A-Za-z0-9.-]', '_', backend)}]",
         rule="The checks that a plugin brings can be imported.",

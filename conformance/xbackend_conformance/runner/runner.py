@@ -154,6 +154,10 @@ class Runner:
         if area(check.id) == area(WRITE):
             return ""
         shown = attempt.reply.symptom or attempt.reply.outcome
+        if check.level == "library" and shown == "data":  # each of them uploads its data and downloads it
+            for result in self._results.copy().values():
+                if result.symptom == "data" and result.commands in (["write"], ["read"]):
+                    return result.id
         suspects: Sequence[str] = ()
         if check.level == "library" or (attempt.reply.outcome != "fail" and not attempt.commands):
             suspects = _SETUP_CHECKS  # it has no record, or ended before it enqueued a command of its own

@@ -21,9 +21,9 @@ class Target(NamedTuple):
     driver: str
     """The library of `--driver`, or nothing."""
     environment: Mapping[str, str | None]
-    """What makes a worker load that library alone."""
+    """The variables that make a worker load that library alone."""
     variables: dict[str, str]
-    """Those of this process that choose or configure the driver."""
+    """The variables of this process that choose or configure the driver."""
 
 
 def find_targets(

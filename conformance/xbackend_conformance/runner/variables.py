@@ -24,7 +24,7 @@ _PATHS = re.compile(".*(PATH|DIR|VENDORS|FILENAMES)")
 def driver_variables(
     backend: Backend, driver: str, named: Sequence[str], replaced: Mapping[str, object]
 ) -> dict[str, str]:
-    """Those that the plugin or the user names, and those whose name is in the library of `--driver`."""
+    """Return the variables that the plugin or the user names, or whose name is in the driver's library."""
     patterns, chosen = [*_ALWAYS, *backend.driver_variables()], {}
     read = _named_in(driver, [name for name in os.environ if "_" in name[1:]])
     for name, value in sorted(os.environ.items()):
@@ -37,7 +37,7 @@ def driver_variables(
 
 
 def import_path(backend: Backend) -> dict[str, str]:
-    """The part of PYTHONPATH without which the suite or the plugin would not be found."""
+    """Return the part of PYTHONPATH without which the suite or the plugin would not be found."""
     files = [sys.modules[name].__file__ or "" for name in ("xbackend", __name__, type(backend).__module__)]
     folders = [os.path.abspath(part) for part in os.environ.get("PYTHONPATH", "").split(os.pathsep) if part]
     needed = [folder for folder in folders if any(Path(file).is_relative_to(folder) for file in files)]
@@ -56,6 +56,6 @@ def _named_in(library: str, names: list[str]) -> set[str]:
 
 
 def _absolute(name: str, part: str) -> str:
-    """A new shell may start in another folder."""
+    """Make a part of a variable absolute if it is a path, since a new shell may start elsewhere."""
     is_path = (os.sep in part or _PATHS.fullmatch(name)) and os.path.exists(part)
     return os.path.abspath(part) if is_path else part

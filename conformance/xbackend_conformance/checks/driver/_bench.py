@@ -1,4 +1,4 @@
-"""What successive driver checks share, being slow to make: a session, the kernels and pinned memory."""
+"""A session, the kernels and pinned memory. They are slow to make, so successive checks share them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Bench:
         self.works_on_waiting_threads = False
         """Whether the driver runs work on a thread that waits in it. It is known once the session is open."""
         self.last_queues: list[Handle] = []
-        """Of the check before. Releasing a queue just as its last command ends can cost a driver a thread."""
+        """The previous check's queues. A driver can lose a thread if one is released as its work ends."""
 
     @functools.cached_property
     def session(self) -> Session:
@@ -34,7 +34,7 @@ class Bench:
         return self.build(Path(__file__).with_name("kernels.cl").read_text(encoding="utf-8"))
 
     def build(self, source: str, *options: str) -> Handle:
-        """A device that takes only SPIR-V gets a translation."""
+        """Build OpenCL C, which is translated first if the device takes only SPIR-V."""
         return build_source(self.session, self.device, source, options)
 
     @functools.cached_property

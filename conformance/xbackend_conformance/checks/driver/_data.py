@@ -37,7 +37,7 @@ def set_advance(kernel: Kernel, x: Buffer, x_start: int, y: Buffer, y_start: int
 
 
 def advance(x: Bytes, y: Bytes, key: int) -> None:
-    """What `advance` in kernels.cl does."""
+    """Do to `x` on the host what `advance` in kernels.cl does on the device."""
     words = x.view(np.uint32)
     words[:] = words * np.uint32(31) + y.view(np.uint32) * np.uint32(2) + np.uint32(key)
 
@@ -71,10 +71,13 @@ class _Effect(NamedTuple):
 
 
 class Data:
-    """The model takes commands in the order of the calls, which is the order that a check must enforce."""
+    """A buffer and its model. The model takes commands in the order of the calls.
+
+    So a check must make the driver keep that order, with queues or wait lists.
+    """
 
     def __init__(self, rig: Rig, *kinds: Kind) -> None:
-        """`kinds` announces maps, unmaps and plugins' commands, which need set-up before a gate closes."""
+        """Name in `kinds` any map, unmap or plugin's command, to set it up before a gate closes."""
         if {"map", "unmap"} & set(kinds):
             rig.require(Capability.MAP)
         self._rig = rig
@@ -134,11 +137,14 @@ class Data:
                 return {"marker": queue.marker, "barrier": queue.barrier}[kind](after)
 
     def expect(self, what: str, look: Callable[[], Bytes], before: Bytes | None, after: Bytes) -> None:
-        """A command changes what `look` returns. With no `before`, one may not look until it has ended."""
+        """Note that a command changes what `look` returns from `before` to `after`.
+
+        If `before` is None, `look` is not called until the command has ended.
+        """
         self._effects.append(_Effect(what, look, None if before is None else before.copy(), after.copy()))
 
     def verify(self) -> None:
-        """Every command has run, once and in order."""
+        """Fail unless every command has run, once and in order."""
         rig = self._rig
         for effect in self._effects:
             expect_equal(effect.look(), effect.after, effect.what)
@@ -150,6 +156,6 @@ class Data:
         expect_equal(rig.contents(self._other_buffer), self._other, "the second buffer")
 
     def untouched(self) -> Claim:
-        """No command has written to the buffer, and no read to the host."""
+        """Return whether the buffer, and the host memory of each read, are still as they began."""
         pending = all_of(same(e.look(), e.before) for e in self._effects if e.before is not None)
         return pending & same(self._rig.contents(self.buffer), self._initial) if pending.holds else pending

@@ -32,7 +32,7 @@ class Gate(Event, ABC):
     def open(self) -> None: ...
 
     def settle(self, *held: Event) -> None:
-        """Give the driver the chance to run whatever it wrongly would."""
+        """Give the driver time to start any command that it fails to hold back."""
         self._rig.settle()
         self._require_closed()
 
@@ -48,7 +48,7 @@ class Gate(Event, ABC):
             )
 
     def expect_blocks(self, call: Callable[[], object], what: str) -> None:
-        """The call, made in another thread, must not return before the gate opens. This opens it."""
+        """Make the call in another thread, fail if it returns early, and then open the gate."""
         task = self._rig.start(call)
         self.settle()
         if (done := task.done()).holds:
@@ -110,10 +110,10 @@ class DeviceGate(Gate):
             super().settle()
             return
 
-        def lend_thread(witness: Event) -> None:
-            """The gate may have the driver's only thread."""
+        def wait_on_thread(witness: Event) -> None:
+            """Wait on another thread, which can run commands while the gate occupies the driver's own."""
             handles = [event.handle for event in (witness, *held)]
             self._helpers.append(rig.start(lambda: rig.session.wait(handles)))
 
-        rig.settle(lend_thread)
+        rig.settle(wait_on_thread)
         self._require_closed()

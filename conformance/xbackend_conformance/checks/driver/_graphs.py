@@ -105,7 +105,7 @@ def describe(steps: Sequence[Step], out_of_order: Sequence[bool]) -> str:
 
 
 def _gates(rig: Rig, steps: Sequence[Step]) -> dict[int, Gate]:
-    """There is room for only one gate that is a kernel, so it then stands for all."""
+    """Return the gates. A gate that is a kernel may occupy the device, so one such serves for all."""
     gates: dict[int, Gate] = {}
     for number in sorted({step.gate for step in steps if step.gate is not None}):
         gates[number] = next((g for g in gates.values() if not isinstance(g, UserGate)), None) or rig.gate()

@@ -15,14 +15,14 @@ T = TypeVar("T")
 
 
 def require_pending(*events: Event) -> None:
-    """Whether a gate holds is another check's question."""
+    """End as inconclusive if one of the events has ended. Other checks test whether a gate holds."""
     for event in events:
         if event.ended():
             inconclusive(f"the {event.name} had ended, though it should have been held back")
 
 
 def require_driver_events(rig: Rig, why: str) -> None:
-    """The check's rule is OpenCL's, and a runtime whose user events are host tasks has another."""
+    """End as unsupported if user events are host tasks, for which OpenCL's rules don't hold."""
     if rig.has_host_tasks:
         unsupported(why)
 
@@ -38,14 +38,14 @@ def expect_progress(rig: Rig, progress: Claim, expected: str, happened: object) 
 
 
 def status_if_called(calls: Calls) -> int:
-    """Whether a callback is called at all is another check's question."""
+    """Return the status that a callback is given, or end as inconclusive if it is never called."""
     if not eventually(lambda: calls.count > 0):
         inconclusive("the callback was never called")
     return calls.first()
 
 
 def blocked_by(rig: Rig, gate: Gate, call: Callable[[], T]) -> Task[T]:
-    """Make the call in another thread, and return when it blocks. Whether it does is another's question."""
+    """Make the call in another thread, and return when it blocks. If it doesn't, end as inconclusive."""
     task = rig.start(call)
     gate.settle()
     if task.done():

@@ -1,4 +1,4 @@
-"""Thin covers over a plugin's queues and events, which keep alive what a command needs."""
+"""Thin wrappers of a plugin's queues and events, which keep alive what a command needs."""
 
 from __future__ import annotations
 
@@ -158,7 +158,7 @@ class Queue:
         return self._event(handle, "kernel")
 
     def wait_list(self, after: After) -> list[Handle]:
-        """OpenCL wants a queue flushed when another waits for one of its events."""
+        """Return the events' handles. OpenCL wants their queues flushed before another waits for them."""
         self._rig.flush(*{event.queue for event in after if event.queue not in (None, self)})
         return [event.handle for event in after]
 

@@ -115,7 +115,7 @@ class Rig:
     # Memory
 
     def random(self, nbytes: int) -> Bytes:
-        """Bytes that look random, and that a reproducer can make again."""
+        """Return bytes that look random, and that a reproducer can make again."""
         start, self._noise_used = self._noise_used, self._noise_used + nbytes + 1
         return record.noise(start, nbytes)
 
@@ -174,16 +174,16 @@ class Rig:
         return queue
 
     def cover(self, handle: Handle) -> Queue:
-        """Make a plugin's queue one of the rig's."""
+        """Wrap a plugin's queue, so that the rig flushes and finishes it like its own."""
         self._queues.append(queue := Queue(self, handle))
         return queue
 
     def kernel(self, name: str) -> Kernel:
-        """A new object for a kernel of kernels.cl."""
+        """Return a new object for a kernel of kernels.cl."""
         return self.keep(Kernel(self.session.kernel(self.bench.program, name)))
 
     def user_event(self, handle: Handle = None) -> UserGate:
-        """A new one, unless a plugin's is given."""
+        """Return a new user event, or wrap the plugin's `handle` as one."""
         self.require(Capability.USER_EVENTS)
         self._gates.append(
             gate := UserGate(self, self.native_events.user_event() if handle is None else handle)
@@ -191,7 +191,10 @@ class Rig:
         return gate
 
     def gate(self) -> Gate:
-        """A user event, or a kernel where that holds commands closer to the device. Make it after buffers."""
+        """Return an event that holds commands back until it is opened. Make the check's buffers first.
+
+        It is a user event where the driver has them, and otherwise a kernel that polls a flag.
+        """
         polls = self.has(Capability.SHARED_MEMORY, Capability.UNIFIED_MEMORY) and not self.has(Capability.MAP)
         if self.has(Capability.USER_EVENTS) and not (polls and self.has_host_tasks):
             return self.user_event()
@@ -203,7 +206,7 @@ class Rig:
     # Progress
 
     def flush(self, *queues: Queue | None) -> None:
-        """A driver with no threads runs commands inside the flush, so it isn't flushed behind a gate."""
+        """Flush the queues, unless a gate is closed and the driver would wait for it inside the flush."""
         if self.has(Capability.THREADS) or not any(gate.closed for gate in self._gates):
             for queue in queues:
                 if queue is not None and queue.handle is not None:
@@ -222,7 +225,7 @@ class Rig:
             expect(status == COMPLETE, f"the {event.name} to be complete", f"its status is {spell(status)}")
 
     def settle(self, drive: Callable[[Event], object] = lambda witness: None) -> None:
-        """Flush, then let an unrelated command run. By then a wrongly started one has had its turn too."""
+        """Flush, and wait for an unrelated fill. By then a command that starts too early has run too."""
         self.flush_all()
         witness = self._service.fill(self._scratch, 0, 4, b"\0")
         self._service.flush()
@@ -232,7 +235,7 @@ class Rig:
         let_threads_block()
 
     def callback(self, name: str, then: Callable[[], object] = lambda: None) -> Calls:
-        """A callback to give to the driver. It runs `then`, and notes the call."""
+        """Return a callback to give to the driver. It runs `then`, and notes the call."""
         # A callback that lost the GIL on its last line could keep a driver's lock from the GIL's holder.
         sys.setswitchinterval(1.0)
         return Calls(name, then)
@@ -264,11 +267,11 @@ class Rig:
         return bool(self._commands) and any(gate.failed for gate in self._gates)
 
     def events(self) -> list[Event]:
-        """Those that have not been released, oldest first."""
+        """Return the check's events that have not been released, oldest first."""
         return [thing for thing in self._kept if isinstance(thing, Event) and thing.handle is not None]
 
     def finish(self) -> None:
-        """Let all work end."""
+        """Open every gate, and wait for every thread and queue."""
         for gate in self._gates:
             if gate.closed:
                 gate.open()
@@ -290,7 +293,7 @@ class Rig:
         gc.enable()
 
     def _reads_back(self, buffer: Buffer, contents: Bytes) -> bool:
-        """This is not recorded, so that the reproducers of other faults stay short."""
+        """Return whether a read gives these bytes. It is not recorded, so that reproducers stay short."""
         session, queue, seen = record.unwrapped(self.session), self._service.handle, ~contents
         try:
             event = session.read(queue, buffer.handle, 0, seen, [])

@@ -222,8 +222,8 @@ def several_on_one_event(rig: Rig, count: int) -> None:
     needs=NEEDS,
 )
 def hundreds_pending(rig: Rig) -> None:
-    lanes, gate = [(rig.data(), rig.queue()) for _ in range(3)], rig.gate()
-    events = [data.run(kind, queue, [gate]) for data, queue in lanes for kind in ("kernel", "fill") * 100]
+    work, gate = [(rig.data(), rig.queue()) for _ in range(3)], rig.gate()
+    events = [data.run(kind, queue, [gate]) for data, queue in work for kind in ("kernel", "fill") * 100]
     watches = [rig.watch(event) for event in events]
     require_pending(events[0])
     gate.open()

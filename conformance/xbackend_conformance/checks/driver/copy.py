@@ -50,7 +50,7 @@ class Transfer:
         return queue.write(target, to, source[start : start + nbytes], after)
 
     def verify(self, what: str) -> None:
-        """The range has arrived, and no other byte on either side has changed."""
+        """Fail unless the range has arrived, and no other byte on either side has changed."""
         for side, wanted, name in (
             (self._target, self._model, "target"),
             (self._source, self._contents, "source"),

@@ -101,12 +101,12 @@ def out_of_order_runs_everything(rig: Rig) -> None:
 
 @check("driver.queue.many_queues", "A context can have many queues, each with work pending.", QUEUES)
 def many_queues(rig: Rig) -> None:
-    lanes, gate = [(rig.data(), rig.queue()) for _ in range(24)], rig.gate()
-    events = [data.kernel(queue, [gate]) for data, queue in lanes]
+    work, gate = [(rig.data(), rig.queue()) for _ in range(24)], rig.gate()
+    events = [data.kernel(queue, [gate]) for data, queue in work]
     require_pending(*events)
     gate.open()
     rig.wait(*events)
-    for data, _ in lanes:
+    for data, _ in work:
         data.verify()
 
 

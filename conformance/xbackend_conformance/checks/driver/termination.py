@@ -27,7 +27,7 @@ callback_check = functools.partial(check, needs=[*NEEDS, Capability.CALLBACKS], 
 
 
 def await_end(rig: Rig, event: Event) -> None:
-    """Whether the wait reports the failure is another check's question."""
+    """Wait for the event and ignore any error. Another check tests that the wait reports a failure."""
     with may_fail():
         rig.flush_all()
     with may_fail():

@@ -141,7 +141,7 @@ class Picture(Modelled):
         self._verify_setup("image")
 
     def box(self, origin: Triple, region: Triple) -> Bytes:
-        """The model's bytes for those pixels."""
+        """Return the model's bytes for those pixels."""
         width, height, _ = in_bytes(self.shape.size)
         return Layout(in_bytes(origin), width, width * height).box(self.model, in_bytes(region))
 

@@ -45,7 +45,7 @@ class Native(Command):
         self.data.expect(memory.name, memory.contents, before, memory.model)
 
     def receiver(self, wanted: Bytes, part: Callable[[Bytes], Bytes] = lambda memory: memory) -> Bytes:
-        """Host memory that is `wanted` once the command has written that part of it."""
+        """Return host memory that will equal `wanted` once the command has written `part` of it."""
         target = wanted.copy()
         part(target)[:] = ~part(wanted)
         self.data.expect("the host memory", lambda: target, target, wanted)
@@ -56,7 +56,7 @@ class Native(Command):
 
 
 def variant(kind: type[N], **settings: object) -> type[N]:
-    """The same command with other values for its class's attributes."""
+    """Return a subclass of the command, with other values for its attributes."""
     return type(kind.__name__, (kind,), {**settings, "__module__": kind.__module__})
 
 
@@ -167,7 +167,7 @@ class Barrier(Native):
 
 
 def advance_kernel(rig: Rig, memory: Any, key: int) -> Any:
-    """A kernel that does `advance(x, x, key)` to a buffer or to shared virtual memory."""
+    """Return a kernel that does `advance(x, x, key)` to a buffer or to shared virtual memory."""
     cl = OpenCL(rig)
     kernel = cl.clCreateKernel(rig.bench.program, "advance")
     for index in (0, 2):

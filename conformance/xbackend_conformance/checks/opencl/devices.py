@@ -51,7 +51,7 @@ def two_devices(cl: OpenCL) -> list[Any]:
     return list(cl.clCreateSubDevices(cl.device, (CL.DEVICE_PARTITION_EQUALLY, units // 2))[:2])
 
 
-class Lane:
+class Workload:
     """A buffer with its model and its kernel, and a queue on each device."""
 
     def __init__(self, rig: Rig, context: Any, program: Any, devices: list[Any], properties: int) -> None:
@@ -72,8 +72,8 @@ class Lane:
         return event
 
 
-class Pair(Lane):
-    """A lane in a new context of two devices, with an unset user event."""
+class Pair(Workload):
+    """A workload in a new context of two devices, with an unset user event."""
 
     def __init__(self, rig: Rig, out_of_order: bool = False) -> None:
         cl = OpenCL(rig)
@@ -85,7 +85,7 @@ class Pair(Lane):
         context = cl.clCreateContext(None, devices, None)
         cl.clBuildProgram(program := cl.clCreateProgramWithSource(context, [SOURCE]), devices, "", None)
         super().__init__(rig, context, program, devices, properties)
-        self.rig, self.witness = rig, Lane(rig, context, program, devices, 0)
+        self.rig, self.witness = rig, Workload(rig, context, program, devices, 0)
         self.gate = cl.clCreateUserEvent(context)
 
     def expect_held_then_run(self, *events: Event) -> None:
