@@ -23,6 +23,9 @@ def test_each_index_counts_once(laid_out):
     edges = [0, 8, 256, 1024, 1 << 14, 1 << 15, 3 << 15, 1 << 25, 1 << 26]
     for n in {max(0, edge + step) for edge in edges for step in (-1, 0, 1)}:
         assert mix(3, global_size=n).get() == (3 * ((n - 1) * n * (2 * n - 1) // 6) + n) % 2**64, n
+    counts = laid_out.reduction("", "{1, i}", "{a.n + b.n, a.sum + b.sum}", 0, [("n", "i4"), ("sum", "i8")])
+    for n in 0, 3, 300, MANY, 20_000_003:
+        assert counts(global_size=n).item() == (n, n * (n - 1) // 2)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +42,8 @@ def test_argmax(laid_out, map, neutral, dtype, preamble):
     data = np.random.default_rng(1).integers(0, 9000, MANY).astype("f4")
     x = laid_out.to_device(data)
     assert argmax(x).get().item() == (data.max(), data.argmax())
+    for n in 5, 300, MANY:
+        assert argmax(laid_out.to_device(np.full(n, -np.inf, "f4"))).get().item() == (-np.inf, 0)
     assert argmax(x[:0]).get().item() == (-np.inf, -1)
 
 

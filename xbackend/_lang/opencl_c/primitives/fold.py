@@ -33,9 +33,10 @@ _KERNEL = """
 $size __kernel
 xb_void xb_kernel($params $more __global xb_void *xb_partials, __global xb_stored *xb_out, xb_long xb_size) {
     xb_int xb_item = xb_local_index();
-    xb_long xb_each = ((xb_size - 1) / xb_group_count() + $step) / $step * $step;
-    xb_long xb_first = xb_least(xb_each * xb_group_index(), xb_size);
-    xb_long xb_end = xb_least(xb_first + xb_each, xb_size);
+    xb_long xb_steps = (xb_size + $step - 1) / $step, xb_group = xb_group_index();
+    xb_long xb_each = xb_steps / xb_group_count(), xb_spare = xb_steps % xb_group_count();
+    xb_long xb_first = (xb_each * xb_group + xb_least(xb_group, xb_spare)) * $step;
+    xb_long xb_end = xb_least(xb_first + (xb_each + (xb_group < xb_spare)) * $step, xb_size);
     $body
 }
 """
@@ -86,7 +87,7 @@ class Layout(NamedTuple):
     batch: int
     """The indices that a work-item takes at a time. Their loads overlap."""
     stretch: int
-    """The indices that are worth a group."""
+    """The indices that are worth a group. No fewer than `group * batch`, so every group gets some."""
     most_groups: int
 
     def within(self, max_local_size: int, room: int) -> Layout:

@@ -58,15 +58,15 @@ _BODY = """
     xb_part xb_none = xb_part_of(xb_neutral($old 0), 0), xb_carry = xb_none, xb_own = xb_none;
     xb_part xb_start, xb_last;
     if (xb_partials && xb_out) {
-        xb_long xb_share = (xb_group_index() + $group - 1) / $group;
-        xb_long xb_stop = xb_least((xb_item + 1) * xb_share, xb_group_index());
+        xb_long xb_share = (xb_group + $group - 1) / $group;
+        xb_long xb_stop = xb_least((xb_item + 1) * xb_share, xb_group);
         for (xb_long xb_at = xb_item * xb_share; xb_at < xb_stop; xb_at++)
             xb_own = xb_join($old xb_own, xb_earlier[xb_at]);
     }
     $tiles
     if (!xb_item) {
-        if (!xb_out) xb_earlier[xb_group_index()] = xb_carry;
-        else if (xb_end == xb_size && (xb_first < xb_end || !xb_size)) xb_save(xb_value_of(xb_last), xb_out);
+        if (!xb_out) xb_earlier[xb_group] = xb_carry;
+        else if (xb_end == xb_size) xb_save(xb_value_of(xb_last), xb_out);
     }
 """
 _ALONE = """
