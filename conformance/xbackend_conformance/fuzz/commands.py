@@ -385,7 +385,9 @@ def _may_stay(mapping: Mapping, command: Command, region: Region, writes: bool) 
     if mapped.memory is not region.memory or region.memory.family != "buffer":
         return False
     is_apart = mapped.end <= region.start or region.end <= mapped.start
-    return (mapping.mode == "r" and not writes) or (command.kind == "map" and is_apart)
+    if command.kind != "map":
+        return mapping.mode == "r" and not writes
+    return is_apart or (mapping.mode == "r" and not writes and "overlapping_maps" in command.options)
 
 
 def _rows(host: Host, region: Region) -> list[tuple[Host, Bytes]]:

@@ -40,7 +40,8 @@ class OpenCLDriver:
         has_usm = "cl_intel_unified_shared_memory" in info.extensions
         pixels = self._pixels() if Capability.IMAGES in info.capabilities else {}
         optional = {
-            "map unmap invalidate write_rect read_rect copy_rect host_pitch blocking no_event": True,
+            "map unmap invalidate overlapping_maps": True,
+            "write_rect read_rect copy_rect host_pitch blocking no_event": True,
             "copy_host_ptr use_host_ptr alloc_host_ptr migrate callback retain host_read host_write": True,
             "clone_kernel": version >= (2, 1),
             "svm svm_coarse enqueue_free": svm & CL.DEVICE_SVM_COARSE_GRAIN_BUFFER,

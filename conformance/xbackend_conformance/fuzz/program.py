@@ -39,7 +39,7 @@ FEATURES = (frozenset(FAMILIES) - {"buffer"}) | words(
     release_event release_queue release_memory queues out_of_order profiling threads loop large user_event
     wait_list long_wait_list host_pitch kernel_values grid blocking pinned invalidate no_event overwrite
     needed_first late_user_event no_pause change_arguments release_kernel clone_kernel constant null_pointer
-    local_memory global_offset same_memory svm usm image"""
+    local_memory global_offset same_memory overlapping_maps svm usm image"""
 )
 """All that `features` can return. docs/fuzz.md explains them."""
 

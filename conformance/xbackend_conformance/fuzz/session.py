@@ -187,7 +187,7 @@ class SessionDriver:
             for kind, rank in _RANKS.items()
         }
         optional = {
-            "map unmap invalidate": session.maps,
+            "map unmap invalidate overlapping_maps": session.maps,
             "write_rect read_rect copy_rect": session.rects,
             "copy_host_ptr": has(Capability.ALLOCATE_FROM),
             "alloc_host_ptr": has(Capability.SHARED_MEMORY),

@@ -60,7 +60,7 @@ class Reproducer(ABC):
         return program.count("\n")
 
     def shorter(self, entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-        """Yield parts of a native record that a sound driver passes, the shortest first."""
+        """Yield parts of a native record that a sound driver passes."""
         return iter(())
 
     def run(

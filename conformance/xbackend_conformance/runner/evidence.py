@@ -89,14 +89,12 @@ class Writer:
         )
 
     def _reduced(self, reproducer: Reproducer, case: Case, whole: str) -> str:
-        """Return the first of the shorter programs that shows the fault, or else the whole one."""
-        tried = {whole}
-        for entries in reproducer.shorter(case.entries):
-            program = reproducer.write(shorter := case._replace(entries=entries))
-            if program in tried or reproducer.length(program) >= reproducer.length(whole):
-                continue
-            tried.add(program)
-            if (attempt := self.failing_attempt(shorter)) is None:
+        """Return the shortest program that shows the fault, or else the whole one."""
+        cases = (case._replace(entries=entries) for entries in reproducer.shorter(case.entries))
+        programs = {reproducer.write(shorter): shorter for shorter in cases}
+        for program in sorted(programs, key=reproducer.length):
+            shorter, is_shorter = programs[program], reproducer.length(program) < reproducer.length(whole)
+            if not is_shorter or (attempt := self.failing_attempt(shorter)) is None:
                 break
             if attempt > 1:
                 return reproducer.write(

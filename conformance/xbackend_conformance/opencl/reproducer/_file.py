@@ -65,8 +65,8 @@ def source_file(case: Case) -> str:
     program = "\n\n".join(filter(None, [*constants, _declarations(types, arrays, with_steps), code]))
     getters = list(_getters(code))
     includes, *helpers, main = Path(__file__).with_name("helpers.c").read_text(encoding="utf-8").split("\n\n")
-    needed = _needed(helpers, "\n".join([*_extensions(program), *getters, program, main]))
-    extensions = "\n".join(_extensions(program))
+    extensions = "\n".join(_extensions("\n".join([*getters, program])))
+    needed = _needed(helpers, "\n".join([extensions, *getters, program, main]))
     preamble = [_introduction(case), includes, _settings(case), *needed, extensions, *getters, main.rstrip()]
     return "\n\n".join([*filter(None, preamble), PROGRAM_MARK, program]) + "\n"
 
@@ -175,6 +175,7 @@ def _fold(bodies: dict[str, list[str]], types: dict[str, str], single: set[str])
         re.findall(r"\b(\w+)\[(?!\d+\])", "\n".join(text for body in bodies.values() for text in body))
     )
     replace(r"\[(\d+)\]", [stem for stem in stems if stem not in indexed], r"\1_\2")
+    replace(r"\[", [stem for stem in stems if stem in indexed], r"\1_[")  # libc has a `read` and a `write`
     return {
         stem: 1 + max(int(n.rpartition("_")[2]) for n in members[stem]) for stem in stems if stem in indexed
     }
@@ -184,7 +185,7 @@ def _declarations(types: dict[str, str], arrays: dict[str, int], with_steps: dic
     by_type: dict[str, dict[str, None]] = defaultdict(dict)
     for name, kind in types.items():
         stem = name.rpartition("_")[0]
-        declarator = f"{stem}[{arrays[stem]}]" if stem in arrays else name
+        declarator = f"{stem}_[{arrays[stem]}]" if stem in arrays else name
         declarator += f" = {{.steps = {with_steps[name]}}}" if name in with_steps else ""
         by_type[kind.removesuffix(" *")]["*" * kind.endswith("*") + declarator] = None
     lines = [f"static void {', '.join(f'{name}(void)' for name in with_steps.values())};"] * bool(with_steps)

@@ -139,7 +139,7 @@ def _expression(column: Sequence[str], counter: str) -> str:
         return column[0]
     is_text = column[0][0] == '"'
     if _regular_length(column) < len(column):
-        return f"({'const char *' if is_text else 'cl_ulong'}[]){{{', '.join(column)}}}[{counter}]"
+        return f"(({'const char *' if is_text else 'cl_ulong'}[]){{{', '.join(column)}}})[{counter}]"
     if is_text:
         return _wording(column[0])
     first, step, modulus, _ = _progression(column)

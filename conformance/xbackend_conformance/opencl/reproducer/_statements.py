@@ -36,7 +36,7 @@ from xbackend_conformance.record.steps import (
 
 from .._prototypes import COUNTED, OBJECTS, PROTOTYPES, RESULTS
 from ._plan import Plan, is_query
-from ._terms import Terms, c_type
+from ._terms import LONG_LIST, Terms, c_type
 from ._text import string
 
 _MAX_DEVICES = 1024
@@ -93,6 +93,9 @@ class Statements:
                 yield f"CHECK(clRelease{COUNTED[self._kinds[ref.number]]}({terms.plain(ref)}));"
             case Expect():
                 yield from self._expect(step)
+            case Poll(Op("&&", parts) as until, seconds) if parts[LONG_LIST:] and self._plan.can_test(until):
+                yield f"time_left = {seconds:g};"
+                yield from (f"GO_ON_WAITING_UNTIL({terms.claim(part, noting=False)});" for part in parts)
             case Poll(until, seconds):
                 known = until is not None and self._plan.can_test(until)
                 yield f"WAIT_UNTIL({terms.claim(until, noting=False) if known else 0}, {seconds:g});"

@@ -104,10 +104,14 @@ class Terms:
     def _temporary(self, address: str, nbytes: int | str) -> str:
         return f"temporary({address}, {nbytes})" if self._is_transient else address
 
+    def _computable(self, data: bytes) -> bytes | Noise:
+        """In a long program, bytes of the noise are named by their place in it, which a loop can compute."""
+        start = noise_start(data) if self._plan.is_long else None
+        return data if start is None else Noise(len(data), start, False)
+
     def _value(self, data: bytes | Noise) -> tuple[str, int]:
         """Return the address and the size of bytes that are an argument."""
-        if isinstance(data, bytes) and self._plan.is_long and (start := noise_start(data)) is not None:
-            data = Noise(len(data), start, False)  # which a loop can compute
+        data = self._computable(data) if isinstance(data, bytes) else data
         nbytes = data.nbytes if isinstance(data, Noise) else len(data)
         return self._temporary(self.plain(data), nbytes), nbytes
 
@@ -245,13 +249,13 @@ class Terms:
         """The address and the `struct data` of each part."""
         offset = host.offset
         for piece in describe(contents) or ():
-            match piece:
+            match self._computable(piece) if isinstance(piece, bytes) else piece:
                 case Noise(nbytes, start, inverted):
                     data = f"{'inverted_noise' if inverted else 'noise'}({start}, {nbytes})"
                 case Repeat(nbytes, pattern):
                     data = f"pattern({self._hex(pattern)}, {nbytes})"
-                case _:
-                    data = f"pattern({self._hex(piece)}, {(nbytes := len(piece))})"
+                case bytes(literal):
+                    data = f"pattern({self._hex(literal)}, {(nbytes := len(literal))})"
             yield self.plain(host._replace(offset=offset)), data
             offset += nbytes
 

@@ -103,6 +103,10 @@ static double idle_moment(void) {
 }
 #define WAIT_UNTIL(condition, seconds) for (double left = seconds; left > 0 && !(condition);) left -= idle_moment()
 
+// For several conditions that share one time limit.
+static _Thread_local double time_left;
+#define GO_ON_WAITING_UNTIL(condition) while (time_left > 0 && !(condition)) time_left -= idle_moment()
+
 static cl_int status_of(cl_event event) {
     cl_int status;
     CHECK(clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL));
@@ -196,7 +200,7 @@ static int has_checksum(const char *where, const unsigned char *memory, size_t s
     if (~sum != wanted) snprintf(got, sizeof got, ", the %zu bytes at %s have another checksum", size, where);
     return ~sum == wanted;
 }
-#define has_checksum(memory, size, wanted) has_checksum(#memory, memory, size, wanted)
+#define has_checksum(memory, ...) has_checksum(#memory, memory, __VA_ARGS__)
 
 static int holds(const char *where, const unsigned char *memory, struct data data) {
     progress++;
