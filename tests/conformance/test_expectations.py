@@ -106,6 +106,11 @@ def test_an_expectation_can_name_a_device(read, device, expected):
     assert result.expected == expected
 
 
+def test_a_backend_is_named_in_any_letter_case(read):
+    apply(read(f'{GOOD}backend = "B"'), DEVICE, result := Result("driver.a.b", "driver", "hang"))
+    assert result.expected
+
+
 def test_each_id_of_a_list_can_be_stale(read):
     listed = read(GOOD.replace('"driver.a.b"', '["driver.a.b", "driver.a.c[2]"]'))
     run = Run(DEVICE, [Result("driver.a.b", "driver", "hang"), Result("driver.a.c[2]", "driver", "fail")])

@@ -35,7 +35,9 @@ NO_SYCL_MEANING = re.compile(
 
 
 def test_only_the_known_faults_are_found(suite, results, selector, lacking):
-    done = suite("conformance", selector, "--level", "driver", "--json", "report.json")
+    # The random programs have tests of their own. A known hang costs a tenth of the time limit.
+    options = ["--level", "driver", "--exclude", "driver.fuzz", "--timeout", 15]
+    done = suite("conformance", selector, *options, "--json", "report.json")
     found, device = results(), read_report(Path("report.json")).runs[0].device
     assert found["driver.compiler.works"]["outcome"] == "pass", done.text
     listed = [item.narrowing for item in read_expectations(SHIPPED) if "driver_version" in item.narrowing]

@@ -91,13 +91,11 @@ def _describe(results: Sequence[Result]) -> str:
     rule = _lower(result.rule.removesuffix(".")) or f"{result.id} passes"
     if call and commands and in_wait(result):
         call += f" after {commands} commands"
-    if result.outcome == "crash":
+    if result.outcome in ("crash", "hang"):
         how = re.search(r"SIG[A-Z0-9]+|code \d+", happened)
-        return f"{call or 'The process'} crashes{f' ({how[0]})' if how else ''} when the suite checks that {rule}."
-    if result.outcome == "hang":
-        return (
-            f"{f'{call} never returns' if call else 'The process hangs'} when the suite checks that {rule}."
-        )
+        crash, hang = "crashes" + (f" ({how[0]})" if how else ""), "never returns" if call else "hangs"
+        verb = crash if result.outcome == "crash" else hang
+        return f"{call or 'The process'} {verb} when the suite checks that {rule}."
     forms = {form(other.id) for other in results if behaviour(other.id) == behaviour(result.id)}
     lead = f"In the form [{form(result.id)}], the" if len(forms) == 1 and any(forms) else "The"
     if len(result.commands) == 1 and all(commands in other.commands for other in results if other.commands):

@@ -67,7 +67,8 @@ class Expectation(NamedTuple):
 
     def fits(self, device: DeviceRecord) -> bool:
         def texts(key: str) -> list[str]:
-            return [device.name, device.selector] if key == "device" else [getattr(device, key)]
+            special = {"device": [device.name, device.selector], "backend": [device.backend.lower()]}
+            return special.get(key) or [getattr(device, key)]
 
         return all(
             any(matches(pattern, text) for text in texts(key)) for key, pattern in self.narrowing.items()
@@ -152,6 +153,7 @@ def _explain(error: str, lines: Sequence[str]) -> str:
 
 def _expand(table: _Table, origin: str) -> list[Expectation]:
     """Make one expectation for each combination of the table's lists."""
+    table.backend = table.backend and [name.lower() for name in _each(table.backend)]  # as in a selector
     keys = [key for key in _NARROWING if getattr(table, key)]
     lists = [_each(getattr(table, key)) for key in ("id", *keys)]
     if math.prod(map(len, lists)) > _MAX_COMBINATIONS:
@@ -185,7 +187,7 @@ def to_expectations(report: Report) -> str:
         explained += [(result, result.message) for result in run.results if result.outcome == "inconclusive"]
         ids: dict[tuple[tuple[str, ...], str], list[str]] = {}
         for result, sentence in explained:
-            outcomes = (result.outcome, "pass") if result.flaky or result.note else (result.outcome,)
+            outcomes = _each([result.outcome, "pass"] if result.flaky or result.note else result.outcome)
             reason = one_line(result.reason or sentence) or result.outcome
             ids.setdefault((outcomes, reason), []).append(_pattern(result.id))
         for (outcomes, reason), listed in ids.items():

@@ -78,9 +78,8 @@ class Runner:
         first = [check for check in checks if area(check.id) == area(WRITE)]
         shared = [check for check in checks if not check.exclusive]
         areas = [list(group) for _, group in itertools.groupby(shared, key=lambda check: area(check.id))]
-        jobs = [
-            Job(self._target, self._settings.seed, self._state) for _ in areas[: self._settings.jobs] or [0]
-        ]
+        count = max(1, min(self._settings.jobs, len(areas)))
+        jobs = [Job(self._target, self._settings.seed, self._state) for _ in range(count)]
         try:
             share_out(jobs[:1], [[self._known[WORKS], *first]], decide)
             if len(jobs) == 1:

@@ -71,7 +71,7 @@ def expect_prompt(rig: Rig, what: str, wait: Callable[[Queue, Event], object]) -
 def _too_many(late: int, late_controls: int) -> bool:
     """A sign test: is it too unlikely that load, which hits both alike, has made so many more waits late?"""
     total = late + late_controls
-    return sum(math.comb(total, count) for count in range(late_controls + 1)) < _CHANCE * 2**total
+    return sum(math.comb(total, count) for count in range(late_controls + 1)) / (1 << total) < _CHANCE
 
 
 def _poll(queue: Queue, event: Event) -> None:

@@ -68,11 +68,17 @@ def transfers(rig: Rig, nbytes: int) -> dict[str, Callable[[], object]]:
 def wait_latency(rig: Rig) -> None:
     rig.stop_recording()
     queue, kernel = rig.queue(), small_kernel(rig)
+
+    def finish() -> None:
+        queue.launch(kernel, (GROUP,))
+        queue.flush()
+        queue.finish()
+
     actions = {
         "kernel": lambda: rig.session.wait([queue.launch(kernel, (GROUP,)).handle]),
         **transfers(rig, 256),
         "marker": lambda: rig.session.wait([queue.marker().handle]),
-        "finish": lambda: (queue.launch(kernel, (GROUP,)), queue.flush(), queue.finish()),
+        "finish": finish,
     }
     report_times({name: timed(action) for name, action in actions.items()})
 
