@@ -51,10 +51,8 @@ class Reducer:
         count = len(forms.code.params) - len(self._copied) - 3
         self.params: tuple[Param, ...] = forms.code.params[:count]
         *copies, partials, result, size = forms.code.params[count:]
-        copies, result = (
-            [each._replace(access="r") for each in copies],
-            result._replace(name="out", access="w"),
-        )
+        copies = [each._replace(access="r") for each in copies]
+        result = result._replace(name="out", access="w")
         try:
             arguments.check_pointer(result, self._element, ())
         except ValueError as error:
@@ -84,6 +82,9 @@ class Reducer:
             raise self._error(f"takes a Buffer of its own context as out, not {describe(out)}")
         if region.dtype != self._element or region.nbytes != self.dtype.itemsize:
             raise self._error(f"gives one {self.dtype}, but out is {out!r}")
+        region.storage.check()
+        if region.storage.read_only:
+            raise self._error("can't write to out, which is read-only")
 
     def run(
         self, args: Any, out: Any, global_size: object, order: QueueOrder, wait_for: Sequence[Command]
@@ -95,27 +96,26 @@ class Reducer:
         steps: list[Operation] = []
         after: list[Operation] = []
         lengths: list[int | None] = []
-        has_gaps = False
+        memories = {out._region.span[0]}
+        has_gaps = out._region.pattern is not None
         for position in self._pointers:
-            region = self._own_region(args[position])
-            lengths.append(None if args[position] is None else -1 if region is None else region.nbytes)
-            has_gaps = has_gaps or (region is not None and region.pattern is not None)
-        if has_gaps:
+            if (region := self._own_region(args[position])) is None:
+                lengths.append(None if args[position] is None else -1)
+            else:
+                lengths.append(region.nbytes)
+                memories.add(region.span[0])
+                has_gaps = has_gaps or region.pattern is not None
+        if has_gaps or self._copied or (self._is_scan and len(memories) <= len(lengths)):
             self._pack(values, steps, after)
-        if self._writes:
             self._separate(values, steps)
-        if out._region.pattern is not None or (self._is_scan and self._is_among(out._region, values)):
-            target, out = out._region, _Temporary(self._transfers.temporary(out._region))
-            target.storage.check()
-            after.append(self._transfers.device_copy(target, out._region))
-        last = self._last
-        if lengths == last[1] and (
-            global_size is last[0] or (type(global_size) is int and global_size == last[0])
-        ):
-            size = last[2]
-        else:
+            if out._region.pattern is not None or (self._is_scan and self._is_among(out._region, values)):
+                target, out = out._region, _Temporary(self._transfers.temporary(out._region))
+                after.append(self._transfers.device_copy(target, out._region))
+        asked, known, size = self._last
+        is_same = global_size is asked or (type(global_size) is int and global_size == asked)
+        if not is_same or lengths != known:
             size = self._size(values, global_size)
-            self._last = global_size if global_size is None else size, lengths, size
+            self._last = None if global_size is None else size, lengths, size
         recorded, group = self._dispatcher.recording(order) is not None, self._group
         if size <= self._stretch:
             steps.append(self._first_pass.prepare((*values, None, out, size), group, None, None, recorded))
@@ -159,7 +159,9 @@ class Reducer:
             if key not in copies:
                 copies[key] = self._copy(region, before)
             values[position] = copies[key]
-            if self.params[position].access != "r":
+            if (param := self.params[position]).access != "r":
+                if region.storage.read_only:
+                    raise self._error(f"may write {param.name!r}, which is read-only; make the pointer const")
                 after.append(self._transfers.device_copy(region, copies[key]._region))
 
     def _separate(self, values: list[Any], before: list[Operation]) -> None:
