@@ -23,6 +23,8 @@ kernel void local_(image1d_t t, result out) { sampler_t s = FLAGS; *out = READ(t
 kernel void literal(image1d_t t, result out) { *out = READ(t, FLAGS, AT); }
 kernel void macro(image1d_t t, result out) { *out = IN_MACRO(t); }
 kernel void passed_on(image1d_t t, result out) { *out = outer(t, at_file_scope); }
+constant sampler_t nearest = CLK_FILTER_NEAREST;
+kernel void chosen(image1d_t t, result out) { *out = READ(t, out->x ? nearest : at_file_scope, AT); }
 kernel void in_helper(image1d_t t, result out) { *out = own(t); }
 """
 EDGE_LINEAR = "(CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_LINEAR)"

@@ -11,7 +11,7 @@ from .macros import Macros
 from .parsed import ParsedSource, Piece, Signature
 from .signatures import Signatures
 from .split import Splitter
-from .types import address_space
+from .types import address_space, is_sampler
 
 
 def read(text: str, dialect: Dialect, files: dict[str, str | None]) -> ParsedSource:
@@ -76,6 +76,7 @@ def _is_variable(cursor: Cursor) -> bool:
     """Return whether a cursor declares something that a kernel can change."""
     return (
         cursor.kind == CursorKind.VAR_DECL
+        and not is_sampler(cursor.type)
         and address_space(cursor.type) != "constant"
         and not cursor.type.get_canonical().is_const_qualified()
     )

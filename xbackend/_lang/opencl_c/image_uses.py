@@ -6,6 +6,7 @@ so. A launch that knows the calls can.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -14,12 +15,11 @@ from clang.cindex import CursorKind, TypeKind
 from ..._base.signature import ImageRead
 from . import tree
 from .clang import Cursor, Unit
-from .types import is_sampler
 
 _BUILT_INS = {f"{verb}_image{suffix}" for verb in ("read", "write") for suffix in ("f", "i", "ui", "h")}
 
-Value: TypeAlias = str | int | None
-"""The name of one of the kernel's parameters, the flags of a sampler, or None for what is unknown."""
+Values: TypeAlias = frozenset[str | int]
+"""What an argument may be: parameters of the kernel, by name, and samplers, by their flags."""
 
 
 def find(unit: Unit, kernel: str) -> dict[str, tuple[str, list[ImageRead]]]:
@@ -31,11 +31,11 @@ def find(unit: Unit, kernel: str) -> dict[str, tuple[str, list[ImageRead]]]:
         for each in unit.messages()
         if each.is_error and not each.text.startswith("no matching function")
     ]
-    calls: dict[Value, set[str]] = {}
-    reads: dict[Value, dict[ImageRead, None]] = {}
-    in_doubt: set[Value] = set()
-    pending: list[tuple[Cursor, tuple[Value, ...]]] = [
-        (each, tuple(param.spelling for param in each.get_arguments()))
+    calls: defaultdict[str, set[str]] = defaultdict(set)
+    reads: defaultdict[str, set[ImageRead]] = defaultdict(set)
+    in_doubt: set[str | int] = set()
+    pending: list[tuple[Cursor, tuple[Values, ...]]] = [
+        (each, tuple(frozenset([param.spelling]) for param in each.get_arguments()))
         for each in functions
         if each.spelling == kernel
     ]
@@ -47,37 +47,44 @@ def find(unit: Unit, kernel: str) -> dict[str, tuple[str, list[ImageRead]]]:
         seen.add(visit)
         start, end = unit.extent(function)
         if any(start <= at <= max(start, end) for at in errors):
-            in_doubt.update(values)
+            in_doubt.update(*values)
         bound = {param.hash: value for param, value in zip(function.get_arguments(), values, strict=False)}
         for callee, arguments in tree.calls(function):
-            passed = tuple(_value(each, bound) for each in arguments)
-            if any(isinstance(each, str) for each in passed):
-                pending += [(each, passed) for each in tree.definitions(callee, functions)]
-            if callee.spelling in _BUILT_INS and passed:
-                calls.setdefault(passed[0], set()).add(callee.spelling)
-                if callee.spelling.startswith("read") and len(passed) > 2:
-                    read = ImageRead(callee.spelling, passed[1] or 0, _is_integer(arguments[2]))
-                    reads.setdefault(passed[0], {})[read] = None
+            if not any(passed := tuple(_values(each, bound) for each in arguments)):
+                continue
+            pending += [(each, passed) for each in tree.definitions(callee, functions)]
+            for image in map(str, passed[0]) if (name := callee.spelling) in _BUILT_INS else ():
+                calls[image].add(name)
+                if name.startswith("read") and len(passed) > 2:
+                    at_integers = _is_integer(arguments[2])
+                    reads[image].update(ImageRead(name, each, at_integers) for each in passed[1] or [0])
     return {
-        name: ("" if name in in_doubt else " ".join(sorted(names)), list(reads.get(name, ())))
-        for name, names in calls.items()
-        if isinstance(name, str)
+        image: ("" if image in in_doubt else " ".join(sorted(names)), sorted(reads[image], key=str))
+        for image, names in calls.items()
     }
 
 
-def _value(argument: Cursor, bound: Mapping[int, Value]) -> Value:
-    """Follow an image or a sampler back through variables, to a parameter or a constant."""
-    expression, seen = tree.bare(argument), set()
-    while expression.kind == CursorKind.DECL_REF_EXPR and (declared := expression.referenced):
-        if declared.kind == CursorKind.PARM_DECL:
-            is_opaque = declared.type.get_canonical().kind.spelling.startswith("OCL")
-            return bound.get(declared.hash) if is_opaque else None
-        children = list((declared.get_definition() or declared).get_children())
-        if not is_sampler(declared.type) or not children or declared.hash in seen:
-            break
-        seen.add(declared.hash)
-        expression = tree.bare(children[-1])
-    return tree.integer(expression) if is_sampler(argument.type) else None
+def _values(argument: Cursor, bound: Mapping[int, Values]) -> Values:
+    """Follow an image or a sampler back through variables and choices, to parameters and constants."""
+    found: set[str | int] = set()
+    pending, seen = [argument] if _is_opaque(argument) else [], set()
+    while pending:
+        expression = tree.bare(pending.pop())
+        declared = expression.referenced if expression.kind == CursorKind.DECL_REF_EXPR else None
+        if expression.kind == CursorKind.CONDITIONAL_OPERATOR:
+            pending += list(expression.get_children())[1:]
+        elif declared is None or not _is_opaque(declared):
+            found.add(tree.integer(expression) or 0)
+        elif declared.kind == CursorKind.PARM_DECL:
+            found |= bound.get(declared.hash, frozenset())
+        elif declared.hash not in seen:
+            seen.add(declared.hash)
+            pending += list((declared.get_definition() or declared).get_children())[-1:]
+    return frozenset(found)
+
+
+def _is_opaque(cursor: Cursor) -> bool:
+    return bool(cursor.type.get_canonical().kind.spelling.startswith(("OCLImage", "OCLSampler")))
 
 
 def _is_integer(coordinate: Cursor) -> bool:

@@ -102,5 +102,4 @@ def _definition(type_: tuple[str, str]) -> str:
         f"static inline __attribute__((always_inline)) {name}{lanes} __xb_negate_{name}{lanes}"
         f"({name}{lanes} x) {{ return as_{name}{lanes}(({bits}{lanes})(as_{bits}{lanes}(x) ^ {mask})); }}\n"
     )
-    pragma = "#pragma OPENCL EXTENSION cl_khr_fp16 :"
-    return f"{pragma} enable\n{code}{pragma} disable\n" if name == "half" else code
+    return "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n" * (name == "half") + code
