@@ -92,12 +92,13 @@ def test_a_counter_keeps_its_value(one, answer):
         "COUNTER(next)",
     ],
 )
-def test_kernels_share_variables_within_a_program_and_no_further(one, answer, state):
+@pytest.mark.backend("opencl:intel")  # PoCL 3.1 gives each kernel a copy
+def test_kernels_share_variables_within_a_program_and_no_further(ctx, state):
     source = (
         state + "kernel void a(global int *x) { *x = next(); } kernel void b(global int *x) { *x = next(); }"
     )
     for _ in range(2):
-        program, out = one.program(source, options=["-cl-std=CL2.0"]), one.zeros(1, "i4")
+        program, out = ctx.program(source, options=["-cl-std=CL2.0"]), ctx.zeros(1, "i4")
         for name in "aba":
             program[name](out, global_size=1)
         assert out.get()[0] == 3
