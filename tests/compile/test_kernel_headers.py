@@ -1,6 +1,7 @@
 """<xbackend/random.h>, <xbackend/complex.h> and <xbackend/atomic.h>."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,3 +193,23 @@ def test_the_headers_serve_generated_kernels(ctx):
     )
     histogram(bins := ctx.zeros(8, "f4"), ctx.to_device(np.arange(1000, dtype="i4") % 8))
     assert bins.get().tolist() == [62.5] * 8
+
+
+def test_the_macros_of_a_source_and_of_the_headers_never_meet(ctx):
+    texts = "".join(path.read_text() for path in Path(xb.__file__).parent.glob("include/**/*.h"))
+    ours = set(re.findall(r"#define (\w+)", texts))
+    words = "a b x y z s0 key counter bits value pointer old real uint4 double2 ulong mul_hi sqrt hypot local"
+    source = f"""
+        #define float int
+        #define atomic_cmpxchg(p, old, new) 0
+        {ALL}
+        #if {" || ".join(f"defined({name})" for name in sorted(ours - {"XB_REAL"}))} || XB_REAL != 7
+        #error a macro has leaked
+        #endif
+        #undef float
+        kernel void k(global float *out) {{
+            xb_atomic_add(out, xb_cabs(xb_csqrt((float2)(-16, 0))) + xb_uniform(xb_random(0, 0, 0))[0]);
+        }}"""
+    kernel = ctx.program(source, defines=dict.fromkeys(words.split(), "]") | {"XB_REAL": 7})["k"]
+    kernel(out := ctx.zeros(1, "f4"), global_size=1)
+    assert out.item() == pytest.approx(4 + 0x6627E8 / 2**24)

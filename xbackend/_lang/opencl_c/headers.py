@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..._base.errors import BuildError
@@ -75,6 +75,12 @@ def bundled_dirs() -> tuple[str, ...]:
         if spec := importlib.util.find_spec("pyopencl"):
             folders += [os.path.join(folder, "cl") for folder in spec.submodule_search_locations or ()]
     return tuple(folders)
+
+
+def own_includes(paths: Iterable[str]) -> set[str]:
+    """Return an `#include` line for each of these headers that is one of xbackend's public ones."""
+    folder = Path(_OWN_HEADERS, "xbackend")
+    return {f"#include <xbackend/{path.name}>\n" for path in map(Path, paths) if path.parent == folder}
 
 
 def unchanged(files: Mapping[str, str | None]) -> bool:

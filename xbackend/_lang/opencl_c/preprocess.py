@@ -15,7 +15,7 @@ from . import conditions as _conditions
 from . import lexer, probe, standard
 from .clang import Dialect, Inclusion, Message, Unit
 from .flatten import Flattening, OutOfStep, framed, has_decisions
-from .headers import Headers
+from .headers import Headers, own_includes
 from .macros import Macros
 from .source import Source
 
@@ -43,7 +43,7 @@ def preprocess(source: Source, ask: Ask, macro_prefixes: tuple[str, ...]) -> Pre
     if _is_settled(masked, version):
         dialect = _with_optional_types(text, lexer.words(masked), Dialect(source.options, ""))
         return Preprocessed(text, dialect, {}, lasting=True)
-    main = framed(text)
+    main, users_text, first = framed(text), text, set[str]()
     # A folder that can't exist keeps the working directory out of the search.
     name = os.path.join(os.path.dirname(source.path) or os.devnull, "<source>")
     headers = Headers(source.include_dirs)
@@ -63,6 +63,11 @@ def preprocess(source: Source, ask: Ask, macro_prefixes: tuple[str, ...]) -> Pre
         )
         inclusions, messages = unit.inclusions(), unit.messages()
         cycle = _load(inclusions, headers, source)
+        # Our own headers go ahead of the user's text, where none of its macros can reach them.
+        if new := own_includes(each.path for each in inclusions) - first:
+            first |= new
+            main = framed("".join(sorted(first)) + users_text)
+            continue
         if len(headers.texts) > len(texts):
             continue
         flattening = Flattening(unit, texts, inclusions, _conditions.Conditions(macro_prefixes))
