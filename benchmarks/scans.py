@@ -2,8 +2,9 @@
 
 Usage: python benchmarks/scans.py [SELECTOR ...] [--repeats N]
 
-The sides of a case take turns, and every result is checked. Times are medians from the call until the device
-is idle. A ratio is the median of those of neighbouring runs. For SYCL, pyopencl runs on the same hardware.
+The sides of a case take turns, and the end of every result is checked. Times are medians from the call
+until the device is idle. A ratio is the median of those of neighbouring runs. For SYCL, pyopencl runs on the
+same hardware.
 """
 
 import numpy as np
@@ -42,7 +43,8 @@ def pyopencl_scan(queue, dtype, params, map, store, segment):
 
 def scans(ctx, queue, title, case, dtype, size, calls, repeats):
     data = np.random.default_rng(0).integers(0, 16, size, "u1").astype(dtype)
-    expected = wanted(case, data)[::7]
+    expected = wanted(case, data)
+    end = slice(max(len(expected) - 100_000, 0), len(expected))  # it depends on all that comes before
     params, map, store, segment = case
     ours = ctx.scan(params, map, "a + b", 0, dtype, store, segment, defines={"T": data.dtype})
     x, y = ctx.to_device(data), ctx.empty(size, dtype)
@@ -57,7 +59,7 @@ def scans(ctx, queue, title, case, dtype, size, calls, repeats):
 
         def check(_):
             tolerance = 0.05 * (data.dtype.kind == "f")  # on a CPU, pyopencl adds millions of floats in a row
-            np.testing.assert_allclose(result.get()[::7][: len(expected)], expected, rtol=tolerance)
+            np.testing.assert_allclose(result[end].get(), expected[end], rtol=tolerance)
 
         return lambda: (work, check)
 

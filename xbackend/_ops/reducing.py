@@ -83,8 +83,6 @@ class Reducer:
         if region.dtype != self._element or region.nbytes != self.dtype.itemsize:
             raise self._error(f"gives one {self.dtype}, but out is {out!r}")
         region.storage.check()
-        if region.storage.read_only:
-            raise self._error("can't write to out, which is read-only")
 
     def run(
         self, args: Any, out: Any, global_size: object, order: QueueOrder, wait_for: Sequence[Command]
@@ -159,9 +157,7 @@ class Reducer:
             if key not in copies:
                 copies[key] = self._copy(region, before)
             values[position] = copies[key]
-            if (param := self.params[position]).access != "r":
-                if region.storage.read_only:
-                    raise self._error(f"may write {param.name!r}, which is read-only; make the pointer const")
+            if self.params[position].access != "r":
                 after.append(self._transfers.device_copy(region, copies[key]._region))
 
     def _separate(self, values: list[Any], before: list[Operation]) -> None:
