@@ -35,6 +35,7 @@ _FORGET = "".join(
     )
 )
 _TERSE_OUTPUT = 17
+_CONTINUE, _RECURSE = 1, 2  # what a visitor returns
 _UNKNOWN_NAME = re.compile(
     r"(?:use of undeclared identifier |unknown type name |function-like macro )?'(\w+)'"
     r"(?: is not defined(?:, evaluates to 0)?)?"
@@ -114,7 +115,7 @@ class Unit:
 
     def declarations(self) -> list[tuple[int, int, Cursor]]:
         """Return the start, end and cursor of what the text declares at file scope."""
-        cursors = list(self.native.cursor.get_children())
+        cursors = below(self.native.cursor, recurse=False)
         first = bisect.bisect_left(cursors, 0, key=lambda cursor: self.extent(cursor)[0])  # after the prelude
         return [(*self.extent(cursor), cursor) for cursor in cursors[first:]]
 
@@ -170,6 +171,19 @@ class Offsets:
     def __call__(self, offset: int) -> int:
         offset -= self._skipped
         return offset - bisect.bisect_left(self._continuations, offset)
+
+
+def below(cursor: Cursor, recurse: bool) -> list[Cursor]:
+    """Return a cursor's children or all of its descendants, several times faster than `get_children`."""
+    found, unit, reply = [], cursor.translation_unit, _RECURSE if recurse else _CONTINUE
+
+    def visit(child: Cursor, parent: Cursor, _: object) -> int:
+        child._tu = unit  # it must outlive its cursors
+        found.append(child)
+        return reply
+
+    cindex.conf.lib.clang_visitChildren(cursor, cindex.callbacks["cursor_visit"](visit), None)
+    return found
 
 
 def printed(cursor: Cursor) -> str:

@@ -64,10 +64,17 @@ class Macros:
         seen = written | brought
         if not named or seen & self.taking_arguments or seen & self.pasting:
             return named
-        # A name that no parenthesis or macro follows is a variable's.
-        spelled = lexer.spellings(masked)
-        called = {name for name, after in itertools.pairwise(spelled) if after == "(" or after in self.bodies}
-        return named & (called | brought)
+        return {name for name in named if name in brought or self._is_called(name, masked)}
+
+    def _is_called(self, name: str, masked: str) -> bool:
+        """A name that neither a parenthesis nor a macro follows is a variable's."""
+        start = masked.find(name)
+        while start >= 0:
+            first, after = [*(each.text for each in itertools.islice(lexer.tokens(masked, start), 2)), ""][:2]
+            if first == name and (after == "(" or after in self.bodies):
+                return True
+            start = masked.find(name, start + 1)
+        return False
 
 
 def _joins(name: str, parts: set[str]) -> bool:

@@ -11,11 +11,10 @@ from clang import cindex
 from clang.cindex import CursorKind
 
 from . import standard
-from .clang import Cursor, Dialect, Message, Unit
+from .clang import Cursor, Dialect, Message, Unit, below
 from .libclang import library
 
 _INTEGER, _FLOAT = 1, 2  # CXEval_Int and CXEval_Float
-_RECURSE = 2  # CXChildVisit_Recurse
 
 
 def parse(text: str, dialect: Dialect) -> Unit:
@@ -67,15 +66,7 @@ def body(definition: Cursor) -> Cursor | None:
 
 def walk(cursor: Cursor) -> Iterator[Cursor]:
     """Yield a cursor and everything below it, parents first."""
-    found = [cursor]
-
-    def visit(child: Cursor, parent: Cursor, _: object) -> int:
-        child._tu = cursor.translation_unit  # as `get_children` does, which is several times slower
-        found.append(child)
-        return _RECURSE
-
-    cindex.conf.lib.clang_visitChildren(cursor, cindex.callbacks["cursor_visit"](visit), None)
-    return iter(found)
+    return iter([cursor, *below(cursor, recurse=True)])
 
 
 def calls(definition: Cursor) -> Iterator[tuple[Cursor, list[Cursor]]]:
