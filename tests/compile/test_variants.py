@@ -22,7 +22,8 @@ OFFSET = {
         #define READER(what) long read_##what(void) { return GET(what); }
         #define HEAD(name) long name(long by)
         #define BEGIN kernel void k(global long *out) {
-        READER(id) READER(offset)
+        #define WITH_TYPE typedef int cell; cell unused(void) { return get_global_id(0); }
+        READER(id) READER(offset) WITH_TYPE
         HEAD(less) {
         #pragma unroll
             for (int i = 0; i < 2; i++) by -= i;

@@ -44,7 +44,9 @@ class Compiler:
 
         def make() -> SourceModule:
             software = self._context._transfers.images.prefers_software
-            return SourceModule(self._builder, self._reader, key.read()._replace(software_images=software))
+            # Decoding imports modules and takes locks, which Ctrl-C must not interrupt.
+            read = self._builder.aside(key.read) if key.path else key.read()
+            return SourceModule(self._builder, self._reader, read._replace(software_images=software))
 
         return self.programs.get(key, make)
 

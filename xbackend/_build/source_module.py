@@ -213,7 +213,7 @@ class SourceModule(Module):
 
     def _loses_negations(self, kernel: str) -> bool:
         has_fault = Fault.NEGATION_AT_BARRIER in self._builder.info.faults
-        return has_fault and bool(self._splitter.callers(_BARRIERS, kernel))
+        return has_fault and self._splitter.may_call(kernel, _BARRIERS)
 
     def _with_images(self, text: str) -> str:
         is_software = self._source.software_images
@@ -226,7 +226,7 @@ class SourceModule(Module):
         from .._lang.opencl_c import variants
 
         name = kernel.name
-        helpers = self._splitter.callers(variants.SEE_THE_ORIGIN, name) - {name} if variant.origin else ()
+        helpers = self._splitter.callers(variants.SEE_THE_ORIGIN, name) if variant.origin else ()
         text = variants.rewrite(self._cut([name]), self._dialect, kernel, variant, helpers)
         return None if text is None else self._with_images(text)
 

@@ -24,12 +24,12 @@ class Splitter:
         for piece in parsed.pieces:
             for name in piece.functions:
                 self._homes.setdefault(name, []).append(piece)
+        self._fixed = [piece.functions[0] for piece in parsed.pieces if not piece.removable]
         self._callees: dict[Piece, set[str]] = {}
 
     def text(self, functions: Iterable[str]) -> str:
         """Return the source without the functions that these don't need."""
-        fixed = [piece.functions[0] for piece in self._pieces if not piece.removable]
-        kept = self._needed([*functions, *fixed])
+        kept = self._needed([*functions, *self._fixed])
         edits = [
             Edit(piece.start, piece.end, lexer.blank(self._text, self._masked, piece.start, piece.end))
             for piece in self._pieces
@@ -41,16 +41,19 @@ class Splitter:
         """Return the source's functions that may run when the kernel does, itself included."""
         return {name for piece in self._needed([kernel]) for name in piece.functions}
 
+    def may_call(self, kernel: str, built_ins: Collection[str]) -> bool:
+        return any(self._macros.calls(self._code(piece), built_ins) for piece in self._needed([kernel]))
+
     def callers(self, built_ins: Collection[str], kernel: str) -> set[str]:
-        """Return those of `reached` that may call one of the built-in functions, directly or not."""
-        pieces, found = self._needed([kernel]), set[str]()
+        """Return the other functions in a kernel's `text` that may call one of these, directly or not."""
+        pieces, found = self._needed([kernel, *self._fixed]), set[str]()
         new = [piece for piece in pieces if self._macros.calls(self._code(piece), built_ins)]
         while new:
             found.update(name for piece in new for name in piece.functions)
             pieces.difference_update(new)
             # There is no recursion, so whatever looks like a call of the kernel is not one.
             new = [piece for piece in pieces if (self._callees[piece] & found) - {kernel}]
-        return found
+        return found - {kernel}
 
     def _needed(self, functions: Iterable[str]) -> set[Piece]:
         found: set[Piece] = set()
