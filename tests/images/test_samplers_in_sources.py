@@ -51,6 +51,7 @@ def test_each_image_is_checked_with_its_own_sampler(ctx):
         kernel(*images, linear, nearest, out, global_size=1)
 
 
+@pytest.mark.backend("opencl")
 def test_what_opencl_leaves_undefined_or_a_driver_gets_wrong_is_as_in_software(ctx):
     program = ctx.program(f"""
         constant sampler_t repeating = CLK_ADDRESS_REPEAT | CLK_FILTER_NEAREST, smooth = {EDGE_LINEAR};
@@ -64,7 +65,7 @@ def test_what_opencl_leaves_undefined_or_a_driver_gets_wrong_is_as_in_software(c
         KERNEL(alpha_of_the_border, read_imagef(t, border, -3.0f).w)""")
     image, out = ctx.to_image(np.array([10, 20, 30, 40], "f4")), ctx.zeros((5, 1), "f4")
     for row, name in enumerate(program):
-        program[name](image, xb.Sampler(normalized=True), out[row], global_size=1, local_size=1)
+        program[name](image, xb.Sampler(normalized=True), out[row], global_size=1)
     assert out.get().ravel().tolist() == [20, 30, 20, 30, 1]
 
 

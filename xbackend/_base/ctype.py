@@ -33,7 +33,7 @@ _NAMES = {
 
 
 def ctype(dtype: DTypeLike) -> str:
-    """The name of a dtype in OpenCL C. A complex type is a vector of two."""
+    """Return the name of a dtype in OpenCL C. A complex type is a vector of two."""
     try:
         name = None if dtype is None else _NAMES.get(np.dtype(dtype))
     except (TypeError, ValueError):

@@ -90,18 +90,18 @@ class KernelCode(Protocol):
         """Return the built program and the kernel's name in it. The first call compiles, and blocks."""
 
     def load_shifted(self) -> tuple[Any, str] | None:
-        """Like `load`, for a variant that takes views at any offset; None if there can't be one.
+        """Load the variant that takes views at any offset. Return None if there can't be one.
 
         After the kernel's own parameters the variant has a `ulong` for each global or constant pointer,
         in order: the number of bytes to add to it.
         """
 
     def load_offset(self, shifted: bool) -> tuple[Any, str] | None:
-        """Like `load`, for a variant that takes a global offset as arguments; None if there can't be one.
+        """Load the variant that takes a global offset as arguments. Return None if there can't be one.
 
         It has three more `ulong` parameters at its end, one for each dimension. With `shifted`, they
         follow those of `load_shifted`.
         """
 
     def with_software_images(self) -> KernelCode:
-        """The same kernel, taking a buffer for each image and a `uint` for each sampler."""
+        """Return the same kernel, taking a buffer for each image and a `uint` for each sampler."""

@@ -29,7 +29,7 @@ from .workers import Worker, Workers, cores
 
 T = TypeVar("T")
 
-_FORMAT = "1"  # of the cache's entries
+_FORMAT = "2"  # of the cache's entries
 _VERSION = importlib.metadata.version("xbackend")
 _BATCH = 64  # kernels in one build, so that workers can share a large program
 _TRANSLATORS = 8  # at most, at once
@@ -214,7 +214,7 @@ class Builder:
             self._workers.consider()
 
     def _builds(self, source: Buildable, names: Sequence[str]) -> dict[str, Build]:
-        """Return each kernel's build by its key. New ones are batched, as a call to the driver has a fixed cost."""
+        """Return each kernel's build by its key. Batches share the fixed cost of calling the driver."""
         wanted = {source.keys(name)[0]: name for name in names}
         for key in wanted.keys() - source.builds.keys():
             if (shared := self._shared.get(key)) is not None:
@@ -243,7 +243,7 @@ class _Batch:
     def run(
         cls, builder: Builder, source: Buildable, names: dict[str, str], worker: Worker | None = None
     ) -> Outcomes:
-        """Build the kernels, which `names` has by key. An error in the source is an outcome, not an exception."""
+        """Build the kernels, which `names` has by key. An error in the source is an outcome."""
         batch = cls(builder, source)
         if remaining := [name for name in names.values() if not batch._load_cached(name)]:
             batch._build(remaining, worker, first=True)
@@ -257,7 +257,7 @@ class _Batch:
         return {key: batch._outcomes[name] for key, name in names.items()}
 
     def _load_cached(self, name: str) -> bool:
-        """Load a kernel from the disk cache. The entry of one that was built in a batch points to the batch's."""
+        """Load a kernel from the disk cache. If it was built in a batch, its entry points to that."""
         builder = self._builder
         entry = builder.cache.get(builder.key(self._source.keys(name)[1])) if builder.has_binaries else None
         batch = entry[1:].decode() if entry and entry.startswith(_POINTER) else ""

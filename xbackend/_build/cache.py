@@ -64,7 +64,7 @@ class Cache:
             self._trim()
 
     def files(self) -> dict[str, os.stat_result]:
-        """The cache's own files. The folder may hold others."""
+        """Return the cache's own files. The folder may hold others."""
         found = {}
         with contextlib.suppress(OSError), os.scandir(self.folder) as entries:
             for entry in entries:
@@ -124,7 +124,7 @@ def _checksum(key: str, data: bytes) -> bytes:
 
 
 def _remove(path: str) -> bool:
-    """Whether the file is gone."""
+    """Try to remove a file, and return whether it is gone."""
     with contextlib.suppress(OSError):
         os.remove(path)
     return not os.path.lexists(path)

@@ -1,29 +1,22 @@
-"""What stands behind a `Program`: OpenCL C or SPIR-V, and its kernels."""
+"""The module behind a `Program`, which knows its kernels and what to compile for each."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from .._base.digest import digest
 from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
 from .._base.lazy import cached, preload
-from .._base.signature import ImageRead
-from .._lang.opencl_c import files, headers
-from .._lang.opencl_c import software_images
-from .._lang.opencl_c.parsed import Dialect, ParsedSource, Signature, Variant
-from .._lang.opencl_c.source import Defines, Source
-from .._lang.opencl_c.split import Splitter
-from ..plugin import Fault, Handle
+from .._lang.opencl_c import files
+from .._lang.opencl_c.parsed import Signature, Variant
+from .._lang.opencl_c.source import Defines
+from ..plugin import Handle
 from . import logs, report
 from .builder import Build, Builder, Finish
-from .reader import Reader
-from .threads import Once
 from .worker import Payload
 
 

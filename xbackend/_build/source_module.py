@@ -5,23 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._base.digest import digest
-from .._base.errors import ArgumentError, BuildError, UnknownKernel, Unsupported
+from .._base.errors import BuildError, Unsupported
 from .._base.lazy import cached, preload
 from .._base.signature import ImageRead
-from .._lang.opencl_c import files, headers
-from .._lang.opencl_c import software_images
+from .._lang.opencl_c import headers, software_images, standard
 from .._lang.opencl_c.parsed import Dialect, ParsedSource, Signature, Variant
 from .._lang.opencl_c.source import Defines, Source
 from .._lang.opencl_c.split import Splitter
-from ..plugin import Fault, Handle
-from . import logs, report
-from .builder import Build, Builder, Finish
+from ..plugin import Fault
+from . import report
+from .builder import Builder
 from .modules import Code, FixedModule, Module
 from .reader import Reader
 from .threads import Once
@@ -31,25 +28,10 @@ if TYPE_CHECKING:
     from .._lang.opencl_c.clang import Unit
 
 _LANG = "xbackend._lang.opencl_c"  # the modules that need libclang are imported only at a cache miss
-_BARRIERS = {
-    *(
-        "barrier",
-        "sub_group_barrier",
-        "wait_group_events",
-        "async_work_group_copy",
-        "async_work_group_strided_copy",
-    ),
-    *(f"work_group_{name}" for name in ("barrier", "all", "any", "broadcast")),
-    *(
-        f"work_group_{fold}_{operator}"
-        for fold in ("reduce", "scan_inclusive", "scan_exclusive")
-        for operator in ("add", "min", "max")
-    ),
-}
 
 
 class SourceModule(Module):
-    """Nothing is read until it is needed: a family's own source need not make sense without its defines."""
+    """Reads nothing until it is needed, since a family's source need not make sense without its defines."""
 
     def __init__(self, builder: Builder, reader: Reader, source: Source) -> None:
         super().__init__(builder, source.name)
@@ -213,7 +195,7 @@ class SourceModule(Module):
 
     def _loses_negations(self, kernel: str) -> bool:
         has_fault = Fault.NEGATION_AT_BARRIER in self._builder.info.faults
-        return has_fault and self._splitter.may_call(kernel, _BARRIERS)
+        return has_fault and self._splitter.may_call(kernel, standard.BARRIERS)
 
     def _with_images(self, text: str) -> str:
         is_software = self._source.software_images
@@ -232,10 +214,8 @@ class SourceModule(Module):
 
     def _check_whole(self, sought: str = "") -> None:
         """Raise the driver's error if a kernel may be missing because the source is wrong."""
-        text = self._source.text
-        if text.strip().endswith((".cl", ".c", ".h", ".ocl", ".spv")) and set(text.strip()).isdisjoint(
-            "\n;{}()#"
-        ):
+        text = self._source.text.strip()
+        if text.endswith((".cl", ".c", ".h", ".ocl", ".spv")) and set(text).isdisjoint("\n;{}()#"):
             raise BuildError(f"a str is source text; to compile the file, pass Path({text!r})")
         if not self._complaints or (self.kernels() and sought not in self._parsed.text):
             return

@@ -53,7 +53,7 @@ class BuildThreads:
     """
 
     def __init__(self, duty: Callable[[], None]) -> None:
-        """`duty` is a method that does, in the calling thread, whatever a build thread could be holding up."""
+        """`duty` is a method that does, on the spot, whatever a build thread could be holding up."""
         self.closed = False
         self._duty = weakref.WeakMethod(duty)  # an idle thread must not keep the context alive
         self._jobs: deque[list[Callable[[], object]]] = deque()
@@ -79,7 +79,7 @@ class BuildThreads:
         return True
 
     def run(self, function: Callable[[], object]) -> None:
-        """Call a function in this thread, which counts as a build thread meanwhile. After `close`, do nothing."""
+        """Call a function in this thread, which counts as a build thread meanwhile, unless closed."""
         self._as_build_thread(functools.partial(self._serve, [function]))
 
     def wait(self, condition: Callable[[], object], timeout: float = math.inf) -> None:

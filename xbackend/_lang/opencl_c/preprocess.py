@@ -80,7 +80,7 @@ def preprocess(source: Source, ask: Ask, macro_prefixes: tuple[str, ...]) -> Pre
         if not questions:
             break
         answers.update(
-            ask(questions, lambda: _conditions.mentioned("\n".join([main, *headers.texts.values()])))
+            ask(questions, lambda: _conditions.mentioned("\n".join([users_text, *headers.texts.values()])))
         )
     if cycle:
         raise BuildError(f"include cycle: {cycle}; add an include guard")

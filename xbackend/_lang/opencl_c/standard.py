@@ -26,6 +26,17 @@ FEATURES = {
 }
 """Optional parts of version 3.0, with the words that a source may use freely on a device without them."""
 
+BARRIERS = frozenset(
+    {"barrier", "sub_group_barrier", "wait_group_events"}
+    | {f"work_group_{name}" for name in ("barrier", "all", "any", "broadcast")}
+    | {
+        f"work_group_{fold}_{operator}"
+        for fold in ("reduce", "scan_inclusive", "scan_exclusive")
+        for operator in ("add", "min", "max")
+    }
+)
+"""The built-in functions at which work-items wait for each other."""
+
 INTEGER_LIMITS = frozenset(
     {f"{name}_{end}" for name in ("CHAR", "SCHAR", "SHRT", "INT", "LONG") for end in ("MIN", "MAX")}
     | {"CHAR_BIT", "UCHAR_MAX", "USHRT_MAX", "UINT_MAX", "ULONG_MAX"}

@@ -97,7 +97,7 @@ class Instruction(NamedTuple):
     operands: list[int]
 
     def pointers(self) -> list[int]:
-        """The operands that may be pointers."""
+        """Return the operands that may be pointers."""
         return self.operands[_POINTER_PLACES.get(self.op, slice(None))]
 
     def words(self) -> list[int]:
@@ -141,7 +141,7 @@ class Binary:
             raise ValueError
 
     def declared(self, op: Op) -> list[list[int]]:
-        """The operands of each such instruction outside the functions."""
+        """Return the operands of each such instruction outside the functions."""
         return [each.operands for each in self.preamble if each.op == op]
 
     def _note(self, instruction: Instruction) -> None:

@@ -61,7 +61,7 @@ class Layouts:
         return self._layouts.get(type_id, Layout("opaque"))
 
     def named(self, spelling: str) -> Layout | None:
-        """The type that C spells so, if the name tells."""
+        """Return the type that has this name in C, if the name alone tells which it is."""
         spelling = spelling.replace("unsigned ", "u").removeprefix("signed ")
         if number := _NUMBER.fullmatch(spelling):
             return Layout.number(_CODES[number[1]], int(number[2] or 1))

@@ -25,7 +25,7 @@ class _Untraceable(Exception):
 
 
 def with_origin(data: bytes, kernel: str) -> bytes | None:
-    """None if it can't be done."""
+    """Return the rewritten module, or None if this one can't be rewritten."""
     binary = Binary(array.array("I", data))
     if _has_state(binary) or _calls_built_in(binary):
         return None
@@ -36,7 +36,7 @@ def with_origin(data: bytes, kernel: str) -> bytes | None:
 
 
 def _has_state(binary: Binary) -> bool:
-    """A second program would have variables of its own."""
+    """Return whether the module has variables, of which a second program would have its own copies."""
     return any(
         storage == Storage.GLOBAL and _CONSTANT not in binary.decorations[result]
         for _, result, storage, *_ in binary.declared(Op.VARIABLE)
@@ -87,7 +87,7 @@ class _Rewriter:
         return not self._variables.isdisjoint(instruction.pointers())
 
     def _type(self, op: Op, *operands: int) -> int:
-        """A type may be declared only once."""
+        """Return the id of a type, which is declared here unless the module already has it."""
         if (op, *operands) not in self._types:
             self._types[op, *operands] = result = next(self._ids)
             self._preamble.append(Instruction(op, [result, *operands]))

@@ -90,7 +90,7 @@ class _Reader:
         )
 
     def _stepped(self, function: int, may_wrap: bool = True) -> list[bool]:
-        """For each parameter, whether more is done with it than to read or write what it points to."""
+        """Tell, for each parameter, whether it is used other than to read or write what it points to."""
         body = self._binary.functions[function]
         parameters = [operands[1] for op, operands in body if op == Op.PARAMETER]
         stepped: set[int] = set()
@@ -108,7 +108,7 @@ class _Reader:
         return [each in stepped for each in parameters]
 
     def _find_uses(self) -> dict[int, set[int]]:
-        """What each function and computed constant refers to, on the way to a `local` variable."""
+        """Find what each function and computed constant refers to, on the way to a `local` variable."""
         binary = self._binary
         bodies = {each.operands[1]: [each] for each in binary.preamble if each.op == Op.SPEC_CONSTANT_OP}
         wanted = self._locals.keys() | bodies.keys()
