@@ -29,6 +29,8 @@ class Offer(NamedTuple):
     max_pattern: int
     pixels: dict[str, list[tuple[int, int]]]
     """For each kind of image, the pixels that it can have."""
+    version: tuple[int, ...] = ()
+    """Of OpenCL, if programs call it."""
 
 
 def common_features(device: DeviceInfo, pixels: dict[str, list[tuple[int, int]]]) -> set[str]:
@@ -71,8 +73,8 @@ class Api(ABC):
     complete: Term
     """The status of a command that has ended well."""
 
-    def __init__(self, script: Script) -> None:
-        self.script = script
+    def __init__(self, script: Script, offer: Offer) -> None:
+        self.script, self.offer = script, offer
 
     @abstractmethod
     def create_queue(self, spec: NewQueue) -> Ref: ...

@@ -278,6 +278,7 @@ class Commands:
         if "image" in (target.memory.family, other and other.family):
             self._launch_on_images(command, target, source)
             return
+        require(target.memory.allocation.whole.kind != "read_only")
         options, nbytes = command.options, target.nbytes
         space = "constant" if "constant" in options else "global const"
         if other and space == "constant":

@@ -85,7 +85,7 @@ def result_of(reduced: Reduced, offer: Offer, writer: Writer) -> Result:
     script, symptom = translate(reduced.program, offer), _SYMPTOMS[failure.symptom]
     entries, index = script.entries, failure.entry
     step = entries[index].step if 0 <= index < len(entries) else None
-    expected = step.expected if isinstance(step, Expect) else "every call to succeed"
+    expected = step.expected if isinstance(step, Expect) else "every call to return with success"
     where = f" in {step.name}" if isinstance(step, Call) and failure.symptom != "wrong_data" else ""
     names = sorted(cause.core or cause.features)
     subject = f"A program with {_listed(names)}" if names else "A program that could not be reduced"
@@ -124,7 +124,11 @@ def _for_reader(entries: Sequence[Entry], failure: Failure) -> list[Entry]:
         look = entries[index := index - 1].step
         assert isinstance(look, Look) and isinstance(look.at, Holds) and isinstance(step, Expect)
         shown[index] = Entry(actor, look._replace(at=look.at._replace(wrong_at=failure.offset)))
-    elif failure.symptom == "error" and isinstance(step, Call):
+    elif failure.symptom != "error" and isinstance(step, Call):
+        shown[index + 1] = Entry(
+            actor, cast(Return, entries[index + 1].step)._replace(error="did not return")
+        )
+    elif isinstance(step, Call):
         succeeds = Expect(Op("==", [Value(step.number, "code"), 0]), "the call to succeed", True)
         shown[index + 1 : index + 2] = [
             Entry(actor, cast(Return, entries[index + 1].step)._replace(error=failure.happened)),

@@ -15,6 +15,7 @@ from .geometry import Geometry
 from .program import (
     FAMILIES,
     HOST,
+    HOST_POINTERS,
     LARGE,
     LINKS,
     LONG_LIST,
@@ -26,13 +27,28 @@ from .program import (
     Place,
     Step,
     features,
+    words,
 )
 
 _ESSENTIAL = frozenset(["write", "read"])
-_FAVOURED = ("launch", "copy", "queues", "user_event", "flush", "overwrite", "kernel_values", "same_memory")
+_FAVOURED = (
+    "launch",
+    "copy",
+    "queues",
+    "user_event",
+    "flush",
+    "overwrite",
+    "kernel_values",
+    "same_memory",
+    "release_memory",
+    "map",
+)
 _STYLE_PERIOD = 40
 _STYLES = {**dict.fromkeys([3, 11, 19, 27, 35], "large"), 6: "backlog", 26: "backlog", 17: "long"}
 """The costly kinds of program take turns with the others, so that even a short run has some of each."""
+_NEEDED_BY_STYLE = {"large": words("large copy fill launch"), "backlog": words("loop launch")}
+_FAMILY_CHOICES = [["buffer"]] * 6 + [["buffer", "image"]] * 3 + [["buffer", "svm"], ["buffer", "usm"]] * 2
+_FAMILY_CHOICES += [["buffer", "image", "svm", "usm"]]
 _BACKLOGS = [300] * 5 + [600] * 2 + [1100] * 5 + [2200] * 2 + [4300] * 3 + [8400]
 _IMPLIED = {
     "unmap": ["map"],
@@ -48,7 +64,7 @@ _COMMANDS = {
 }  # fmt: skip
 _ACTIONS = {
     "flush": 3, "finish": 2, "wait": 2, "poll": 1, "status": 2, "pause": 0.5, "callback": 1, "retain": 1,
-    "set_user_event": 2, "release_event": 3, "release_queue": 0.5, "release_memory": 1,
+    "set_user_event": 2, "release_event": 3, "release_queue": 0.5, "release_memory": 2,
 }  # fmt: skip
 _ANY_COMMAND = (*LINKS, "no_event", "overwrite", "needed_first", "late_user_event")
 _OPTIONS = {
@@ -66,7 +82,7 @@ _VALUES = [(1, 8, 2), (16, 1, 32), (128, 64), (3, 12, 20, 24), (48, 100, 260), (
 _PROGRAMS_PER_SIGNATURE = 200
 _SCALES = [64, 600, 5000, 5000, 20_000, 70_000, LARGE - 1]
 _LARGE_SCALES = (
-    [(1 << 20) + 5000] * 4 + [(2 << 20) + 5000] * 2 + [5 << 20] * 4 + [9 << 20] * 2 + [18 << 20, 35 << 20]
+    [1_300_000] * 2 + [2_600_000] * 2 + [5_500_000] * 5 + [11_000_000] * 3 + [21_000_000] * 2 + [40_000_000]
 )
 """The most bytes that a program's memory can have."""
 
@@ -78,7 +94,10 @@ def generate(seed: int, number: int, offer: Offer, avoided: Iterable[frozenset[s
     allowed = {name for name in sorted(offer.features) if rng.random() < share} | _ESSENTIAL
     allowed |= {name for name in _FAVOURED if rng.random() < 0.5}
     allowed -= {"large", *["threads"] * (rng.random() < 0.4)}
-    allowed |= {"large": {"large", "copy", "fill"}, "backlog": {"loop", "launch"}}.get(style, set())
+    allowed |= _NEEDED_BY_STYLE.get(style, frozenset())
+    families = rng.choice(_FAMILY_CHOICES)
+    allowed -= {"svm", "usm", "image", *(kind for kind, family in FAMILIES.items() if family not in families)}
+    allowed |= {kind for kind, family in FAMILIES.items() if family in families[1:] and rng.random() < 0.5}
     allowed |= {name for name, others in _IMPLIED.items() if allowed.intersection(others)}
     allowed &= offer.features
     for combination in sorted(map(sorted, avoided)):
@@ -118,10 +137,11 @@ class _Generator:
         steps = [step for _ in range(rng.randint(1, 3)) for step in self._keep(self._new_queue)]
         if style in ("backlog", "long"):
             self._geometry.scale = min(self._geometry.scale, 5000)
-        while len(self._memories) < rng.randint(2, 5):
+        while len(self._memories) < rng.randint(2, 3 if style == "large" else 5):
             steps += self._keep(self._new_memory)
         if "large" in self._allowed:
-            steps += self._steps(rng.randint(4, 16))
+            self._weights = {kind: w / (1 if kind in _COMMANDS else 3) for kind, w in self._weights.items()}
+            steps += self._steps(rng.randint(5, 16))
         elif style == "backlog" and "loop" in self._allowed:
             steps += self._steps(rng.randint(0, 6)) + self._backlog() + self._steps(rng.randint(0, 6))
         elif style == "long":  # with few points at which the host waits
@@ -219,7 +239,14 @@ class _Generator:
     def _new_memory(self) -> list[Step]:
         rng, geometry = self._rng, self._geometry
         kinds = [kind for kind in FAMILIES if kind in self._allowed]
-        kind = rng.choice(["buffer", "buffer", *kinds, *["sub_buffer"] * 3 * ("sub_buffer" in kinds)])
+        kind = rng.choice(
+            [
+                "buffer",
+                "buffer",
+                *kinds,
+                *[kind for kind in kinds if kind not in (*HOST_POINTERS, "read_only")] * 2,
+            ]
+        )
         if self._memories and rng.random() < 0.35:  # most commands need two of a family
             kind = (like := rng.choice(self._memories)).kind
             if like.family == "image":
@@ -336,7 +363,7 @@ class _Generator:
             return []
         last_use = self._read_back(memory) if self._rng.random() < 0.6 else []
         self._memories.remove(memory)
-        if memory.family == "svm" and self._sometimes("enqueue_free", 3):
+        if memory.family == "svm" and "enqueue_free" in self._allowed and self._rng.random() < 0.6:
             return [*last_use, Command(self._id(), "enqueue_free", Place(memory.id), queue=self._queue())]
         return [*last_use, Action("release_memory", (memory.id,))]
 
@@ -353,7 +380,7 @@ def _suits(kind: str, memory: NewMemory, offer: Offer) -> bool:
         case "launch":
             return memory.family != "image" or memory.kind == "image_2d"
         case "migrate" if memory.family == "svm":
-            return "svm_migrate" in offer.features
+            return offer.version >= (2, 1)
         case "map" | "migrate":
             return memory.family != "usm"
     return kind != "unmap" and (memory.family == "buffer" or not kind.endswith("_rect"))

@@ -6,7 +6,7 @@ import math
 import random
 from collections.abc import Sequence
 
-from .program import HOST, NewMemory, Place, Triple
+from .program import HOST, LARGE, NewMemory, Place, Triple
 
 _RANKS = {"image_1d": 1, "image_2d": 2, "image_1d_array": 2, "image_3d": 3, "image_2d_array": 3}
 _MAX_ROWS = {"map": (4, 2), "launch": (64, 1)}
@@ -25,13 +25,19 @@ class Geometry:
         size = rng.choice([round(most ** rng.random()), power, rng.randint(1, most), most])
         return min(max(size, 1), most)
 
+    def length(self, most: int) -> int:
+        """Return a size for bytes in a row. In large memory it is mostly large."""
+        if most < LARGE or self._rng.random() < 0.3:
+            return self.size(most)
+        return most - self.offset(self._rng.choice([5000, most // 4, most // 2]))
+
     def offset(self, most: int, multiple: int = 1) -> int:
         most = max(most, 0)
         offset = self._rng.choice([0, most, self.size(most + 1) - 1, self._rng.randint(0, most)])
         return offset - offset % multiple
 
     def buffer_shape(self) -> Triple:
-        return max(self.size(self.scale), self.size(self.scale)), 1, 1
+        return max(self.length(self.scale), self.length(self.scale)), 1, 1
 
     def image_shape(self, kind: str, pixel_bytes: int) -> Triple:
         rank = _RANKS[kind]
@@ -54,8 +60,8 @@ class Geometry:
         if kind.endswith("_rect"):
             depth = self.size(min(room, 5))
             height = self.size(min(room // depth, 300))
-            return self.size(room // depth // height // self._rng.choice([1, 2, 4])), height, depth
-        return self.size(room // multiple) * multiple, 1, 1
+            return max(1, self.length(room) // depth // height // self._rng.choice([1, 2, 4])), height, depth
+        return max(1, self.length(room) // multiple) * multiple, 1, 1
 
     def place(self, kind: str, memory: NewMemory, size: Triple, multiple: int) -> Place:
         if kind.endswith("_rect"):

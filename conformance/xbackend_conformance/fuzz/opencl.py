@@ -10,7 +10,7 @@ from ..record.steps import Callback, Host, Name, Noise, Ref, Term
 from . import kernels
 from .api import PINNED_BYTES, Api, Enqueue
 from .memory import Mapping, Memory, Region
-from .program import NewQueue
+from .program import HOST_POINTERS, NewQueue
 
 _DEVICE = Name("device")
 _NOUNS = {"queue": "CommandQueue", "event": "Event", "kernel": "Kernel", "mem": "MemObject"}
@@ -41,8 +41,11 @@ class OpenCLApi(Api):
     def create_queue(self, spec: NewQueue) -> Ref:
         flags = ["CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE"] * spec.out_of_order
         flags += ["CL_QUEUE_PROFILING_ENABLE"] * spec.profiling
-        properties = Name(" | ".join(flags)) if flags else 0
-        return self.script.make("clCreateCommandQueue", self._context, _DEVICE, properties)
+        bits = Name(" | ".join(flags)) if flags else 0
+        if self.offer.version < (2, 0):
+            return self.script.make("clCreateCommandQueue", self._context, _DEVICE, bits)
+        properties = [Name("CL_QUEUE_PROPERTIES"), bits] if flags else None
+        return self.script.make("clCreateCommandQueueWithProperties", self._context, _DEVICE, properties)
 
     def create_memory(self, memory: Memory, contents: Host | None) -> None:
         spec, script, context, flags = memory.spec, self.script, self._context, "CL_MEM_READ_WRITE"
@@ -50,7 +53,8 @@ class OpenCLApi(Api):
             region = Name("CL_BUFFER_CREATE_TYPE_REGION"), (spec.offset, spec.nbytes)
             memory.handle = script.make("clCreateSubBuffer", memory.allocation.whole.handle, 0, *region)
         elif spec.family == "buffer":
-            flags += f" | CL_MEM_{spec.kind.upper()}" * (spec.kind != "buffer")
+            flags += f" | CL_MEM_{spec.kind.upper()}" * (spec.kind in HOST_POINTERS)
+            flags = "CL_MEM_READ_ONLY" if spec.kind == "read_only" else flags
             memory.handle = script.make("clCreateBuffer", context, Name(flags), spec.nbytes, contents)
         elif spec.family == "image":
             width, height, depth = spec.shape[0] // spec.pixel_bytes, *spec.shape[1:]

@@ -42,16 +42,16 @@ class OpenCLDriver:
         optional = {
             "map unmap invalidate overlapping_maps": True,
             "write_rect read_rect copy_rect host_pitch blocking no_event": True,
-            "copy_host_ptr use_host_ptr alloc_host_ptr migrate callback retain host_read host_write": True,
+            "copy_host_ptr use_host_ptr alloc_host_ptr read_only": True,
+            "migrate callback retain host_read host_write": True,
             "clone_kernel": version >= (2, 1),
             "svm svm_coarse enqueue_free": svm & CL.DEVICE_SVM_COARSE_GRAIN_BUFFER,
-            "svm_migrate": svm and version >= (2, 1),
             "svm_fine": svm & CL.DEVICE_SVM_FINE_GRAIN_BUFFER,
             **{f"usm {kind}": has_usm and self._ask(query) & 1 for kind, query in _USM_CAPABILITIES.items()},
         }
         features = {name for names, present in optional.items() if present for name in names.split()}
         features |= common_features(info, pixels)
-        return Offer(True, frozenset(features), info.view_alignment, info.max_alloc, 128, pixels)
+        return Offer(True, frozenset(features), info.view_alignment, info.max_alloc, 128, pixels, version)
 
     def _ask(self, query: int) -> int:
         """Return a number that describes the device, or 0 if it doesn't know the query."""

@@ -28,7 +28,8 @@ class Queue:
     """By the thread that enqueued them. Two threads' commands are in no known order."""
     barrier: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     """Likewise, the commands that a new one follows with no wait list."""
-    flushed: int = 0
+    flushed: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    """Likewise. A thread does not count on another's flush, which may come after its own wait."""
     released: bool = False
     last_marker: Node | None = None
     """Stands for the commands of a released queue that have no event."""
@@ -104,7 +105,10 @@ class Order:
             script.add(End())
             script.actor = MAIN
             script.add(Join(actor))
-            for sets in self._ended, *(each for q in self.queues for each in (q.commands, q.barrier)):
+            for sets in (
+                self._ended,
+                *(each for q in self.queues for each in (q.commands, q.barrier, q.flushed)),
+            ):
                 sets[MAIN] |= sets.pop(actor, 0)
         self._threads.clear()
         script.end_parallel()
@@ -197,13 +201,14 @@ class Order:
     def _flush_for(self, nodes: Iterable[Node], waiting: Queue | None) -> None:
         """A command that another queue or the host waits for need not start until its queue is flushed."""
         for node in nodes:
-            if node.queue and node.queue is not waiting and not node.bit & (node.queue.flushed | self.ended):
+            queue = node.queue
+            if queue and queue is not waiting and not node.bit & (self._known(queue.flushed) | self.ended):
                 self._script.needs(node.event)
-                self.flush(node.queue, node.implies)
+                self.flush(queue, node.implies)
 
     def flush(self, queue: Queue, also: int = 0) -> None:
         self._api.on_queue("flush", queue.handle)
-        queue.flushed |= self._known(queue.commands) | also
+        queue.flushed[self._script.actor] |= self._known(queue.commands) | also
 
     def release_queue(self, queue: Queue) -> None:
         self.allow_release()
@@ -213,7 +218,7 @@ class Order:
         elif any(node.queue is queue and not node.event and node.bit & pending for node in self.nodes):
             queue.last_marker = self.marker(queue)
         self._api.release("queue", queue.handle)
-        queue.released, queue.flushed = True, queue.commands[MAIN]
+        queue.released, queue.flushed[MAIN] = True, queue.commands[MAIN]
 
     # Waiting. All user events are set first, since a driver may hold back more than what waits for one.
 

@@ -18,8 +18,9 @@ LARGE = 1 << 18
 LONG_LIST = 8
 
 IMAGES = ("image_2d", "image_1d", "image_3d", "image_1d_array", "image_2d_array")
+HOST_POINTERS = ("copy_host_ptr", "use_host_ptr", "alloc_host_ptr")
 FAMILIES = {
-    **dict.fromkeys(("buffer", "copy_host_ptr", "use_host_ptr", "alloc_host_ptr", "sub_buffer"), "buffer"),
+    **dict.fromkeys(("buffer", *HOST_POINTERS, "read_only", "sub_buffer"), "buffer"),
     **dict.fromkeys(("svm_coarse", "svm_fine"), "svm"),
     **dict.fromkeys(("usm_device", "usm_host", "usm_shared"), "usm"),
     **dict.fromkeys(IMAGES, "image"),

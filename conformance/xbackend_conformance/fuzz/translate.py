@@ -20,7 +20,7 @@ _KEY_STEP = 37
 
 def translate(program: Program, offer: Offer) -> Script:
     script = Script()
-    translator = _Translator((OpenCLApi if offer.native else SessionApi)(script))
+    translator = _Translator((OpenCLApi if offer.native else SessionApi)(script, offer))
     for step in program:
         script.step_starts.append(len(script.entries))
         translator.run(step, 0)

@@ -108,6 +108,7 @@ _TABLE = {
     "clGetContextInfo": "context uint -> info",
     "clSetContextDestructorCallback": "context on_context",
     "clCreateCommandQueue": "context device flags -> queue",
+    "clCreateCommandQueueWithProperties": "context device properties -> queue",
     "clGetCommandQueueInfo": "queue uint -> info",
     "clFlush": "queue",
     "clFinish": "queue",
