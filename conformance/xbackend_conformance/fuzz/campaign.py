@@ -48,7 +48,7 @@ class Budget(NamedTuple):
     repeat: bool = False
     """Whether to start again after the last of them."""
     findings: int = 1 << 62
-    reduction: float = 60.0
+    reduction: float = 90.0
     """The seconds for reducing one program."""
     only_confirmed: bool = False
     """Whether to pass over a failure that doesn't show a second time."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
+import random
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -23,6 +24,7 @@ _STEADY_RUNS = 4
 _FIRST_SECONDS, _TRIAL_SECONDS, _MEASURING_SECONDS = 3.0, 0.6, 3.0
 """How long a program may be repeated: to see the fault again, for one trial, and for the frequency."""
 _MEASURED_RUNS, _MEASURED_FAILURES = 20, 5
+_SAMPLE_SHARES, _SAMPLES, _SAMPLING_SECONDS, _MAX_SAMPLED = (0.05, 0.15, 0.3, 0.5, 0.7), 30, 5.0, 300
 _LONG = 60
 
 
@@ -156,6 +158,8 @@ class Reducer:
         starts, entry = translate(self._program, self._offer).step_starts, self._kept[-1][1].entry
         failing = bisect.bisect_right(starts, entry) - 1 if entry >= 0 else len(starts) - 1
         any(map(self._try, simplify.slices(self._program, failing)))
+        if self._ends_process:
+            self._try_samples()
         for round in itertools.count():
             before = len(self._kept)
             self._remove_steps(parts=8)
@@ -168,6 +172,17 @@ class Reducer:
                 self._steady()
             self._simplify_steps()
             if len(self._kept) == before:
+                return
+
+    def _try_samples(self) -> None:
+        """A trial that crashes or hangs costs a process, and one that doesn't costs little. So ask a lot."""
+        rng, shares = random.Random(0), [share for share in _SAMPLE_SHARES for _ in range(_SAMPLES)]
+        while 2 < len(steps := list(flattened(self._program))) < _MAX_SAMPLED:
+            end = time.monotonic() + _SAMPLING_SECONDS
+            samples = (
+                simplify.sample(self._program, share, rng) for share in shares if time.monotonic() < end
+            )
+            if not any(map(self._try, samples)) or 4 * len(list(flattened(self._program))) > 3 * len(steps):
                 return
 
     def _remove_steps(self, parts: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
@@ -23,6 +24,9 @@ from .program import (
 
 _SIZE_CAPS = (16, 1 << 12, 1 << 17)
 _KEPT_AT_END = 6
+_PLAIN = {
+    name: Command._field_defaults[name] for name in ("options", "thread", "queue", "gate", "after", "grid")
+}
 
 
 def rewritten(program: Program, change: Callable[[Step], Step | None]) -> list[Step]:
@@ -97,11 +101,30 @@ def slices(program: Program, failing: int) -> Iterator[list[Step]]:
     yield program
 
 
+def sample(program: Program, share: float, rng: random.Random) -> list[Step]:
+    """Return a random part of a program's steps and of their features. Later steps are kept more often."""
+
+    def thinned(step: Step) -> Step | None:
+        if isinstance(step, NewQueue | NewMemory):
+            return step
+        if isinstance(step, Command | Action) and rng.random() < step_chances.get(step, share):
+            fields = {name: value for name, value in _PLAIN.items() if rng.random() > feature_share}
+            options = frozenset(name for name in sorted(step.options) if rng.random() < feature_share)
+            return _with(step, fields | {"options": options})
+        return None
+
+    feature_share = rng.choice([0.3, 0.7, 1])
+    step_chances = {
+        step: share ** (1 - 0.8**back) for back, step in enumerate(reversed(list(flattened(program))))
+    }
+    unrolled = list(flattened(program)) if rng.random() < 0.5 else program
+    return rewritten(unrolled, thinned)
+
+
 def without_features(program: Program) -> Iterator[list[Step]]:
-    plain = {"options": frozenset(), "thread": 0, "queue": 0, "gate": 0, "after": (), "grid": 0, "groups": 1}
-    yield _on_commands(program, lambda step: _with(step, plain))
+    yield _on_commands(program, lambda step: _with(step, _PLAIN))
     yield rewritten(program, lambda step: None if isinstance(step, Action) else step)
-    for field, value in plain.items():
+    for field, value in _PLAIN.items():
         yield rewritten(program, lambda step: _with(step, {field: value}))  # noqa: B023
     yield rewritten(program, lambda step: NewQueue(step.id) if isinstance(step, NewQueue) else step)
     for name in sorted(features(program)):
