@@ -81,6 +81,7 @@ def _capabilities(device: cl.Device, kind: str, nickname: str) -> frozenset[Capa
         ),
         Capability.SHARED_MEMORY: unified,
         Capability.UNIFIED_MEMORY: unified,
+        Capability.FAILURE_IS_FINAL: nickname == "nvidia",  # after a fault, it refuses every event's status
         Capability.ALLOCATE_FROM: kind == "cpu",
         Capability.EXACT_ALLOCATIONS: nickname == "oclgrind",
         Capability.THREADS: nickname != "oclgrind",

@@ -189,10 +189,9 @@ class Context(Live):
         """A buffer of zeros. Made inside a recording, it is zero again at that point of each replay."""
         commands, dispatcher = commands_of(wait_for), self._dispatcher
         buffer = self.empty(shape, dtype, host_visible=host_visible)
-        operation = self._transfers.fill_bytes(buffer._region, b"\0")
-        dispatcher.initialise(operation, commands)
+        dispatcher.initialise(self._transfers.fill_bytes(buffer._region, b"\0"), commands)
         if RECORDINGS and (recording := dispatcher.recording(None)) is not None:
-            recording.capture([operation], commands)
+            recording.capture([self._transfers.fill_bytes(buffer._region, b"\0")], commands)
         return buffer
 
     def to_device(

@@ -6,10 +6,9 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from .._engine import FOREVER, Command, Join
 from .._memory.region import Region
+from .._ops.recording import RECORDINGS
 from .._ops.transfers import check_match
 from .event import finish
 
@@ -22,6 +21,7 @@ class _Unfinished(NamedTuple):
 
     command: Command
     array: NDArray[Any]
+    chunk: object
     version: object
     """What the buffer's last write was when it was enqueued."""
 
@@ -31,9 +31,11 @@ def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[
     storage = region.storage
     context, engine = storage.owner, storage.engine
     if limit == FOREVER and not storage.downloads:
-        array = np.empty(region.shape, region.dtype)
-        finish(context._dispatcher.run_now(context._transfers.download(array, region, True), wait_for))
-        return array
+        if RECORDINGS:
+            context._dispatcher.note_unrecorded(region.spans(), ())
+        operation, array, chunk = context._transfers.own_download(region)
+        finish(engine.submit(operation, None, wait_for))
+        return array if chunk is None else array.copy()
     began, key = time.monotonic(), (region.start, region.shape, region.strides, region.dtype, *wait_for)
     if storage.downloads is None:
         storage.downloads = {}
@@ -47,15 +49,14 @@ def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[
             engine.wait(download.command, limit, began)
             download, version = None, engine.version(region.span)
         if download is None:
-            array = np.empty(region.shape, region.dtype)
-            operation = context._transfers.download(array, region, True)
-            download = _Unfinished(engine.submit(operation, None, wait_for), array, version)
+            operation, array, chunk = context._transfers.own_download(region)
+            download = _Unfinished(engine.submit(operation, None, wait_for), array, chunk, version)
         finish(download.command, limit, began)
     except TimeoutError:
         if download is not None:
             downloads[key] = download if download.version == version else download._replace(version=None)
         raise
-    return download.array
+    return download.array if download.chunk is None else download.array.copy()
 
 
 def into(region: Region, target: Any, limit: float, wait_for: Sequence[Command]) -> None:

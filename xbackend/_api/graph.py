@@ -82,6 +82,7 @@ class Graph(Block, Live):
             if values is not None:  # or else its placeholders become the outer graph's
                 given = self._checked(values)
                 operations = [operation.given(given) for operation in operations]
+            outer.regions.append(recording.regions)
             return event_for(outer.capture(operations, commands))
         if self._names or values is not None:
             given = self._checked({} if values is None else values)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._base.errors import ClosedError
 from . import ending, history, stalls
-from .operation import NOTHING, Operation, Span
+from .operation import NOTHING, Join, Operation, Span
 from .state import BLOCKS, STATE, TODO
 from .timeline import OPEN, WAITING, Command, Device, QueueOrder, held_command
 
@@ -45,7 +45,8 @@ def abandon(block: Command, undo: Operation, error: BaseException | None) -> Non
         undoing.sources, undoing.needs_ends = [opening], True
         TODO.append(undoing)
         # It overwrites nothing, so it must not clear a failure.
-        block.reads = [*block.reads, *block.writes]
+        STATE.garbage.append(old := block.operation)
+        block.operation = Join(old.label, [*old.reads, *old.writes], old.writes)
         block.error = error if block.error is None else block.error
         block.parts = ()
         _reopen(block, NOTHING, [undoing], [opening])
@@ -54,11 +55,12 @@ def abandon(block: Command, undo: Operation, error: BaseException | None) -> Non
 
 def cancel(command: Command) -> None:
     """Have a held command that writes nothing that matters end without running."""
-    if command.state == WAITING and command.operation is not None:
+    if command.state == WAITING and command.action is not None:
         for part in command.parts:
             cancel(part)
-        STATE.garbage.append((command.operation, command.keep))
-        command.operation, command.keep, command.needs_ends, command.passed = NOTHING, None, True, 0
+        STATE.garbage.append((old := command.operation, command.action))
+        command.operation = Join(old.label, old.reads)
+        command.action, command.needs_ends, command.passed = NOTHING, True, 0
         TODO.append(command)
 
 
@@ -79,12 +81,10 @@ def fail_all(device: Device) -> None:
 
 
 def _reopen(block: Command, operation: Operation, after: list[Command], sources: Sequence[Command]) -> None:
-    STATE.garbage.append(block.operation)
     count = len(after)
-    block.keep = operation.keep, block.keep
     block.after, block.ordered, block.sources = after, count, sources
     block.needs_ends = not operation.is_simple
-    block.operation, block.origin, block.owner, block.notice = operation, "", None, None
+    block.action, block.origin, block.owner, block.notice = operation, "", None, None
     block.state = WAITING
     TODO.append(block)
 

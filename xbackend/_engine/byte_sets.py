@@ -17,7 +17,7 @@ _MOST_ROWS: Final = 1 << 23  # that are ever listed, at 16 bytes each
 
 def edges_of(span: Span, generously: bool) -> Edges:
     """A span with too many rows to list counts with its gaps if `generously`, and otherwise not at all."""
-    _, start, stop, pattern, _ = span
+    _, start, stop, pattern, _, _ = span
     if pattern is None:
         return np.array([start, stop])
     if math.prod([count for count, _ in pattern[1]]) > _MOST_ROWS:

@@ -11,7 +11,7 @@ from typing import Final
 from .._base.errors import DriverError, Error
 from ..plugin import RUNNING
 from . import failures, history, streams
-from .operation import Times
+from .operation import NOTHING, Times
 from .state import BUSY_STREAMS, HELD, STATE, TODO
 from .timeline import ENDED, NO_COMMAND, SENT, WAITING, Command, Device, Stream
 
@@ -32,7 +32,7 @@ def poll(stream: Stream) -> None:
     sent = stream.sent
     low, high, index, code = 0, len(sent), len(sent) - 1, RUNNING
     while low < high:
-        if (found := _status(stream, sent[index])) > 0:
+        if (found := _status(sent[index])) > 0:
             high = index
         else:
             low, code = index + 1, found
@@ -44,47 +44,45 @@ def poll(stream: Stream) -> None:
 def poll_half(stream: Stream) -> None:
     """Retire the older half of a stream if it has ended. It is the cheapest way to keep up with a loop."""
     middle = stream.sent[len(stream.sent) // 2]
-    if (code := _status(stream, middle)) <= 0:
+    if (code := _status(middle)) <= 0:
         retire(middle, code == 0)
 
 
 def retire(last: Command, is_complete: bool) -> None:
     """Retire a command whose event has ended, after those before it in its stream and in its wait list."""
-    goals, garbage = [last], STATE.garbage
-    while goals:
-        goal = goals[-1]
+    goals: list[Command] = []
+    goal, garbage = last, STATE.garbage
+    while goal.stream is not None or goals:
         stream = goal.stream
         if stream is None:
-            goals.pop()
+            goal = goals.pop()
             continue
-        sent, status = stream.sent, stream.device.status
-        is_sure = is_complete and goal is last
-        polls = stream.device.polls_each or not is_sure
-        try:
-            while not stream.is_profiling and goal.stream is not None:
-                command = sent[0]
-                if not command.is_plain or (polls and status(command.native)):
-                    break
-                garbage += command.reads, command.writes, command.keep
-                command.reads = command.writes = command.sources = ()
-                command.stream = command.native = command.keep = None
-                command.state = ENDED
+        sent, is_sure = stream.sent, is_complete and goal is last
+        polls, status = stream.device.polls_each or not is_sure, stream.device.status
+        while True:
+            command = sent[0]
+            after = command.after
+            while after and after[-1].state != SENT:
+                garbage.append(after.pop())
+            try:
+                code = status(command.native) if polls and not (is_sure and command is goal) else 0
+            except Error as error:
+                code = _refusal(command, error)
+            if code > 0:
+                return
+            if after:  # their failures must be known before this one counts as complete
+                goals.append(goal)
+                goal = after[-1]
+                break
+            if code or not command.is_plain or stream.is_profiling:
+                _retire_first(stream, code)
+            else:
+                garbage.append(command.operation)
+                command.operation, command.sources, command.state = NOTHING, (), ENDED
+                command.stream = command.native = None
                 sent.popleft()
-        except Error:
-            pass  # it is asked again below
-        if goal.stream is None:
-            continue
-        command = sent[0]
-        after = command.after
-        while after and after[-1].state != SENT:
-            after.pop()
-        code = _status(stream, command) if polls and not (is_sure and command is goal) else 0
-        if code > 0:
-            return
-        if after:  # their failures must be known before this one counts as complete
-            goals.append(after[-1])
-        else:
-            _retire_first(stream, code)
+            if command is goal:
+                break
 
 
 def give_up(stream: Stream, error: BaseException) -> None:
@@ -101,7 +99,7 @@ def fail(command: Command, error: BaseException) -> None:
 
 def announce(command: Command) -> None:
     """Tell those who wait that a held command has failed. It still waits for its place, and then ends."""
-    if command.operation is None:
+    if command.action is None:
         return
     assert command.error is not None
     for part in command.parts:
@@ -109,14 +107,21 @@ def announce(command: Command) -> None:
     del command.after[command.ordered :]
     command.needs_ends, command.passed = True, 0
     tell(command)
-    STATE.garbage.append(command.operation)
-    command.operation = None
+    drop_action(command)
+
+
+def drop_action(command: Command) -> None:
+    """Let the pool hand a command's memory on, to commands that will follow this one."""
+    operation = command.operation
+    STATE.garbage.append(operation.regions)
+    if command.action is not operation:
+        command.keep = command.keep, command.action
+    command.action = operation.regions = None
 
 
 def end(command: Command, error: BaseException | None) -> None:
     """End a command that the driver never had."""
-    operation = command.operation
-    failures.enter(command, error, None if operation is None else operation.accepts)
+    failures.enter(command, error)
     _end(command, error)
 
 
@@ -155,15 +160,17 @@ def times_of(parts: list[Command], stream: Stream) -> Times | None:
     return {"start": times[0]["start"], "end": times[-1]["end"]} if times else None
 
 
-def _status(stream: Stream, command: Command) -> int:
+def _status(command: Command) -> int:
     try:
-        code = stream.device.status(command.native)
+        return command.device.status(command.native)
     except Error as error:
-        # A lost device, say. One refusal proves nothing: the command may still be using its memory.
-        stream.refusals += 1
-        return RUNNING if stream.refusals < _REFUSALS else -abs(getattr(error, "code", None) or 1)
-    stream.refusals = 0
-    return code
+        return _refusal(command, error)
+
+
+def _refusal(command: Command, error: Error) -> int:
+    """The device may be lost. But one refusal proves nothing, and the command may still use its memory."""
+    command.refusals += 1
+    return RUNNING if command.refusals < _REFUSALS else -abs(getattr(error, "code", None) or 1)
 
 
 def _retire_first(stream: Stream, code: int) -> None:
@@ -195,7 +202,7 @@ def _abort(command: Command, code: int) -> None:
     aborted = {command: _aborted(command, code)}
     for other in affected[1:]:
         other.is_plain = False
-        if other.device is command.device and other.stream and (found := _status(other.stream, other)) < 0:
+        if other.device is command.device and (found := _status(other)) < 0:
             aborted[other] = _aborted(other, found)
     try:
         failures.spread(affected, aborted)
@@ -227,18 +234,23 @@ def _end(command: Command, error: BaseException | None) -> None:
             queue.last = NO_COMMAND
     if command.record is not None:
         command.record.end(command.times, error)
-    command.device.wanted.discard(command)
-    STATE.garbage += command.reads, command.writes, command.keep, command.operation, command.deliver
-    STATE.garbage += command.members, command.after, command.sources, command.parts, command
+    if command.device.wanted:
+        command.device.wanted.discard(command)
+    STATE.garbage += command, command.operation, command.after, command.sources, command.keep, command.action
+    STATE.garbage += command.parts, command.deliver
     if command.followers is not None or command.hooks is not None:
         TODO.append(command)
-    was_sent = command.state == SENT
+    was_sent, is_general = command.state == SENT, error is not None or command.ordered >= 0
     # No call from here to the end, so no signal.
     if command in HELD:
         del HELD[command]
-    command.reads = command.writes = command.members = command.sources = command.parts = command.earlier = ()
-    command.native = command.keep = command.operation = command.deliver = command.cause = None
-    command.queue = command.blocker = command.held_by = command.owner = command.notice = None
-    command.error, command.after, command.state, command.stream = error, [], ENDED, None
+    command.deliver = None
+    command.earlier = ()
+    if is_general:
+        command.action = command.keep = command.cause = command.queue = None
+        command.blocker = command.held_by = command.owner = command.notice = None
+        command.parts = ()
+    command.operation, command.after, command.sources, command.native = NOTHING, [], (), None
+    command.error, command.state, command.stream = error, ENDED, None
     if was_sent:
         stream.sent.popleft()

@@ -21,7 +21,18 @@ from .history import HOST, Memory, Wrapper
 from .operation import BESIDE, BY_HAND, TAIL, Join, Operation, Span
 from .serial import Serialized
 from .state import BLOCKS, HELD, STATE, TODO, as_worker, is_reentered, next_number
-from .timeline import ENDED, OPEN, SENT, Command, Device, QueueOrder, Stream, held_command, new_command
+from .timeline import (
+    ENDED,
+    OPEN,
+    SENT,
+    SEVERAL,
+    Command,
+    Device,
+    QueueOrder,
+    Stream,
+    held_command,
+    new_command,
+)
 from .waiting import FOREVER
 
 T = TypeVar("T")
@@ -88,7 +99,10 @@ class Engine(Device):
 
     def is_idle(self) -> bool:
         """In an operation's `send`: whether the driver has no work of this context's, ours or foreign."""
-        return not self.shared and not any(stream.sent for stream in self.busy)
+        for stream in self.busy:
+            if stream.sent:
+                return False
+        return not self.shared
 
     def await_event(self, native: Handle) -> None:
         """In a command's `work`: wait for an event of an in-order queue of its own, or raise its failure."""
@@ -132,7 +146,7 @@ class Engine(Device):
 
     def user_event(self, label: str, origin: str, token: object, dropped: BaseException) -> Command:
         """Return a command that `resolve` ends. If the token dies first, it fails with `dropped`."""
-        operation, command = Join(label), Command()
+        operation, command = Join(label), new_command(self, label)
         operation.where, command.origin = BY_HAND, origin
         command.notice = notice(token, self.post, functools.partial(self.resolve, command, dropped))
         return self.submit(operation, None, (), command)
@@ -215,11 +229,11 @@ class Engine(Device):
 
     def users(self, span: Span) -> list[Command]:
         """Return the pending commands that a write of these bytes would follow."""
-        return self.locked(history.users, span)
+        return [] if span[0].last.stream is None and not TODO else self.locked(history.users, span)
 
     def is_written(self, span: Span) -> bool:
         """Whether a command has yet to write these bytes, or has failed to."""
-        return self.locked(_is_written, span)
+        return (span[0].last.stream is not None or bool(TODO)) and self.locked(_is_written, span)
 
     def version(self, span: Span) -> object:
         """Return what changes whenever a write to these bytes is enqueued, or None if nothing can tell."""
@@ -228,10 +242,10 @@ class Engine(Device):
 
     def may_write_arrays(self) -> bool:
         """It is False only if `is_written` would be for every array that is not a buffer's."""
-        return bool((HOST.parts and HOST.parts.writers) or HOST.failures or TODO)
+        return HOST.last.stream is not None or bool(TODO)
 
     def uses_arrays(self) -> bool:
-        return HOST.parts is not None
+        return HOST.last.stream is not None
 
     def clear_error(self, span: Span) -> None:
         """Accept the old contents of these bytes, as far as their failures are known by now."""
@@ -255,7 +269,7 @@ class Engine(Device):
 
     def expose(self, memory: Memory, handle: Handle) -> None:
         """From now on native code can reach this memory, which the plugin calls `handle`."""
-        memory.is_exposed, memory.handle, memory.plain_size = True, handle, -1
+        scheduler.run(self, _expose, memory, handle)
 
     def add_wrapper(self, wrapper: Wrapper) -> None:
         scheduler.run(self, failures.add_wrapper, wrapper)
@@ -375,7 +389,7 @@ class Engine(Device):
     def _unfinished(self) -> list[Command]:
         found = [stream.sent[-1] for stream in self.busy if stream.sent and stream.native is not None]
         for command in HELD:
-            is_working = command.state == OPEN and command.operation and command.operation.where != BY_HAND
+            is_working = command.state == OPEN and command.action and command.action.where != BY_HAND
             if (is_working or (self.closed and not command.is_done)) and stalls.needs(command, self):
                 found.append(command)
         return found
@@ -414,7 +428,12 @@ def _is_written(span: Span) -> bool:
     if history.writers(span) or (table and table.find(span, next_number()) is not None):
         return True
     # A call that has interrupted the engine may have left commands that are not yet in any history.
-    return any(other[0] is span[0] for item in TODO.copy() if type(item) is Command for other in item.writes)
+    return any(
+        other[0] is span[0]
+        for item in TODO.copy()
+        if type(item) is Command
+        for other in item.operation.writes
+    )
 
 
 def _known_errors(span: Span) -> list[BaseException]:
@@ -430,9 +449,13 @@ def _free(device: Device, span: Span, lease: object) -> None:
         operation.keep, operation.is_awaited = memory.token if wrapper is None else lease, True
         TODO.append(held_command(device, operation, earlier))
     if wrapper is None:
-        memory.is_freed, memory.plain_size, memory.token = True, -1, None
+        memory.is_freed, memory.last, memory.token = True, SEVERAL, None
     else:
         wrapper.freed, wrapper.native = True, None
+
+
+def _expose(memory: Memory, handle: Handle) -> None:
+    memory.is_exposed, memory.handle, memory.last = True, handle, SEVERAL
 
 
 def _adopt(command: Command, stream: Stream, native: Handle) -> None:

@@ -20,7 +20,7 @@ from .history import HOST, Memory, Wrapper
 from .intervals import END, Intervals
 from .operation import Span
 from .state import HELD, STATE, next_number
-from .timeline import Command
+from .timeline import SEVERAL, Command
 
 _MOST_CAUSES: Final = 8
 """Where the views of more failures than this interleave, the first takes the bytes of the rest."""
@@ -94,7 +94,7 @@ class Failures(Intervals[_Entry]):
 
     def write(self, span: Span, new: _Failure | None, only: Sequence[BaseException] | None = None) -> None:
         """Put a failure, or none, in place of those in a span. With `only`, other causes stay."""
-        _, start, stop, pattern, _ = span
+        _, start, stop, pattern, _, _ = span
         STATE.garbage.append(old := self.values(start, stop))
         if pattern is None and only is None:
             self.set(start, stop, None if new is None else ((new, None),))
@@ -140,16 +140,16 @@ def cause(command: Command) -> BaseException | None:
     for source in command.sources:
         if source.error is not None or source.cause is not None:
             return source.cause if source.error is None else source.error
-    for span in command.reads:
+    for span in command.operation.reads:
         if span[0].failures:
-            tables = {each[0]: each[0].failures for each in command.reads if each[0].failures}
+            tables = {each[0]: each[0].failures for each in command.operation.reads if each[0].failures}
             return _read(command, tables)
     return None
 
 
-def enter(command: Command, error: BaseException | None, only: Sequence[BaseException] | None = None) -> None:
+def enter(command: Command, error: BaseException | None) -> None:
     """Enter a command's writes, which have succeeded unless there is an error."""
-    for span in command.writes:
+    for span in command.operation.writes:
         if error is not None or span[0].failures:
             break
     else:
@@ -163,8 +163,7 @@ def enter(command: Command, error: BaseException | None, only: Sequence[BaseExce
                 table.prune(bool)
             table.write(span, _failure(error, span, command))
         elif memory.failures:
-            memory.failures.write(span, None, only)
-        memory.update()
+            memory.failures.write(span, None, command.operation.accepts)
 
 
 def spread(commands: Iterable[Command], aborted: Mapping[Command, BaseException]) -> None:
@@ -210,7 +209,7 @@ def _live(references: list[weakref.ref[Wrapper]]) -> list[weakref.ref[Wrapper]]:
 def _table(memory: Memory) -> Failures:
     if memory.failures is None:
         memory.failures = Failures()
-    memory.plain_size = -1
+    memory.last = SEVERAL
     table: Failures = memory.failures
     return table
 
@@ -222,19 +221,19 @@ def _failure(error: BaseException, span: Span, command: Command) -> _Failure:
 
 
 def _writes(command: Command) -> Sequence[Span]:
-    if command.members and command.writes:
-        return [span for _, writes in command.members for span in writes]
-    return command.writes
+    if command.operation.members and command.operation.writes:
+        return [span for _, writes in command.operation.members for span in writes]
+    return command.operation.writes
 
 
 def _read(command: Command, tables: dict[Memory, Failures]) -> BaseException | None:
     """A command made of several doesn't read what an earlier one of them has overwritten."""
-    if command.members:
+    if command.operation.members:
         originals, tables = tables, {}
-        for memory, start, stop, _, _ in command.reads:
+        for memory, start, stop, *_ in command.operation.reads:
             if memory in originals:
                 tables.setdefault(memory, Failures()).add(originals[memory].part(start, stop))
-    for reads, writes in command.members or [(command.reads, ())]:
+    for reads, writes in command.operation.members or [(command.operation.reads, ())]:
         for span in reads:
             if span[0] in tables and (error := tables[span[0]].find(span, command.number)) is not None:
                 return error

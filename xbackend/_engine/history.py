@@ -12,7 +12,8 @@ from typing import Any, Final
 from .._base.errors import ClosedError
 from .intervals import END, Intervals
 from .operation import Span
-from .timeline import NO_COMMAND, SENT, Command, QueueOrder, join
+from .state import next_number
+from .timeline import NO_COMMAND, SENT, SEVERAL, Command, QueueOrder, join
 
 _FEW: Final = 8
 """More commands than this are replaced by one that ends after them, so no access has many to follow."""
@@ -21,14 +22,17 @@ _FEW: Final = 8
 class Memory:
     """The history of one allocation.
 
-    A whole buffer needs only `writer` and `reader`. The other fields keep their defaults until it is used in
-    another way.
+    While all of its pending commands follow one another, the usual path only notes each new one: a whole
+    buffer in `writer` or `reader`, and a part in `log`. The functions here bring the other fields up to date
+    when they need them.
     """
 
     readers: Sequence[Command] = ()
     """Further readers of the whole, whose end that of `reader` doesn't imply."""
     parts: _Parts | None = None
-    """The accesses to parts of it since `writer`."""
+    """The accesses to parts of it."""
+    log: list[tuple[int, int, bool, Command]] | None = None
+    """Those that are not yet in `parts`, oldest first: the start, the stop, and whether it is a write."""
     failures: Any = None
     """The `Failures` of its bytes, if it has any."""
     version = 0
@@ -41,15 +45,14 @@ class Memory:
 
     def __init__(self, size: int, token: Any = None) -> None:
         self.size = size
-        self.plain_size = size
-        """It is -1 while any of the fields above has something to say, which ends the usual path."""
+        self.last = NO_COMMAND
+        """The command whose end implies that of all the others.
+
+        It is `SEVERAL` if there is none, and also if the memory has failures, is exposed or is freed.
+        """
         self.writer = self.reader = NO_COMMAND
         self.token = token
         """It keeps the block out of the pool. Pending commands hold their spans, and so this."""
-
-    def update(self) -> None:
-        unusual = self.readers or self.parts or self.failures or self.is_exposed or self.is_freed
-        self.plain_size = -1 if unusual else self.size
 
 
 class Wrapper:
@@ -67,72 +70,93 @@ class _Parts:
         self.readers: Intervals[tuple[Command, ...]] = Intervals()
         self.summaries: dict[tuple[int, int], list[Command]] = {}
         """For a few ranges that hold many writers: commands whose end implies that of them all."""
+        self.newest = NO_COMMAND
 
 
 HOST: Final = Memory(END + 1)
 """The process's address space: host arrays, and memory that a plugin names by its address."""
 
 
+def add_to_log(span: Span, command: Command, is_write: bool) -> bool:
+    """On the usual path: note an access to a part. Return False if it needs one of the functions below."""
+    memory, start, stop, _, owner, _ = span
+    if type(owner) is Wrapper:
+        return False
+    log = memory.log
+    if log is None or memory.last.stream is None:
+        memory.log = [(start, stop, is_write, command)]
+    else:
+        log.append((start, stop, is_write, command))
+        if not len(log) % 64 and log[len(log) // 2][3].stream is None:
+            del log[: len(log) // 2]
+    memory.last = command
+    memory.version += is_write
+    return True
+
+
 def add_reader(span: Span, command: Command, queue: QueueOrder | None) -> None:
     memory: Memory = span[0]
-    _, start, stop, pattern, owner = span
-    if memory.plain_size < 0 or owner is not None:
-        _check(memory, owner, command)
-    writers, are_last = _writers(memory, start, stop, command)
-    for other in writers:
-        if other.stream is command.stream:
+    _, start, stop, pattern, owner, is_whole = span
+    last, stream = memory.last, command.stream
+    is_usual = (last is not SEVERAL and type(owner) is not Wrapper) or _check(memory, owner, command)
+    if memory.log is None and memory.parts is None:
+        earlier, are_last = [memory.writer] if memory.writer.stream is not None else [], True
+    else:
+        earlier, are_last = _writers(span, command)
+    for other in earlier:
+        if other.stream is stream:
             continue
         command.after.append(other)
         # Failures are found when a command's turn comes. This only lets it fail sooner, where that is sure.
         if other.state != SENT and are_last and pattern is None and not other.has_gaps:
             is_forgivable = other.error is not None and not isinstance(owner, Wrapper | None)
-            if not is_forgivable and not command.members:
+            if not is_forgivable and not command.operation.members:
                 command.sources = [*command.sources, other]
-    if memory.failures and not writers and not command.members and command.error is None:
-        command.error = memory.failures.find(span, command.number)
-    if stop - start == memory.size:
-        memory.readers = _with_reader((*memory.readers, memory.reader), command, queue)[:-1]
+    if not is_usual and memory.failures and not earlier and not command.operation.members:
+        command.error = memory.failures.find(span, next_number()) if command.error is None else command.error
+    memory.last = SEVERAL
+    if is_whole:
+        memory.readers = others = _not_implied((*memory.readers, memory.reader), command, queue)
         memory.reader = command
+        is_only = not others and memory.parts is None
     else:
-        readers = _parts(memory).readers
-        last: tuple[Command, ...] = ()
-        for first, end, old in readers.items(start, stop):
-            new = _with_reader(old, command, queue) if old else (command,)
-            readers.set(first, end, last := last if new == last else new)
-    memory.update()
+        parts = _parts(memory)
+        is_only = parts.newest is NO_COMMAND and not memory.readers and _is_idle(memory.writer, memory.reader)
+        _add_part_reader(parts, start, stop, command, queue)
+    if is_usual and (is_only or last.stream is None or last.stream is stream or last in earlier):
+        memory.last = command
 
 
 def add_writer(span: Span, command: Command) -> None:
     memory: Memory = span[0]
-    _, start, stop, pattern, owner = span
-    if memory.plain_size < 0 or owner is not None:
-        _check(memory, owner, command)
-    if pattern is not None:
-        command.has_gaps = True
-    for other in users(span):
-        if other.stream is not command.stream:
+    _, start, stop, _, owner, is_whole = span
+    last, stream = memory.last, command.stream
+    is_usual = (last is not SEVERAL and type(owner) is not Wrapper) or _check(memory, owner, command)
+    earlier = [last] if is_whole and last is not SEVERAL else users(span)
+    for other in earlier:
+        if other.stream is not stream and other.stream is not None:
             command.after.append(other)
+    memory.last = SEVERAL
     memory.version += 1
-    if stop - start == memory.size:
-        memory.writer, memory.reader, memory.readers, memory.parts = command, NO_COMMAND, (), None
+    if is_whole:
+        memory.writer, memory.reader = command, NO_COMMAND
+        memory.readers, memory.parts, memory.log = (), None, None
+        is_only = True
     else:
         parts = _parts(memory)
-        for (first, end), summary in list(parts.summaries.items()) if parts.summaries else ():
-            if len(summary) > 8 * _FEW:
-                del parts.summaries[first, end]
-            elif first < stop and start < end:
-                summary.append(command)
-        parts.writers.set(start, stop, command)
-        if parts.readers:
-            parts.readers.set(start, stop, None)
-    memory.update()
+        is_only = parts.newest is NO_COMMAND and not memory.readers and _is_idle(memory.writer, memory.reader)
+        _add_part_writer(parts, start, stop, command)
+    if is_usual and (is_only or last.stream is None or last.stream is stream or last in earlier):
+        memory.last = command
 
 
 def users(span: Span) -> list[Command]:
     """Return the pending commands that a write of these bytes would follow."""
     memory: Memory = span[0]
+    if memory.last.stream is None:
+        return []
     found: list[Any] = [memory.writer, memory.reader, *memory.readers]
-    if (parts := memory.parts) is not None:
+    if (parts := _read_log(memory)) is not None:
         found += parts.writers.values(span[1], span[2])
         for readers in parts.readers.values(span[1], span[2]):
             found += readers or ()
@@ -142,18 +166,21 @@ def users(span: Span) -> list[Command]:
 def writers(span: Span) -> list[Command]:
     """Return the pending commands that a read of these bytes would follow."""
     memory: Memory = span[0]
-    found = [None] if memory.parts is None else memory.parts.writers.values(span[1], span[2])
-    return [each for each in [other or memory.writer for other in found] if each.stream is not None]
+    if memory.last.stream is None:
+        return []
+    parts = _read_log(memory)
+    found = [memory.writer] if parts is None else [memory.writer, *parts.writers.values(span[1], span[2])]
+    return [other for other in found if other is not None and other.stream is not None]
 
 
 def successor(old: Memory, size: int, token: object) -> Memory | None:
     """Return a history whose first write follows the commands of another, if those are sure to end."""
-    earlier = _newest(users((old, 0, old.size, None, None)))
+    earlier = _newest([old.last] if old.last is not SEVERAL else users((old, 0, old.size, None, None, True)))
     if any(other.state != SENT or other.stream is None or other.stream.is_shared for other in earlier):
         return None
     memory = Memory(size, token)
     memory.reader, *memory.readers = earlier or [NO_COMMAND]
-    memory.update()
+    memory.last = SEVERAL if memory.readers else memory.reader
     return memory
 
 
@@ -162,18 +189,23 @@ def forget(command: Command) -> None:
 
     They would keep its error, whose traceback holds all that was in its frames, and drop it under the lock.
     """
-    for memory, start, stop, _, _ in (*command.reads, *command.writes):
+    operation = command.operation
+    for memory, start, stop, _, _, is_whole in (*operation.reads, *operation.writes):
         memory.version += 1
+        if memory.last is command:
+            memory.last = NO_COMMAND
         if memory.writer is command:
             memory.writer = NO_COMMAND
         if memory.reader is command:
             memory.reader = NO_COMMAND
         memory.readers = [other for other in memory.readers if other is not command]
-        if (parts := memory.parts) is None:
+        if (parts := _read_log(memory)) is None:
             continue
+        if parts.newest is command:
+            parts.newest = SEVERAL
         for summary in parts.summaries.values():
             summary[:] = [other for other in summary if other is not command]
-        if stop - start < memory.size:
+        if not is_whole:
             for first, end, writer in parts.writers.items(start, stop):
                 if writer is command:
                     parts.writers.set(first, end, None)
@@ -183,47 +215,95 @@ def forget(command: Command) -> None:
 
 
 def prune(memory: Memory) -> None:
-    """Forget the ended commands on parts of some memory."""
-    if (parts := memory.parts) is not None:
+    """Forget the ended commands of some memory."""
+    if (parts := _read_log(memory)) is not None:
         parts.writers.prune(lambda writer: writer.stream is not None)
-        parts.readers.prune(lambda readers: any(reader.stream is not None for reader in readers))
+        parts.readers.prune(lambda readers: not _is_idle(*readers))
         parts.summaries.clear()
         if not parts.writers and not parts.readers:
             memory.parts = None
+    if memory.last.stream is None:
+        memory.last = NO_COMMAND
 
 
-def _check(memory: Memory, owner: Any, command: Command) -> None:
-    if memory.is_freed if owner is None else isinstance(owner, Wrapper) and owner.freed:
+def _check(memory: Memory, owner: Any, command: Command) -> bool:
+    """Raise if the bytes are freed. Return whether later commands on them may take the usual path."""
+    if memory.is_freed if owner is None else type(owner) is Wrapper and owner.freed:
         raise ClosedError("a buffer of this command has been freed")
-    if memory.is_exposed or isinstance(owner, Wrapper):
+    if memory.is_exposed or type(owner) is Wrapper:
         command.is_exposed, command.is_plain = True, False
     if memory.failures:
         command.is_plain = False
+    return not (memory.is_exposed or memory.is_freed or memory.failures)
 
 
-def _parts(memory: Memory) -> _Parts:
-    parts = memory.parts
-    if parts is not None and (parts.writers.has_doubled or parts.readers.has_doubled):
-        prune(memory)
-    if memory.parts is None:
-        memory.plain_size, memory.parts = -1, _Parts()
+def _is_idle(*commands: Command) -> bool:
+    return all(command.stream is None for command in commands)
+
+
+def _read_log(memory: Memory) -> _Parts | None:
+    """Bring `parts` up to date, and return them. It is safe to repeat, and to interrupt with itself."""
+    if (log := memory.log) is not None:
+        for start, stop, is_write, command in log:
+            if command.stream is not None:
+                parts = memory.parts = memory.parts or _Parts()
+                if is_write:
+                    _add_part_writer(parts, start, stop, command)
+                else:  # it follows all that came before
+                    parts.readers.set(start, stop, (command,))
+                    parts.newest = command
+        memory.log = None
     return memory.parts
 
 
-def _writers(memory: Memory, start: int, stop: int, command: Command) -> tuple[list[Command], bool]:
+def _parts(memory: Memory) -> _Parts:
+    """Return the accesses to parts, and make them anew if that is cheap and the old ones have ended."""
+    parts = _read_log(memory)
+    if parts is not None:
+        is_small = parts.newest.stream is None and len(parts.writers) + len(parts.readers) <= 4 * _FEW
+        if is_small or parts.writers.has_doubled or parts.readers.has_doubled:
+            prune(memory)
+    if memory.parts is None:
+        memory.parts = _Parts()
+    return memory.parts
+
+
+def _add_part_writer(parts: _Parts, start: int, stop: int, command: Command) -> None:
+    for (first, end), summary in list(parts.summaries.items()) if parts.summaries else ():
+        if len(summary) > 8 * _FEW:
+            del parts.summaries[first, end]
+        elif first < stop and start < end:
+            summary.append(command)
+    parts.newest = command
+    parts.writers.set(start, stop, command)
+    if parts.readers:
+        parts.readers.set(start, stop, None)
+
+
+def _add_part_reader(
+    parts: _Parts, start: int, stop: int, command: Command, queue: QueueOrder | None
+) -> None:
+    parts.newest, before = command, tuple[Command, ...]()
+    for first, end, old in parts.readers.items(start, stop):
+        new = (*_not_implied(old, command, queue), command) if old else (command,)
+        parts.readers.set(first, end, before := before if new == before else new)
+
+
+def _writers(span: Span, command: Command) -> tuple[list[Command], bool]:
     """Return pending commands that cover a range's writers, and whether each wrote some of it last."""
-    parts = memory.parts
-    if parts is None:
-        return [memory.writer] if memory.writer.stream is not None else [], True
+    memory, start, stop, _, _, is_whole = span
+    if (parts := _read_log(memory)) is None:
+        return writers(span), True
     summary = parts.summaries.get((start, stop))
     if summary is None:
-        summary = writers((memory, start, stop, None, None))
-        is_short = len(parts.writers.values(start, stop)) <= _FEW
-        if not summary and stop - start == memory.size and (not is_short or len(parts.readers) <= _FEW):
+        summary, values = writers(span), parts.writers.values(start, stop)
+        is_short = len(values) <= _FEW
+        if is_whole and not summary and (not is_short or len(parts.readers) <= _FEW):
             prune(memory)  # a buffer that was written in parts goes back to the usual path
         if is_short:
-            return summary, True
-    summary = _newest(summary)
+            is_overwritten = None not in values and memory.writer.state < SENT
+            return summary, not is_overwritten
+    summary = _newest([memory.writer, *summary])
     if len(summary) > _FEW:
         summary = [join(command.device, summary)]
     if len(parts.summaries) >= _FEW and (start, stop) not in parts.summaries:
@@ -244,14 +324,16 @@ def _newest(commands: Iterable[Command]) -> list[Command]:
     return list(newest.values())
 
 
-def _with_reader(old: Iterable[Command], command: Command, queue: QueueOrder | None) -> tuple[Command, ...]:
-    """Return a range's readers with a new one last, and without those whose end it implies."""
-    kept = [
-        other
-        for other in old
-        if other.stream is not None
-        and other.stream is not command.stream
-        and not (queue is not None and queue.in_order and queue.home is other.stream)
-        and not (queue is not None and queue.in_order and queue is other.queue)
-    ]
-    return (*kept, command) if len(kept) < _FEW else (join(command.device, kept), command)
+def _not_implied(readers: Iterable[Command], command: Command, queue: QueueOrder | None) -> list[Command]:
+    """Return the readers of a range that a new one can't stand for."""
+    kept = []
+    for other in readers:
+        if other.stream is None or other.stream is command.stream:
+            continue
+        if (
+            queue is None
+            or not queue.in_order
+            or (queue.home is not other.stream and queue is not other.queue)
+        ):
+            kept.append(other)
+    return kept if len(kept) < _FEW else [join(command.device, kept)]

@@ -12,11 +12,12 @@ Times: TypeAlias = Mapping[str, int]
 Pattern: TypeAlias = tuple[int, tuple[tuple[int, int], ...]]
 """Rows of some width in bytes, repeated by each (count, stride), widest stride first. No two overlap."""
 
-Span: TypeAlias = tuple[Any, int, int, Pattern | None, Any]
-"""Some bytes, as `(memory, start, stop, pattern, owner)`. It is a tuple because a launch makes several.
+Span: TypeAlias = tuple[Any, int, int, Pattern | None, Any, bool]
+"""Some bytes, as `(memory, start, stop, pattern, owner, is_whole)`. A tuple is the quickest thing to make.
 
 `memory` is a `Memory`. With a pattern, only some of the bytes from `start` to `stop` are meant. The owner is
 None for memory from a pool, and otherwise the host array or the `Wrapper` through which the bytes are named.
+`is_whole` is true only for a range that is all of a pool's memory.
 """
 
 # Where an operation runs.
@@ -53,9 +54,9 @@ class Operation:
     writes: Sequence[Span] = ()
     """Bytes that are read and then written are in both lists. Neither list has an empty span."""
     keep: object = None
-    """What the driver uses until the command ends. The operation itself is dropped once it is sent."""
+    """What else the driver uses. The command keeps the operation until it ends."""
     regions: object = None
-    """What keeps its memory from being handed on until then."""
+    """What keeps its memory from being handed on. It alone is dropped once the operation is sent."""
     placeholders: Sequence[str] = ()
     """The names of the scalars that it has yet to be given."""
 
@@ -80,7 +81,7 @@ class Operation:
     """The plugin needs its event kept until it has ended."""
 
     is_simple = True
-    """False unless it runs `ON_DEVICE` and asks for none of the following."""
+    """It must be False unless the operation is one call `ON_DEVICE`, and asks for none of the following."""
     deliver: Callable[[], object] | None = None
     """The host's share of the work, once the driver's has succeeded. It may be called twice."""
     uses_host_early = False

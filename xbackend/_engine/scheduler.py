@@ -12,8 +12,8 @@ from typing import Any, Final, TypeVar
 
 from .._base import fork
 from .._base.errors import ClosedError, Error
-from . import ending, failures, history, sending, sharing
-from .operation import BARRIER, BY_HAND, NATIVE, NOWHERE, ON_DEVICE, ON_HOST, Operation
+from . import ending, failures, history, sending, sharing, streams
+from .operation import BARRIER, BY_HAND, NATIVE, NOWHERE, ON_DEVICE, ON_HOST, Join, Operation
 from .state import BLOCKS, HELD, LOCK, STATE, TODO, as_worker, is_reentered, next_number
 from .timeline import (
     NEW,
@@ -27,7 +27,9 @@ from .timeline import (
     Command,
     Device,
     QueueOrder,
+    Stream,
     held_command,
+    new_command,
 )
 
 T = TypeVar("T")
@@ -49,47 +51,89 @@ def submit(
 ) -> Command:
     """Order an operation after its conflicts and its queue, and run it when it may.
 
-    Every kind of command comes in here. This is `locked` written out, since a launch can't spare the call.
+    Every kind of command comes in here. On the usual path, all that it follows has ended or is in one stream,
+    which costs one comparison for each buffer, and it is sent to that stream with no wait list.
+
+    The lock is taken as in `locked`, which a launch can't spare the time to call.
     """
     if command is None:
         command = Command()
     command.device = device
+    command.operation = operation
     command.label = operation.label
     command.nbytes = operation.nbytes
-    command.reads = operation.reads
-    command.writes = operation.writes
-    command.keep = operation.keep
     command.sources = wait_for
     command.after = []
-    garbage = None
+    command.error = command.native = None
+    command.state = NEW
     try:
         _acquire()
         if STATE.is_busy:
-            _defer(command, operation, queue)
-            return command
+            return _defer(command, queue)
         try:
             STATE.is_busy = True
             if TODO:
                 _work_through()
-            _order(command, operation, queue)
+            if queue is not None and operation.is_simple and device.is_plain:
+                stream = queue.stream
+                other = queue.last.stream
+                is_usual = stream is not UNDECIDED and (other is None or other is stream)
+            else:
+                stream = _prepare(command, queue)
+                is_usual = False
+            command.stream = stream
+            command.is_plain = True
+            command.state = ORDERING
+            for span in operation.reads:
+                memory = span[0]
+                other = memory.last.stream
+                if other is stream or other is None:
+                    if span[5]:
+                        memory.last = memory.reader = command
+                        continue
+                    if history.add_to_log(span, command, False):
+                        continue
+                history.add_reader(span, command, queue)
+                is_usual = False
+            for span in operation.writes:
+                memory = span[0]
+                other = memory.last.stream
+                if other is stream or other is None:
+                    if span[5]:
+                        memory.last = memory.writer = command
+                        continue
+                    if history.add_to_log(span, command, True):
+                        continue
+                history.add_writer(span, command)
+                is_usual = False
+            for source in wait_for:
+                if source.stream is not stream and (source.stream is not None or source.error is not None):
+                    is_usual = False
+            if is_usual:
+                _send(command, operation, stream, ())
+                operation.regions = None  # the caller still has them, so nothing is dropped here
+                stream.count += 1
+                if stream.count >= _POLL_EVERY:
+                    sending.keep_up(stream)
+            elif not _send_at_once(command, stream, queue, wait_for):
+                _hold(command, queue, wait_for)
             if TODO:
                 _work_through()
         except BaseException:
             if ORDERING <= command.state <= SENDING:
-                command.operation, command.queue, command.is_unseen = operation, queue, True
+                command.queue, command.is_unseen = queue, True
                 TODO.appendleft(command)
             device.watcher.post(None)
             raise
         finally:
-            STATE.is_busy = STATE.is_slow = False
+            STATE.is_busy = False
         if STATE.garbage:
-            garbage, STATE.garbage = STATE.garbage, []
+            garbage, STATE.garbage = STATE.garbage, []  # noqa: F841 (it is dropped on return)
     finally:
         try:  # noqa: SIM105 (a call could be interrupted)
             _release()
         except RuntimeError:  # Ctrl-C came while it was waiting for the lock
             pass
-    del garbage
     return command
 
 
@@ -99,7 +143,6 @@ def locked(device: Device, function: Callable[..., T], *arguments: Any) -> T:
     If the caller has interrupted the engine, the function finds it in mid-step. So it may only look at
     commands, or call the plugin. Anything else goes through `run`.
     """
-    garbage = None
     try:
         _acquire()
         if STATE.is_busy:
@@ -117,15 +160,14 @@ def locked(device: Device, function: Callable[..., T], *arguments: Any) -> T:
             device.watcher.post(None)
             raise
         finally:
-            STATE.is_busy = STATE.is_slow = False
+            STATE.is_busy = False
         if STATE.garbage:
-            garbage, STATE.garbage = STATE.garbage, []
+            garbage, STATE.garbage = STATE.garbage, []  # noqa: F841
     finally:
         try:  # noqa: SIM105
             _release()
         except RuntimeError:
             pass
-    del garbage
     return result
 
 
@@ -134,106 +176,114 @@ def run(device: Device, job: Callable[..., object], *arguments: Any) -> None:
     locked(device, TODO.append, functools.partial(job, *arguments))
 
 
-def _defer(command: Command, operation: Operation, queue: QueueOrder | None) -> None:
-    if command.device.closed:
-        _check_open(command.device)
-    command.operation, command.queue = operation, queue
+def _defer(command: Command, queue: QueueOrder | None) -> Command:
+    """Leave a command to the call that its own has interrupted."""
+    _check_open(command)
+    command.stream, command.number, command.is_plain = ON_THE_HOST, 0, False
+    command.action, command.queue = command.operation, queue
     TODO.append(command)
+    return command
 
 
 def _work_through() -> None:
     count = 0
-    while TODO:
-        item = TODO[0]
-        if type(item) is Command:
-            _advance(item)
-        else:
-            STATE.garbage.append(item)
-            item()
-        TODO.popleft()
-        count += 1
-        STATE.is_slow = count > _LONG
+    try:
+        while TODO:
+            item = TODO[0]
+            if type(item) is Command:
+                _advance(item)
+            else:
+                STATE.garbage.append(item)
+                item()
+            TODO.popleft()
+            count += 1
+            STATE.is_slow = count > _LONG
+    finally:
+        STATE.is_slow = False
 
 
-def _check_open(device: Device) -> None:
+def _check_open(command: Command) -> None:
     if STATE.forked:
         raise fork.error()
-    if device.closed and device.closing_thread != threading.get_ident():
+    if command.device.closed and command.device.closing_thread != threading.get_ident():
         raise ClosedError("the context is closed")
-
-
-def _order(command: Command, operation: Operation, queue: QueueOrder | None) -> None:
-    """Find what a command must follow, enter it in its ranges, and send it if nothing is in the way.
-
-    On the usual path, all that it follows has ended or is in its queue's stream. That costs one comparison
-    for each command, and it is sent with no wait list.
-    """
-    if queue is not None and operation.is_simple and command.device.is_plain:
-        stream = queue.stream
-        other = queue.last.stream
-        command.is_plain = stream is not UNDECIDED and (other is None or other is stream)
-    else:
-        stream = UNDECIDED
-        _prepare(command, operation)
-    command.stream, command.state = stream, ORDERING
-    for source in command.sources:
-        if source.stream is not stream and (source.stream is not None or source.error is not None):
-            command.is_plain = False
-    wait_for = command.sources
-    if operation.members:
-        command.members, command.is_plain = operation.members, False
-    for span in operation.reads:
-        memory, start, stop, pattern, _ = span
-        if stop - start == memory.plain_size:
-            writer, reader = memory.writer.stream, memory.reader.stream
-            if (writer is stream or writer is None) and (reader is stream or reader is None):
-                memory.reader = command
-                continue
-        history.add_reader(span, command, queue)
-    for span in operation.writes:
-        memory, start, stop, pattern, _ = span
-        if stop - start == memory.plain_size and pattern is None:
-            writer, reader = memory.writer.stream, memory.reader.stream
-            if (writer is stream or writer is None) and (reader is stream or reader is None):
-                memory.writer = command
-                continue
-        history.add_writer(span, command)
-    if command.is_plain and not command.after:
-        _send(command, operation, stream, ())
-        if stream.count >= _POLL_EVERY:
-            sending.keep_up(stream)
-    else:
-        _hold(command, operation, queue, wait_for)
-
-
-def _prepare(command: Command, operation: Operation) -> None:
-    """Do what the operations that are not simple ask for, before their own accesses are entered."""
-    if command.device.closed and command.operation is None:  # one that was deferred has been checked
-        _check_open(command.device)
-    for part in operation.parts:
+    for part in command.operation.parts:
         for device in (part.runs_on, part.guest):
             if device is not None and device.closed and device.closing_thread != threading.get_ident():
                 raise ClosedError("the context of one of its buffers is closed")
-    command.number = next_number()
+
+
+def _prepare(command: Command, queue: QueueOrder | None) -> Stream:
+    """Return the stream that a command will probably go to, and do what its operation asks for first."""
+    device, operation = command.device, command.operation
+    if not device.is_plain or operation.parts:
+        _check_open(command)
+    if not operation.is_simple:
+        _follow_more(command)
+        if operation.where != ON_DEVICE or command.needs_ends:
+            return UNDECIDED
+    if not device.is_plain:
+        return UNDECIDED
+    return streams.guess(device, operation) if queue is None else queue.stream
+
+
+def _follow_more(command: Command) -> None:
+    operation = command.operation
     if operation.follows_readers:
         command.after += [other for span in operation.reads for other in history.users(span)]
     if operation.uses_host_early:
-        earlier = [history.writers(span) for span in operation.reads if span[4] is not None]
-        earlier += [history.users(span) for span in operation.writes if span[4] is not None]
-        command.needs_ends = any(earlier)
+        for spans, pending in (operation.reads, history.writers), (operation.writes, history.users):
+            for span in spans:
+                if span[4] is not None and pending(span):
+                    command.needs_ends = True
 
 
-def _hold(
-    command: Command, operation: Operation, queue: QueueOrder | None, wait_for: Sequence[Command]
-) -> None:
+def _send_at_once(
+    command: Command, stream: Stream, queue: QueueOrder | None, wait_for: Sequence[Command]
+) -> bool:
+    """Send a command to the stream that was foreseen, if all that it follows is in its driver."""
+    if stream is UNDECIDED or not command.is_plain:
+        return False
+    operation, earlier = command.operation, command.after
+    if queue is None:
+        if earlier or wait_for:  # the stream was chosen for a command that waits for no other
+            return False
+    elif wait_for or queue.last.stream is not None:
+        earlier = [*earlier, *wait_for, queue.last]
+    for other in earlier:
+        source = other.stream
+        if other.error is not None or (source and (source.device is not command.device or source.is_shared)):
+            return False
+        if not other.is_plain and other.cause is not None:
+            return False
+    if not operation.is_simple and operation.needs_ends and (earlier or stream.sent):
+        return False
+    sending.send_after(
+        command, operation, stream, sending.last_of_each_stream(earlier) if len(earlier) > 1 else earlier
+    )
+    STATE.garbage.append(operation.regions)
+    operation.regions = None
+    if stream.count >= _POLL_EVERY:
+        sending.keep_up(stream)
+    elif queue is None and not stream.is_flushed:
+        streams.flush(stream)
+    return True
+
+
+def _hold(command: Command, queue: QueueOrder | None, wait_for: Sequence[Command]) -> None:
     """The general path, on which the command waits on the host, if only for a moment."""
-    after = command.after
+    operation, after, stream = command.operation, command.after, command.stream
     command.is_plain, command.number = False, next_number()
     if queue is not None:
         queue.collect(operation.place, after)
         if operation.place <= BARRIER:
             command.queue = queue
             queue.add(command, operation.place)
+    elif stream is not None and stream.sent:  # its ranges have counted on that order
+        after.append(stream.sent[-1])
+    for span in operation.writes:
+        if span[3] is not None:
+            command.has_gaps = True
     if command.device.shared:
         sharing.order_with_native_work(command, operation, wait_for)
     command.ordered = len(after)
@@ -247,10 +297,12 @@ def _hold(
         command.parts, command.after, command.sources, command.ordered = parts, parts[-1:], parts[-1:], 1
         command.needs_ends = operation.where == NOWHERE
     else:
-        command.needs_ends |= operation.needs_ends or operation.where in (ON_HOST, NOWHERE)
-        _follow_sources(command)
+        if not operation.is_simple and (operation.needs_ends or operation.where in (ON_HOST, NOWHERE)):
+            command.needs_ends = True
+        if command.sources:
+            _follow_sources(command)
     # No call from here to the last, so no signal.
-    command.operation, command.stream = operation, ON_THE_HOST
+    command.action, command.stream = operation, ON_THE_HOST
     command.state = OPEN if operation.where == BY_HAND else WAITING
     TODO.extend((*parts, command))
 
@@ -264,9 +316,11 @@ def _parts(command: Command, operation: Operation) -> list[Command]:
         if queue is not None and queue.in_order and part.device is command.device:
             part.queue = queue
         if not parts:
-            part.ordered, part.reads, part.members = command.ordered, command.reads, command.members
+            part.operation = reading = Join(each.label, operation.reads)
+            reading.members, part.ordered = operation.members, command.ordered
             part.error, part.needs_ends = command.error, part.needs_ends or command.needs_ends
-        _follow_sources(part)
+        if part.sources:
+            _follow_sources(part)
         parts.append(part)
     return parts
 
@@ -290,11 +344,11 @@ def _follow(command: Command, other: Command) -> None:
 
 def _advance(command: Command) -> None:
     """Take a command as far as it can go. It may be called for any command, at any time."""
-    if command.state == NEW and command.operation is not None:
+    if command.state == NEW and command.action is not None:
         try:
-            _order(command, command.operation, command.queue)
+            _order_deferred(command)
         except Error as error:
-            command.cause, command.state = error.with_traceback(None), ORDERING
+            command.cause = error.with_traceback(None)
     if ORDERING <= command.state <= SENDING:
         sending.recover(command)
     if command.state == OPEN:
@@ -306,6 +360,17 @@ def _advance(command: Command) -> None:
         _take_turn(command)
     if command.state >= SENT:
         sending.finish(command)
+
+
+def _order_deferred(command: Command) -> None:
+    operation, queue, wait_for = command.operation, command.queue, command.sources
+    command.stream, command.queue, command.state = UNDECIDED, None, ORDERING
+    _follow_more(command)
+    for span in operation.reads:
+        history.add_reader(span, command, queue)
+    for span in operation.writes:
+        history.add_writer(span, command)
+    _hold(command, queue, wait_for)
 
 
 def _is_due(command: Command) -> bool:
@@ -324,8 +389,8 @@ def _is_due(command: Command) -> bool:
             if command.blocker is not other:
                 _follow(command, other)
                 command.blocker = other
-            operation = command.operation
-            if other.state == SENT and (command.hooks or operation is None or not operation.is_awaited):
+            action = command.action
+            if other.state == SENT and (command.hooks or action is None or not action.is_awaited):
                 ending.want(other)
             return False
         command.passed += 1
@@ -333,7 +398,7 @@ def _is_due(command: Command) -> bool:
 
 
 def _take_turn(command: Command) -> None:
-    operation = command.operation
+    operation = command.action
     if operation is None:
         ending.end(command, command.error)
         return
@@ -366,7 +431,7 @@ def submit_native(
     """Submit a `NATIVE` operation. If nothing holds it, its function runs in this thread, and at once."""
     if is_reentered():
         return submit(device, operation, queue, wait_for)
-    command = Command()
+    command = new_command(device, operation.label)
     command.owner = threading.get_ident(), task
     try:
         submit(device, operation, queue, wait_for, command)
@@ -398,7 +463,7 @@ def _claim(command: Command) -> bool:
 
 
 def _work(command: Command, caught: type[BaseException]) -> None:
-    operation, error = command.operation, None
+    operation, error = command.action, None
     assert operation is not None
     if command.record is not None:
         command.record.start(None)
@@ -417,7 +482,7 @@ def _work(command: Command, caught: type[BaseException]) -> None:
 
 def _conclude(command: Command, error: BaseException | None) -> None:
     BLOCKS.discard(command)
-    operation, stream = command.operation, command.target
+    operation, stream = command.action, command.target
     if command.state != OPEN or operation is None:
         command.owner = None
         return
@@ -429,7 +494,7 @@ def _conclude(command: Command, error: BaseException | None) -> None:
     if error is not None:  # the function may have enqueued some of its work
         sending.replace(command, [sending.fence(stream)], error)
         return
-    STATE.garbage.append(operation)
     if (opening := command.after[-1].native) is not None:
         command.earlier = [opening]
-    command.operation, command.owner, command.state = operation.closing, None, WAITING
+    command.keep = command.keep, operation
+    command.action, command.owner, command.state = operation.closing, None, WAITING

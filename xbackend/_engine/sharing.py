@@ -49,7 +49,7 @@ def order_with_native_work(command: Command, operation: Operation, wait_for: Seq
     """
     device, queue = command.device, command.queue
     home = queue.home if queue is not None and queue.in_order and queue.home.is_shared else None
-    is_seen = command.is_exposed or any(span[4] is not None for span in (*command.reads, *command.writes))
+    is_seen = command.is_exposed or any(span[4] is not None for span in (*operation.reads, *operation.writes))
     is_gated = home is not None and is_seen and not home.is_lent and _is_held(command, operation, wait_for)
     if is_gated and (device.session.native_events is None or Capability.THREADS not in device.capabilities):
         if command.is_exposed:

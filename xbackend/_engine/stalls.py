@@ -76,13 +76,13 @@ def held_by(roots: list[Command]) -> list[Command]:
 
 def needs_the_user(command: Command) -> bool:
     """Whether it is a user event, a build or the block of a map."""
-    operation, stream = command.operation, command.stream
+    operation, stream = command.action, command.stream
     is_open = command.state == OPEN and operation is not None and operation.where == BY_HAND
     return is_open or (stream is not None and stream.is_set_by_host)
 
 
 def needs(command: Command, device: Device) -> bool:
-    operation = command.operation
+    operation = command.action
     return command.device is device or (operation is not None and operation.guest is device)
 
 

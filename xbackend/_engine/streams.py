@@ -10,11 +10,13 @@ from typing import Final
 from .._base.errors import Error
 from .._base.tokens import notice
 from ..plugin import Capability, Handle
+from .operation import Operation
 from .state import BUSY_STREAMS, HELD, STATE
-from .timeline import Command, Device, QueueOrder, Stream
+from .timeline import SENT, UNDECIDED, Command, Device, QueueOrder, Stream
 
 _SIDE_STREAMS: Final = 4
 _CHAINS: Final = 8
+_BRIEF: Final = 256 << 10
 _LINGER: Final = 0.05  # seconds
 
 
@@ -49,14 +51,14 @@ def share(queue: QueueOrder) -> None:
             stream.is_shared = True
 
 
-def choose(command: Command, is_brief: bool, waits: list[Command]) -> Stream | None:
+def choose(command: Command, action: Operation, waits: list[Command]) -> Stream | None:
     """Return the stream for a command that follows these sent ones. None means that they must end first."""
     device, queue = command.device, command.queue
     if command.target is not None:
         return command.target
     timed = STATE.tracer is not None and Capability.PROFILING in device.capabilities
     if queue is None:
-        lent = _borrowed(device, waits) if is_brief and not timed else None
+        lent = _borrowed(device, waits) if is_brief(action) and not timed else None
         return lent or side_stream(device, timed, waits)
     home = queue.home
     if home.gates and (command in HELD or command.needs_ends):  # a gate may be waiting for it
@@ -73,6 +75,27 @@ def choose(command: Command, is_brief: bool, waits: list[Command]) -> Stream | N
         stream.is_shared = home.is_shared
         queue.chains.append(stream)
     return stream
+
+
+def guess(device: Device, operation: Operation) -> Stream:
+    """Return the stream for a command of no queue, if its first buffer leaves no doubt, or `UNDECIDED`."""
+    is_read = bool(operation.reads) and operation.reads[0][4] is None
+    if not is_read and not operation.writes:
+        return UNDECIDED
+    span = operation.reads[0] if is_read else operation.writes[0]
+    last = span[0].last
+    stream = last.stream
+    if stream is None:
+        stream = _borrowed(device, []) if is_brief(operation) else None
+        return stream or _free_among(device.side_streams[False], _SIDE_STREAMS, []) or UNDECIDED
+    is_needed = last is span[0].writer or (span[5] and not is_read)
+    if is_needed and last.state == SENT and stream.device is device:
+        return (_borrowed(device, [last]) if is_brief(operation) else None) or UNDECIDED
+    return UNDECIDED
+
+
+def is_brief(operation: Operation) -> bool:
+    return 0 <= operation.nbytes <= _BRIEF or operation.is_brief
 
 
 def side_stream(device: Device, profiling: bool, waits: list[Command]) -> Stream | None:

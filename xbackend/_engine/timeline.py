@@ -10,7 +10,7 @@ from typing import Any, Final
 from .._base.threads import Threads
 from .._base.tokens import Notice
 from ..plugin import Capability, DeviceInfo, Handle, Session
-from .operation import BARRIER, COMMAND, MARKER, NOTHING, NOWHERE, ON_HOST, TAIL, Operation, Span, Times
+from .operation import BARRIER, COMMAND, MARKER, NOTHING, NOWHERE, ON_HOST, TAIL, Operation, Times
 from .state import STATE, TODO, next_number
 from .watcher import Watcher
 
@@ -68,18 +68,6 @@ class Device:
 class Stream:
     """Commands that the driver runs one after another, as in a native in-order queue."""
 
-    is_profiling = False
-    is_chained = False
-    """Its native queue is out of order, so each command is given the event of the one before."""
-    is_shared = False
-    """Native code can put work in it, so its commands may never end."""
-    is_set_by_host = False
-    """It holds a native user event, which no command may wait for in the driver."""
-    is_lent = False
-    """A user's function is enqueueing on it."""
-    refusals = 0
-    """How often in a row the driver has refused to give a status."""
-
     def __init__(self, device: Any, native: Handle, name: str) -> None:
         self.device: Device = device
         self.native = native
@@ -92,6 +80,15 @@ class Stream:
         """The held commands for which a native user event holds it back."""
         self.is_watched = False
         self.is_flushed = True
+        self.is_profiling = False
+        self.is_chained = False
+        """Its native queue is out of order, so each command is given the event of the one before."""
+        self.is_shared = False
+        """Native code can put work in it, so its commands may never end."""
+        self.is_set_by_host = False
+        """It holds a native user event, which no command may wait for in the driver."""
+        self.is_lent = False
+        """A user's function is enqueueing on it."""
 
 
 ON_THE_HOST: Final = Stream(None, None, "the host")
@@ -103,40 +100,43 @@ UNDECIDED: Final = Stream(None, None, "")
 class Command:
     """One run of an operation, or a user event.
 
-    A command that goes straight to its queue's stream has only the first group of fields. The others keep
-    the defaults of the class.
+    A command that goes straight to a stream has only the slots. The other fields keep the class's defaults.
     """
+
+    __slots__ = (
+        "__dict__", "after", "device", "error", "is_plain", "label", "native", "nbytes", "number",
+        "operation", "sources", "state", "stream",
+    )  # fmt: skip
 
     device: Device
     label: str
     nbytes: int
-    reads: Sequence[Span]
-    writes: Sequence[Span]
-    keep: object
-    state: int = NEW
-    stream: Stream | None = ON_THE_HOST
+    operation: Operation
+    """It says what the command reads, writes and keeps. It is `NOTHING` once the command has ended."""
+    state: int
+    stream: Stream | None
     """Where it is pending. It is None once the command has ended."""
-    native: Handle = None
-    number = 0
+    native: Handle
+    number: int
     """Commands that conflict are numbered in their order."""
     after: list[Command]
     """It runs after these, whatever becomes of them. Once it is sent, they are its wait list."""
-    sources: Sequence[Command] = ()
+    sources: Sequence[Command]
     """It fails if one of these does: `wait_for`, and held commands that write what it reads."""
-    error: BaseException | None = None
+    error: BaseException | None
     """The first cause of its failure. A held command that has one never runs, but it keeps its place."""
-    is_plain = False
-    """Nothing below is set, so retiring it only drops what it keeps."""
+    is_plain: bool
+    """Retiring it only drops its operation, since nothing below matters."""
 
     # While it is held.
-    operation: Operation | None = None
+    action: Operation | None = None
+    """What it has yet to do. That is its operation, unless something has taken the place of that."""
     queue: QueueOrder | None = None
     target: Stream | None = None
     """The stream that it must go to, or has gone to."""
     parts: Sequence[Command] = ()
-    members: Sequence[tuple[Sequence[Span], Sequence[Span]]] = ()
-    ordered = 0
-    """How many of `after` it follows even if it fails. The rest came from `wait_for`."""
+    ordered = -1
+    """How many of `after` it follows even if it fails; the rest came from `wait_for`. It is -1 until held."""
     passed = 0
     """How many of `after` no longer hold it."""
     blocker: Command | None = None
@@ -161,9 +161,13 @@ class Command:
     earlier: Sequence[Handle] = ()
     """The events of some of the steps before the last."""
     deliver: Callable[[], object] | None = None
+    keep: object = None
+    """What the driver may still be using, besides the operation."""
     times: Times | None = None
     record: Any = None
     """Its bar in a trace."""
+    refusals = 0
+    """How often the driver has refused to give its status."""
     reported = 0
     """The number at which a wait first raised its failure."""
 
@@ -188,20 +192,19 @@ class Command:
 def new_command(device: Any, label: str, nbytes: int = -1) -> Command:
     """Return a command that reads and writes nothing, and that the engine doesn't know of yet."""
     command = Command()
-    command.device, command.label, command.nbytes, command.after = device, label, nbytes, []
-    command.reads = command.writes = ()
-    command.keep = None
+    command.device, command.label, command.nbytes, command.operation = device, label, nbytes, NOTHING
+    command.state, command.stream, command.number, command.is_plain = NEW, ON_THE_HOST, 0, False
+    command.after, command.sources, command.native, command.error = [], (), None, None
     return command
 
 
-def held_command(device: Device, operation: Operation, after: list[Command]) -> Command:
+def held_command(device: Device, action: Operation, after: list[Command]) -> Command:
     """Return a command that follows only these, and that no memory or queue knows of. Add it to `TODO`."""
-    command = new_command(device, operation.label, operation.nbytes)
-    command.operation, command.keep, command.number = operation, operation.keep, next_number()
+    command = new_command(device, action.label, action.nbytes)
+    command.action, command.number = action, next_number()
     command.state, command.after, command.ordered = WAITING, after, len(after)
-    command.needs_ends = (
-        operation.where in (ON_HOST, NOWHERE) or operation.needs_ends or operation.uses_host_early
-    )
+    if not action.is_simple:
+        command.needs_ends = action.where in (ON_HOST, NOWHERE) or action.needs_ends or action.uses_host_early
     return command
 
 
@@ -215,6 +218,8 @@ def join(device: Device, commands: list[Command]) -> Command:
 NO_COMMAND: Final = new_command(None, "nothing")
 """An ended command, for places that have had none. It spares the usual path a test for None."""
 NO_COMMAND.state, NO_COMMAND.stream = ENDED, None
+SEVERAL: Final = new_command(None, "several commands")
+"""It is never sent and never ends, so the usual path stops wherever it stands."""
 
 
 class QueueOrder:

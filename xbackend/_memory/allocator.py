@@ -110,7 +110,7 @@ class Allocator:
             return None
         count = len(dropped)
         if size > _TRIFLE or count >= _BUSY_BLOCKS:
-            pending = engine.users((memory, 0, memory.size, None, None))
+            pending = engine.users((memory, 0, memory.size, None, None, True))
             del memory
             if all(map(engine.done, pending[:_NEAR])) and (storage := self._take_idle(lists, nbytes)):
                 return storage

@@ -89,6 +89,7 @@ def _with_handle(engine: Engine, handle: Handle) -> Memory:
         memory = reference()
         if memory is not None and type(memory.handle) is type(handle) and memory.handle == handle:
             return memory
-    engine.expose(memory := Memory(END + 1), handle)
+    memory = Memory(END + 1)
+    engine.expose(memory, handle)
     _add_handle(memory, handle)
     return memory

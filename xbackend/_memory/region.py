@@ -31,7 +31,6 @@ class Storage:
     """Where it starts in its block."""
     shift = 0
     """What to add to an offset in the block to get one in `memory`."""
-    wrapper: Wrapper | None = None
 
     def __init__(self, engine: Engine, block: Block, memory: Memory, lease: object, nbytes: int) -> None:
         self.engine = engine
@@ -41,8 +40,9 @@ class Storage:
         """It keeps the bytes from being used for anything else."""
         self.nbytes = nbytes
         self.freed = False
+        self.wrapper: Wrapper | None = None
         self.writable_in: Engine | None = engine
-        """It is None if the memory is read-only or freed, so a launch makes all three checks in one."""
+        """It is None if the memory is read-only, freed or empty, so a launch makes four checks in one."""
 
     def check(self) -> None:
         if self.engine.closed:
@@ -61,7 +61,7 @@ class Storage:
 
 
 class Region:
-    """Part of a storage. An operation holds its regions until it is sent. Its command holds spans."""
+    """Part of a storage. An operation holds its regions until it is sent, and its spans to the end."""
 
     strides: Shape | None = None
     """In bytes. It is None if the region is C-contiguous."""
@@ -75,9 +75,12 @@ class Region:
         self.dtype = dtype
         self.nbytes = nbytes
         self.pattern: Pattern | None = None
-        if storage.wrapper is not None:
+        wrapper = storage.wrapper
+        if wrapper is None:
+            self.span: Span = storage.memory, start, start + nbytes, None, None, nbytes == storage.nbytes
+        else:
             start += storage.shift
-        self.span: Span = storage.memory, start, start + nbytes, None, storage.wrapper
+            self.span = storage.memory, start, start + nbytes, None, wrapper, False
 
     @property
     def stop(self) -> int:
@@ -106,9 +109,9 @@ class Region:
         nbytes, pattern, reach = _geometry(shape, strides, dtype.itemsize)
         region = Region(self.storage, self.start + offset, shape, dtype, nbytes)
         if pattern is not None:
-            memory, start, _, _, wrapper = region.span
+            memory, start, _, _, wrapper, _ = region.span
             region.strides, region.pattern = strides, pattern
-            region.span = memory, start, start + reach, pattern, wrapper
+            region.span = memory, start, start + reach, pattern, wrapper, False
         return region
 
 

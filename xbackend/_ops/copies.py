@@ -16,13 +16,14 @@ class Transfer(Operation):
     def __init__(self, label: str, move: Callable[..., Handle], region: Region, data: Any) -> None:
         self.label = label
         self.nbytes = region.nbytes
-        self.keep = self.data = data
         self.move = move
-        self.region = region
+        self.memory = region.storage.block.handle
+        self.offset = region.start
+        self.data = data
+        self.regions = region
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        region = self.region
-        return self.move(queue, region.storage.block.handle, region.start, self.data, wait_for)
+        return self.move(queue, self.memory, self.offset, self.data, wait_for)
 
 
 class Copy(Operation):
@@ -34,11 +35,10 @@ class Copy(Operation):
         self.nbytes = source.nbytes
         self.reads = (source.span,)
         self.writes = (target.span,)
+        self.regions = target, source
         self.copy = copy
-        self.target = target
-        self.source = source
+        self.places = target.storage.block.handle, target.start, source.storage.block.handle, source.start
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        target, source = self.target, self.source
-        to, origin = target.storage.block.handle, source.storage.block.handle
-        return self.copy(queue, to, target.start, origin, source.start, source.nbytes, wait_for)
+        target, target_offset, source, source_offset = self.places
+        return self.copy(queue, target, target_offset, source, source_offset, self.nbytes, wait_for)

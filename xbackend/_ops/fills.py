@@ -45,14 +45,13 @@ class Fill(Operation):
         self.nbytes = region.nbytes
         self.writes = (region.span,)
         self.fill = fill
-        self.region = region
+        self.regions = region
+        self.memory = region.storage.block.handle
+        self.offset = region.start
         self.pattern = pattern
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        region = self.region
-        return self.fill(
-            queue, region.storage.block.handle, region.start, region.nbytes, self.pattern, wait_for
-        )
+        return self.fill(queue, self.memory, self.offset, self.nbytes, self.pattern, wait_for)
 
 
 class OpenFill(Operation):

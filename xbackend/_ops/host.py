@@ -30,7 +30,7 @@ def dense_span(array: Any, data: Any) -> Span:
     except TypeError:  # it is read-only
         address = data.ctypes.data
     memory, start = at_address(address, nbytes := len(data))
-    return memory, start, start + nbytes, None, array
+    return memory, start, start + nbytes, None, array, False
 
 
 def span_of(array: Any) -> Span:
@@ -48,7 +48,7 @@ def span_of(array: Any) -> Span:
         width, repeats = pattern
         if any(stride < extent((width, repeats[i + 1 :])) for i, (_, stride) in enumerate(repeats)):
             pattern = None  # its rows overlap, so it counts as dense
-    return memory, start, start + high - low, pattern, array
+    return memory, start, start + high - low, pattern, array, False
 
 
 def is_pinned(array: Any) -> bool:

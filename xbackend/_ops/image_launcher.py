@@ -52,7 +52,7 @@ class ImageLauncher(Launcher):
         """The outcome of the checks for each set of formats and samplers that has passed them."""
         self._in_software: Launcher | None = None
 
-    def prepare(
+    def check(
         self,
         args: tuple[Any, ...],
         global_size: object,
@@ -61,7 +61,7 @@ class ImageLauncher(Launcher):
         recorded: bool,
     ) -> Operation:
         if self._unsupported or len(args) != len(self._params):
-            return super().prepare(tuple(args), global_size, local_size, global_offset, recorded)  # it raises
+            return super().check(tuple(args), global_size, local_size, global_offset, recorded)  # it raises
         bound, images = list(args), self._checked_images(args)
         samplers = {index: self._sampler(index, args[index]) for index in self._samplers}
         key = (*(image.format for image in images.values()), *samplers.values())
@@ -73,7 +73,7 @@ class ImageLauncher(Launcher):
                 bound[index] = self._bind(index, image)
             for index, sampler in samplers.items():
                 bound[index] = Bound(transfers.sampler(sampler), [], [])
-            return super().prepare(tuple(bound), global_size, local_size, global_offset, recorded)
+            return super().check(tuple(bound), global_size, local_size, global_offset, recorded)
         before: list[Operation] = []
         after: list[Operation] = []
         for index, image in images.items():

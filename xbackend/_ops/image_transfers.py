@@ -156,7 +156,7 @@ def _command(label: str, method: Callable[..., Handle], region: Region, *rest: o
 
 
 def _sized(call: Call, region: Region) -> Operation:
-    call.nbytes, call.keep = region.nbytes, call.arguments
+    call.nbytes = region.nbytes
     return call
 
 

@@ -20,22 +20,21 @@ class KernelObject:
 
 class Launch(Operation):
     keeps_event = False
-    offset: object = None
-    """A global offset that the plugin takes."""
     blanks: Sequence[Blank] = ()
 
     def __init__(
         self, label: str, kernel: KernelObject, values: list[Any], size: object, group: object
     ) -> None:
         self.label = label
-        self.keep: object = kernel
-        self.kernel = kernel
+        self.launch = kernel.launch
         self.values = values
         self.size = size
         self.group = group
+        self.offset: object = None
+        """A global offset that the plugin takes."""
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        return self.kernel.launch(queue, self.values, self.size, self.group, self.offset, wait_for)
+        return self.launch(queue, self.values, self.size, self.group, self.offset, wait_for)
 
     def leave_blank(self, blanks: Sequence[Blank]) -> None:
         self.blanks, self.placeholders = blanks, [blank.name for blank in blanks]

@@ -15,20 +15,14 @@ from .._base.values import describe
 from .._engine import Engine, Operation, Span
 from .._memory.region import Region
 from ..plugin import Capability, Handle, LocalMemory
-from . import arguments, view_copies
+from . import arguments, unrolled, view_copies
 from .arguments import Local
 from .dispatch import Dispatcher
 from .launch import EmptyLaunch, KernelObject, Launch
-from .scalars import DOES_NOT_FIT, Blank, Packer, packer
+from .scalars import Blank, Packer, packer
 from .sequences import sequence
 from .sizing import Grid, Sizing
 from .transfers import Transfers
-
-# What a parameter takes.
-_BUFFER: Final = 0
-_VALUE: Final = 1
-_LOCAL: Final = 2
-_BOUND: Final = 3
 
 # The forms of a kernel. They combine.
 _SHIFTED: Final = 1
@@ -37,7 +31,6 @@ _OFFSET: Final = 2
 """It takes a global offset as arguments."""
 
 _long: Final[Callable[[int], bytes]] = struct.Struct("=q").pack
-_TAKES_A_BUFFER: Final = "a pointer takes a Buffer (see to_device) or None"
 
 
 class Bound:
@@ -52,18 +45,13 @@ class _Slot:
 
     def __init__(self, index: int, param: Param) -> None:
         self.index, self.param = index, param
-        self.takes = _BUFFER if arguments.is_pointer(param) else _LOCAL if param.space == "local" else _VALUE
-        if param.image_ndim or param.is_sampler:
-            self.takes = _BOUND
+        self.is_bound = bool(param.image_ndim or param.is_sampler)
+        self.is_pointer = arguments.is_pointer(param) and not self.is_bound
         self.reads = param.access != "w"
         self.writes = param.access != "r"
         self.alignment = param.alignment
-        self.packer: Packer | None = (
-            packer(param.dtype) if self.takes == _VALUE and param.lanes == 1 else None
-        )
-        self.usual: object = None if self.packer is None else self.packer.usual
-        """The type of the numbers that `pack` takes with no further check."""
-        self.pack: Any = None if self.packer is None else self.packer.pack_usual
+        is_number = not (self.is_bound or self.is_pointer or param.space == "local") and param.lanes == 1
+        self.packer: Packer | None = packer(param.dtype) if is_number else None
         self.dtype: object = None
         """A dtype that has been accepted in any shape."""
 
@@ -134,17 +122,17 @@ class Launcher:
         self._dispatcher = dispatcher
         self._label = f"kernel {name!r}"
         self._slots = [_Slot(index, param) for index, param in enumerate(params)]
-        self._pointers = [slot for slot in self._slots if slot.takes == _BUFFER]
-        self._takes_handles = any(slot.takes == _BOUND for slot in self._slots)
-        """Of its own, which no pool keeps."""
+        self._pointers = [slot for slot in self._slots if slot.is_pointer]
         self._unsupported = forms.code.unsupported
         self._static_local = forms.code.static_local_bytes
         self._local_memory = engine.info.local_memory
         self._is_refused = bool(self._unsupported) or self._static_local > self._local_memory
         self._alignment = engine.info.view_alignment
         self._native_offsets = Capability.GLOBAL_OFFSET in engine.capabilities
+        self._calls = 0
+        self.prepare: Callable[..., Operation] = self.check
 
-    def prepare(
+    def check(
         self,
         args: tuple[Any, ...],
         global_size: object,
@@ -152,8 +140,8 @@ class Launcher:
         global_offset: object,
         recorded: bool,
     ) -> Operation:
-        """Return the operation. The usual argument is accepted in line, and any other by a method."""
-        slots, engine = self._slots, self._engine
+        """Check the arguments, and return the operation. `prepare` is this, or a quicker version of it."""
+        slots = self._slots
         if len(args) != len(slots) or self._is_refused:
             raise self._wrong_call(args)
         values: list[Any] = []
@@ -161,41 +149,23 @@ class Launcher:
         writes: list[Span] = []
         blanks: list[Blank] = []
         has_views = False
-        for slot in slots:
-            arg = args[slot.index]
-            if slot.takes == _BUFFER:
-                try:
-                    region = arg._region
-                    storage = region.storage
-                    if region.dtype is not slot.dtype or storage.writable_in is not engine or region.pattern:
-                        self._check_buffer(slot, arg)
-                except AttributeError:
-                    if arg is not None:
-                        raise self._mistake(slot, arg, _TAKES_A_BUFFER) from None
+        for slot, arg in zip(slots, args, strict=True):
+            if slot.is_pointer:
+                region = None if arg is None else self._checked_region(slot, arg)
+                if region is None or not region.nbytes:
                     values.append(None)
                     continue
-                if not region.nbytes:
-                    values.append(None)
-                    continue
-                if region.start:
-                    if region.start % slot.alignment:
-                        self._check_buffer(slot, arg)
-                    has_views = True
-                values.append(storage.block.handle)
+                values.append(region.storage.block.handle)
+                has_views = has_views or region.start != 0
                 if slot.reads:
                     reads.append(region.span)
                 if slot.writes:
                     writes.append(region.span)
-            elif type(arg) is slot.usual:
-                try:
-                    values.append(slot.pack(arg))
-                except DOES_NOT_FIT:
-                    values.append(self._value(slot, arg))
-            elif slot.takes == _BOUND:
+            elif slot.is_bound:
                 values.append(arg.value)
                 reads += [each.span for each in arg.reads]
                 writes += [each.span for each in arg.writes]
-            elif slot.takes == _LOCAL:
+            elif slot.param.space == "local":
                 values.append(self._local(slot, arg, values))
             elif isinstance(arg, Placeholder):
                 blanks.append(Blank(arg, slot.index, functools.partial(self._value, slot)))
@@ -204,7 +174,7 @@ class Launcher:
                 values.append(self._value(slot, arg))
         grid = self._sizing.grid(args, global_size, local_size, global_offset)
         if grid.is_empty:
-            launch: Launch = EmptyLaunch(self._label, engine.session.marker, values)
+            launch: Launch = EmptyLaunch(self._label, self._engine.session.marker, values)
             reads += writes  # it overwrites nothing, so it must not clear a failure
         elif grid.offset is not None or grid.later is not None:
             return self._unusual(args, values, reads, writes, blanks, grid, recorded)
@@ -213,21 +183,35 @@ class Launcher:
                 return self._unusual(args, values, reads, writes, blanks, grid, recorded)
             launch = on_views
         else:
-            kernel = self._forms.made[0]
-            if kernel is None or recorded:
-                kernel = self._forms.get(0, recorded)
-                assert kernel is not None
-            if grid.bounds:
-                values += grid.bounds
-            launch = Launch(self._label, kernel, values, grid.size, grid.group)
-            if self._takes_handles:
-                launch.keep = kernel, values
+            kernel = self._forms.get(0, recorded)
+            assert kernel is not None
+            launch = Launch(self._label, kernel, values + grid.bounds, grid.size, grid.group)
         launch.reads = reads
         launch.writes = writes
         launch.regions = args
         if blanks:
             launch.leave_blank(blanks)
+        elif not recorded and not grid.is_empty:
+            self._note_call(args, bool(grid.bounds))
         return launch
+
+    def _note_call(self, args: tuple[Any, ...], has_bounds: bool) -> None:
+        """Write a quicker `prepare` for such arguments at the 2nd, 16th and 128th call that came here."""
+        self._calls += 1
+        if self._calls in (2, 16, 128):
+            quicker = unrolled.unroll(
+                self._slots,
+                args,
+                has_bounds,
+                self._alignment > 1,
+                engine=self._engine,
+                forms=self._forms,
+                shifted=_SHIFTED,
+                label=self._label,
+                grid_of=self._sizing.grid,
+                otherwise=self.prepare,
+            )
+            self.prepare = quicker or self.prepare
 
     def _on_views(
         self, args: tuple[Any, ...], values: list[Any], grid: Grid, recorded: bool
@@ -248,10 +232,7 @@ class Launcher:
                 values[slot.index] = self._argument(args[slot.index]._region)
         if (kernel := self._forms.get(_SHIFTED if shifts else 0, recorded)) is None:
             return None
-        launch = Launch(self._label, kernel, values + shifts, grid.size, grid.group)
-        if self._takes_handles or not shifts:
-            launch.keep = kernel, values
-        return launch
+        return Launch(self._label, kernel, values + shifts, grid.size, grid.group)
 
     def _unusual(
         self,
@@ -268,7 +249,7 @@ class Launcher:
         shifts: list[Any] = []
         has_views = False
         for index, slot in enumerate(self._slots):
-            if slot.takes == _BUFFER:
+            if slot.is_pointer:
                 start = 0
                 if values[index] is not None:
                     region: Region = args[index]._region
@@ -304,7 +285,7 @@ class Launcher:
             launch = Launch(self._label, kernel, values + piece.bounds + shifts, piece.size, piece.group)
             launch.reads, launch.writes, launch.regions = reads, writes, args
             launch.leave_blank(blanks)
-            launch.offset, launch.keep = None if form else grid.offset, (kernel, values)
+            launch.offset = None if form else grid.offset
             launches.append(launch)
         return (
             sequence(self._label, before + launches + after) if before or len(launches) > 1 else launches[0]
@@ -331,8 +312,10 @@ class Launcher:
         names = ", ".join(slot.param.name for slot in self._slots)
         return ArgumentError(f"{self._label} takes {len(self._slots)} arguments ({names}), not {len(args)}")
 
-    def _check_buffer(self, slot: _Slot, arg: Any) -> None:
-        region = arg._region
+    def _checked_region(self, slot: _Slot, arg: object) -> Region:
+        region = getattr(arg, "_region", None)
+        if not isinstance(region, Region):
+            raise self._mistake(slot, arg, "a pointer takes a Buffer (see to_device) or None")
         storage = region.storage
         if storage.engine is not self._engine:
             raise self._mistake(slot, arg, "it belongs to another context; queue.copy brings it here")
@@ -356,6 +339,7 @@ class Launcher:
             raise self._mistake(slot, arg, f"the view does not start at a multiple of {slot.alignment} bytes")
         if storage.read_only and slot.writes:
             raise self._mistake(slot, arg, "it is read-only; make the pointer const, or pass its copy()")
+        return region
 
     def _value(self, slot: _Slot, arg: object) -> bytes:
         data = None if slot.packer is None else slot.packer.pack(arg)

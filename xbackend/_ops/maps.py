@@ -44,7 +44,7 @@ class Map:
         opening: Operation
         if self._native:
             opening = Call(_LABEL, self._map)
-            opening.is_brief, opening.keep = True, self
+            opening.is_brief = True
         elif self._copies and mode != "w":
             opening = self._transfers.download(self.array, region, True)
         else:
@@ -62,7 +62,7 @@ class Map:
         if self._copies and write_back:
             return self._transfers.upload(self._region, self.array, True)
         operation = Call(_LABEL, self._unmap) if self._native else Join(_LABEL)
-        operation.is_brief, operation.keep = True, self
+        operation.is_brief = True
         return operation
 
     def array_span(self) -> Span | None:

@@ -44,7 +44,7 @@ class NativeCall(Operation):
         call.writes = [span for region in self._operands[len(reads) :] for span in region.spans()]
         opening = sequence(self.label, before) if before else transfers.nothing(self.label)
         self.parts, self.closing = [opening], sequence(self.label, [*after, transfers.nothing(self.label)])
-        self.keep, self.reads, self.writes = self.closing.keep, call.reads, call.writes
+        self.reads, self.writes = call.reads, call.writes
         if copies:
             covering(self, [*before, call, *after])
 

@@ -29,6 +29,8 @@ class Recording:
         """`is_open` returns None once the block has been left, in whatever way."""
         self.engine, self.queue, self.is_open = engine, queue, is_open
         self.operations: list[Operation] = []
+        self.regions: list[object] = []
+        """They keep the memory of the operations for as long as the graph lives."""
         self.wait_for: dict[Command, None] = {}
         self.resets: dict[Memory, Callable[[], Operation]] = {}
         """For each buffer that was made with contents inside the block: how a replay gets those back."""
@@ -63,11 +65,13 @@ class Recording:
         for span in writes:
             if (reset := self.resets.pop(span[0], None)) is not None:
                 self.operations.insert(0, first := reset())
+                self.regions.append(first.regions)
                 self._written.add(first.writes)
         self._read.add(reads)
         self._written.add(writes)
         self.wait_for.update({command: None for command in wait_for if command is not self.stand_in})
         self.operations += operations
+        self.regions += [operation.regions for operation in operations]
         return self.stand_in
 
     def note_unrecorded(self, reads: Sequence[Span], writes: Sequence[Span]) -> None:

@@ -14,16 +14,13 @@ from .._base.placeholder import Placeholder
 _CODES: Final = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
 _CODES.update({"f2": "e", "f4": "f", "f8": "d"})
 
-DOES_NOT_FIT: Final = struct.error, OverflowError
-
 
 class Packer:
     """The quick way for a number that plainly fits. Anything else is left to the full check."""
 
     def __init__(self, dtype: np.dtype[Any], code: str) -> None:
         self.pack_usual: Callable[[Any], bytes] = struct.Struct("=" + code).pack
-        """It takes a value of the `usual` type, and raises one of `DOES_NOT_FIT`."""
-        self.usual = float if dtype.kind == "f" else int
+        """It is right for any value of a type that `pack` has taken, or else it raises."""
         self._own_type: object = dtype.type
         self._is_float = dtype.kind == "f"
 
@@ -32,7 +29,7 @@ class Packer:
         if kind is int or kind is self._own_type or (self._is_float and (kind is float or kind is _DOUBLE)):
             try:
                 return self.pack_usual(value)
-            except DOES_NOT_FIT:
+            except (struct.error, OverflowError):
                 return None
         return None
 

@@ -14,14 +14,15 @@ _FEW: Final = 8  # spans, which are not worth merging
 class _Whole(Operation):
     """Its members run one after another, and to other work they are a single command."""
 
+    is_simple = False
+
     def __init__(self, label: str, operations: Sequence[Operation], nbytes: int) -> None:
-        self.label, self.nbytes, self.regions = label, nbytes, operations
+        self.label, self.nbytes = label, nbytes
         parts = [part for operation in operations for part in _parts_of(operation)]
         if all(map(_is_step, parts)):
             self.steps = inner = [step for part in parts for step in part.steps or [part]]
-            self.keep = [part.keep for part in parts]
         else:
-            self.where, self.is_simple = NOWHERE, False
+            self.where = NOWHERE
             self.parts = inner = []
             for are_steps, group in itertools.groupby(parts, _is_step):
                 run = list(group)
@@ -38,8 +39,8 @@ class _Whole(Operation):
             made = inner[position].given(values)
             inner[position : position + 1] = made.steps if self.steps and made.steps else [made]
             left[:0] = made.placeholders
-            # Lowering it may have taken memory that the whole doesn't know of.
-            twin.keep = twin.keep, made if made.steps else made.keep
+            if made.steps:  # lowering it may have taken memory that the whole doesn't know of
+                twin.keep = twin.keep, made
         twin.steps, twin.parts = (inner, ()) if self.steps else (None, inner)
         twin._open = [position for position, each in enumerate(inner) if each.placeholders] if left else []
         twin.placeholders = left
@@ -47,7 +48,7 @@ class _Whole(Operation):
 
 
 def sequence(label: str, operations: Sequence[Operation], nbytes: int = -1) -> Operation:
-    return covering(_Whole(label, operations, nbytes), operations)
+    return _taking_regions(covering(_Whole(label, operations, nbytes), operations), operations)
 
 
 def relay(label: str, first: Operation, second: Operation, nbytes: int) -> Operation:
@@ -58,16 +59,10 @@ def relay(label: str, first: Operation, second: Operation, nbytes: int) -> Opera
     if any(each.where != ON_DEVICE or each.needs_ends or each.steps for each in (first, second)):
         return sequence(label, [first, second], nbytes)
     whole = Operation()
-    whole.label, whole.nbytes, whole.steps, whole.keep = (
-        label,
-        nbytes,
-        [first, second],
-        (first.keep, second.keep),
-    )
+    whole.label, whole.nbytes, whole.steps, whole.is_simple = label, nbytes, [first, second], False
     whole.reads, whole.writes = first.reads, [*first.writes, *second.writes]
     whole.uses_host_early, whole.deliver = first.uses_host_early, second.deliver
-    whole.is_simple = first.is_simple and second.is_simple
-    return whole
+    return _taking_regions(whole, whole.steps)
 
 
 def covering(whole: Operation, operations: Sequence[Operation]) -> Operation:
@@ -82,6 +77,14 @@ def covering(whole: Operation, operations: Sequence[Operation]) -> Operation:
     return whole
 
 
+def _taking_regions(whole: Operation, operations: Sequence[Operation]) -> Operation:
+    """Move the members' regions to the whole, from which the engine drops them."""
+    whole.regions = [operation.regions for operation in operations]
+    for operation in operations:
+        operation.regions = None
+    return whole
+
+
 def _parts_of(operation: Operation) -> Sequence[Operation]:
     return (
         operation.parts if operation.where == NOWHERE and operation.parts else [*operation.parts, operation]
@@ -90,7 +93,10 @@ def _parts_of(operation: Operation) -> Sequence[Operation]:
 
 def _is_step(operation: Operation) -> bool:
     """Whether this context's driver does all of it."""
-    return operation.is_simple and operation.runs_on is None
+    if operation.is_simple or operation.runs_on is not None:
+        return operation.runs_on is None
+    needs_host = operation.deliver is not None or operation.uses_host_early or operation.needs_ends
+    return operation.where == ON_DEVICE and not needs_host
 
 
 def _merged(spans: list[Span]) -> list[Span]:
@@ -102,7 +108,14 @@ def _merged(spans: list[Span]) -> list[Span]:
     return [
         *owned.values(),
         *(
-            (memory, start, stop, (stop - start, ()) if memory in with_gaps else None, None)
+            (
+                memory,
+                start,
+                stop,
+                (stop - start, ()) if memory in with_gaps else None,
+                None,
+                stop - start == memory.size,
+            )
             for memory, ranges in Footprint(span for span in spans if span[4] is None).ranges.items()
             for start, stop, is_used in ranges.items()
             if is_used
@@ -118,7 +131,7 @@ class Footprint:
         self.add(spans)
 
     def add(self, spans: Iterable[Span]) -> None:
-        for memory, start, stop, _, _ in spans:
+        for memory, start, stop, *_ in spans:
             if memory not in self.ranges:
                 self.ranges[memory] = Intervals()
             self.ranges[memory].set(start, stop, True)
@@ -126,7 +139,7 @@ class Footprint:
     def meets(self, spans: Iterable[Span]) -> bool:
         return any(
             is_used
-            for memory, start, stop, _, _ in spans
+            for memory, start, stop, *_ in spans
             if memory in self.ranges
             for _, _, is_used in self.ranges[memory].items(start, stop)
         )

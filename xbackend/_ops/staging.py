@@ -11,9 +11,10 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._base.errors import Error, OutOfMemory
+from .._base.errors import Error
 from .._engine import ON_HOST, Engine, Operation, Times
 from .._memory.allocator import Allocator
+from .._memory.chunks import Chunks, pinned_bytes
 from .._memory.region import Region
 from ..plugin import Capability, Handle
 from .copies import Transfer
@@ -21,14 +22,8 @@ from .copies import Transfer
 ONE_CHUNK: Final = 2 << 20
 _WORTH_THREADS: Final = 12 << 20
 _LARGEST_PIECE: Final = 4 << 20  # each piece costs several turns of the GIL
-_BUDGET: Final = 64 << 20  # of chunks that pending commands may hold
 _BRIDGE_THREADS: Final = 4
 _WINDOW: Final = 64 << 20  # of a map, which a driver may yet stage
-
-
-def pinned_bytes(allocator: Allocator, nbytes: int) -> Any:
-    storage = allocator.allocate("pinned", nbytes)
-    return np.ndarray(nbytes, np.uint8, storage.block.on_host(storage.lease))
 
 
 class Staging:
@@ -38,15 +33,13 @@ class Staging:
         self.engine = engine
         self.is_discrete = Capability.UNIFIED_MEMORY not in engine.capabilities
         self._pinned = pinned
-        self._chunks = Allocator(engine, _BUDGET, _BUDGET // 2, False)
+        self.chunks = Chunks(pinned)
         self._channels: list[_Channel] = []
 
     def transfer(self, label: str, region: Region, data: Any, up: bool) -> Operation:
         session = self.engine.session
         if region.nbytes <= ONE_CHUNK:
-            try:
-                chunk = pinned_bytes(self._chunks, region.nbytes)
-            except OutOfMemory:
+            if (chunk := self.chunks.take(region.nbytes)) is None:
                 return _Staged(label, self, region, data, up)
             if up:
                 return _ChunkUpload(label, session.write, region, chunk, data)
@@ -82,7 +75,7 @@ class Staging:
 
     def close(self) -> None:
         self._channels.clear()
-        self._chunks.close()
+        self.chunks.close()
 
 
 class _ChunkUpload(Transfer):
@@ -92,12 +85,11 @@ class _ChunkUpload(Transfer):
         self, label: str, move: Callable[..., Handle], region: Region, chunk: Any, source: Any
     ) -> None:
         super().__init__(label, move, region, chunk)
-        self.source, self.keep = source, (chunk, source)
+        self.source, self.engine = source, region.storage.engine
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        region = self.region
-        if region.storage.engine.is_idle():  # so the call won't block, and the driver stages in a pipeline
-            return self.move(queue, region.storage.block.handle, region.start, self.source, wait_for)
+        if self.engine.is_idle():  # so the call won't block, and the driver stages in a pipeline
+            return self.move(queue, self.memory, self.offset, self.source, wait_for)
         self.data[:] = self.source
         return super().send(queue, wait_for)
 

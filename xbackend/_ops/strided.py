@@ -234,7 +234,7 @@ class StridedCopies:
         session, data = self._rects, as_bytes(array)
         arguments = region.storage.block.handle, (region.start, shape[1][0], shape[1][1]), data, shape[0]
         operation = Call(label, session.write_rect if up else session.read_rect, arguments)
-        operation.nbytes, operation.keep = region.nbytes, data
+        operation.nbytes = region.nbytes
         return operation
 
     def forget(self) -> None:
@@ -279,12 +279,11 @@ class StridedCopies:
                 self._limits = self._limits[0] // 2, self._limits[1]
                 return self._launch(label, plan, target, source, start, unit)
             launch = Launch(label, kernel, [to, source, *each.numbers], each.size, each.group)
-            launch.keep = kernel, launch.values  # `_pointer` may have made views
             steps.append(launch)
         if len(steps) == 1:
             return steps[0]
         whole = Operation()
-        whole.label, whole.steps, whole.keep = label, steps, [step.keep for step in steps]
+        whole.label, whole.steps, whole.is_simple = label, steps, False
         return whole
 
     def _pointer(self, region: Region) -> tuple[Handle, int]:

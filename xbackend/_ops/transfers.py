@@ -22,12 +22,13 @@ from .copies import Copy, Transfer
 from .dispatch import Dispatcher
 from .image_transfers import ImageTransfers
 from .sequences import relay, sequence
-from .staging import Bridge, Staging
+from .staging import ONE_CHUNK, Bridge, Staging
 
 _UNSTAGED: Final = 16 << 10  # drivers copy this much into the command itself
 _HALO: Final = 64 << 10  # a view this small crosses sooner in two commands than packed, bridged and unpacked
 _PRESET: Final = 64 << 10  # more would come from the system each time, in pages that have yet to fault
 _PADDING: Final[Any] = np.zeros(_PRESET // 8, np.uint8)  # the most that the pool adds
+_BYTE: Final = np.dtype(np.uint8)
 _UP: Final = "an upload"
 _DOWN: Final = "a download"
 
@@ -66,6 +67,7 @@ class Transfers:
             )
         else:
             storage = Storage(engine, Block(None, "device", 0), Memory(0), None, 0)
+            storage.writable_in = None  # a kernel gets NULL for it, which is not the usual way
         storage.owner = self._owner
         return Region(storage, 0, shape, dtype, nbytes)
 
@@ -151,6 +153,23 @@ class Transfers:
         if not private:
             operation.writes = [host.dense_span(array, data)]
         return operation
+
+    def own_download(self, region: Region) -> tuple[Operation, Any, Any]:
+        """Return a download for a caller that waits for it, its new array, and any chunk that holds that.
+
+        If there is a chunk, the caller must copy the array before dropping the chunk.
+        """
+        nbytes, chunk = region.nbytes, None
+        is_direct = region.pattern is None and region.storage.image is None and nbytes > 0
+        if self.staging.is_discrete:
+            chunk = self.staging.chunks.take(nbytes) if is_direct and nbytes <= ONE_CHUNK else None
+            is_direct = chunk is not None
+        array = np.ndarray(region.shape, region.dtype, chunk)
+        if not is_direct:
+            return self.download(array, region, True), array, None
+        operation = Transfer(_DOWN, self._read, region, array.ravel().view(_BYTE) if chunk is None else chunk)
+        operation.reads = (region.span,)
+        return operation, array, chunk
 
     def host_copy(self, target: Any, source: Any) -> Operation:
         return host.HostCopy(target, source) if source.nbytes else self.nothing("a host copy", 0)

@@ -39,7 +39,7 @@ class Capability(enum.StrEnum):
     FAILED_STATUS = "failed_status"
     """`Session.status` is negative for a command that the driver aborted."""
     FAILURE_IS_FINAL = "failure_is_final"
-    """After an aborted command, no later one of its queue completes. So the core polls only a few events."""
+    """After an aborted command, no command that follows it completes. So the core polls only a few events."""
     SHARED_MEMORY = "shared_memory"
     """`Session.allocate_shared` works."""
     UNIFIED_MEMORY = "unified_memory"

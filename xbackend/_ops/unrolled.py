@@ -1,0 +1,118 @@
+"""Writes a version of `Launcher.prepare` for one kernel and one kind of arguments, with no loop.
+
+A loop over the parameters is a third of the time of a short launch. The function made here accepts only
+arguments like those that `prepare` has just accepted, and passes any other call on to that. For a kernel
+`(const uint *a, uint *b, uint n)` on whole buffers, its tests and values are:
+
+    a0, a1, a2, = args
+    r0, r1 = a0._region, a1._region
+    if r0.dtype is d0 and r0.storage.writable_in is engine and r0.span[5] and ... and type(a2) is t2:
+        values = [r0.storage.block.handle, r1.storage.block.handle, p2(a2)]
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any, Final
+
+from .._engine import Operation
+from .launch import Launch
+
+_TEMPLATE: Final = """
+def prepare(args, global_size, local_size, global_offset, recorded):
+    global usual_grid
+    try:
+        {names} = args
+        {regions}
+        if {tests} and not recorded:
+            grid = grid_of(args, global_size, local_size, global_offset)
+            if grid is usual_grid or not (grid.is_empty or grid.offset or grid.later):
+                usual_grid = grid
+                launch = new(Launch)
+                launch.label = label
+                if {has_views}:
+                    launch.launch = forms.made[shifted].launch
+                    launch.values = [{values} {shifts}]
+                else:
+                    launch.launch = forms.made[0].launch
+                    launch.values = [{values}]
+                launch.size = grid.size
+                launch.group = grid.group
+                launch.offset = None
+                launch.reads = ({reads})
+                launch.writes = ({writes})
+                launch.regions = args
+                return launch
+    except (AttributeError, ValueError, OverflowError, error):
+        pass
+    return otherwise(args, global_size, local_size, global_offset, recorded)
+"""
+
+_CONSTANTS: Final = {
+    "Launch": Launch,
+    "new": object.__new__,
+    "long": struct.Struct("=q").pack,
+    "error": struct.error,
+    "usual_grid": None,
+}
+
+
+def unroll(
+    slots: Sequence[Any], args: Sequence[Any], has_bounds: bool, takes_views: bool, **names: Any
+) -> Callable[..., Operation] | None:
+    """Return the function, or None if some argument is not a plain buffer, a number or None.
+
+    `names` has the rest of what the template uses: engine, forms, shifted, label, grid_of and otherwise.
+    """
+    names |= _CONSTANTS
+    parts: dict[str, list[str]] = {
+        key: [] for key in ("tests", "values", "shifts", "reads", "writes", "views")
+    }
+    regions = []
+    are_whole = all(arg._region.span[5] for arg in args if hasattr(arg, "_region"))
+    for i, (slot, arg) in enumerate(zip(slots, args, strict=True)):
+        if slot.packer is not None and slot.packer.pack(arg) is not None:
+            names[f"t{i}"], names[f"p{i}"] = type(arg), slot.packer.pack_usual
+            parts["tests"].append(f"type(a{i}) is t{i}")
+            parts["values"].append(f"p{i}(a{i}), ")
+        elif not slot.is_pointer:
+            return None
+        elif arg is None:
+            parts["tests"].append(f"a{i} is None")
+            parts["values"].append("None, ")
+            parts["shifts"].append("long(0), ")
+        elif arg._region.dtype is not slot.dtype or arg._region.storage.writable_in is None:
+            return None
+        else:
+            names[f"d{i}"] = slot.dtype
+            regions.append(f"r{i} = a{i}._region")
+            parts["tests"].append(f"r{i}.dtype is d{i} and r{i}.storage.writable_in is engine")
+            if are_whole:
+                parts["tests"].append(f"r{i}.span[5]")
+            else:
+                aligned = f"r{i}.start % {slot.alignment}" if takes_views else f"r{i}.start"
+                parts["tests"].append(f"r{i}.pattern is None and r{i}.nbytes and not {aligned}")
+                parts["views"].append(f"r{i}.start")
+            parts["values"].append(f"r{i}.storage.block.handle, ")
+            parts["shifts"].append(f"long(r{i}.start), ")
+            parts["reads"] += [f"r{i}.span, "] * slot.reads
+            parts["writes"] += [f"r{i}.span, "] * slot.writes
+    source = _TEMPLATE.format(
+        names="".join(f"a{i}, " for i in range(len(args))) or "()",
+        regions="; ".join(regions) or "pass",
+        tests=" and ".join(parts["tests"]) or "True",
+        has_views=" or ".join(parts["views"]) or "False",
+        values="".join(parts["values"]) + "*grid.bounds, " * has_bounds,
+        **{key: "".join(parts[key]) for key in ("shifts", "reads", "writes")},
+    )
+    exec(_compiled(source), names)
+    prepare: Callable[..., Operation] = names["prepare"]
+    return prepare
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<xbackend launch>", "exec")
