@@ -157,8 +157,8 @@ def test_the_users_names_and_macros_do_not_reach_our_code(ctx):
     np.testing.assert_array_equal(y.get(), np.arange(70_000) + 1115)
     total = ctx.reduction(params, term, "a + b", 0, ("u4", 2), **settings)(x, y, *extra)
     assert total.get().tolist() == [1115 * 70_000] * 2
-    ctx.scan(params, term, "a + b", 0, "u4", "y[i] = item", **settings)(x, y, *extra)
-    np.testing.assert_array_equal(y.get(), 1115 * np.arange(1, 70_001))
+    ctx.scan(params, term, "a + b", 0, "u4", "y[i] = item", **settings)(x[1:], y[1:], *extra)
+    np.testing.assert_array_equal(y.get()[1:], 1115 * np.arange(1, 70_000))
 
 
 def test_a_parameter_may_not_hide_the_index(one):

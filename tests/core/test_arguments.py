@@ -140,8 +140,7 @@ def test_an_integer_of_unknown_sign_takes_both():
     assert [_arguments.value_bytes(param, n) for n in (-1, 65535)] == [b"\xff\xff"] * 2
     with pytest.raises(ValueError, match="range"):
         _arguments.value_bytes(param, 65536)
-    assert [_arguments.pointer_accepts(param, np.dtype(code)) for code in ("i2", "u2", "u4")] == [
-        True,
-        True,
-        False,
-    ]
+    for code in "i2", "u2":
+        _arguments.check_pointer(param, np.dtype(code), ())
+    with pytest.raises(ValueError, match="the types differ"):
+        _arguments.check_pointer(param, np.dtype("u4"), ())

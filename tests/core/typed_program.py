@@ -13,6 +13,8 @@ def run(ctx: xb.Context) -> int:
     ctx.empty_pinned((four, one), "i4")
     ctx.empty_image((four, four), "f4", one)
     ctx.reduction("const int *x", "x[i]", "a + b", 0, "i4")(flat[:0], global_size=one - 1)
+    scan = ctx.scan("const int *x", "x[i]", "a + b", np.int32(0), "i4", "", defines={"N": 1})
+    scan.enqueue(flat[:0], wait_for=None)[1].wait()
     kernel = ctx.program("kernel void k(global int *x, local int *y, int k) { x[get_global_id(0)] = k; }")[
         "k"
     ]

@@ -69,11 +69,6 @@ def _takes(param: Param) -> str:
     return f"{param.lanes} numbers of {element}" if param.lanes > 1 else f"a number of {element}"
 
 
-def element_size(param: Param) -> int:
-    """The bytes of what a pointer points to, or of a value; 1 for `void`."""
-    return 1 if param.dtype is None else _size(param) * param.extent
-
-
 def check_pointer(param: Param, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
     """Raise ValueError, with the reason, unless the pointer takes such a buffer.
 
@@ -87,14 +82,6 @@ def check_pointer(param: Param, dtype: np.dtype[Any], shape: tuple[int, ...]) ->
                 f"a vector of three takes the room of four, and the shape is {shape}; "
                 "pad it to (n, 4), or take a pointer to scalars and use vload3"
             )
-
-
-def pointer_accepts(param: Param, dtype: np.dtype[Any]) -> bool:
-    try:
-        _check_dtype(param, dtype)
-    except ValueError:
-        return False
-    return True
 
 
 def _check_dtype(param: Param, dtype: np.dtype[Any]) -> None:
