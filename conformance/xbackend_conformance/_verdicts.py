@@ -75,7 +75,7 @@ def expect(
 
 def same(actual: Any, wanted: Any) -> Claim:
     """Compare arrays, or a driver's answer with a value, in a way that a reproducer can repeat."""
-    equal = actual.value == wanted if isinstance(actual, record.Told) else np.array_equal(actual, wanted)
+    equal = actual.value == wanted if isinstance(actual, record.Observed) else np.array_equal(actual, wanted)
     return Claim(record.equality(actual, wanted), bool(equal))
 
 

@@ -1,5 +1,6 @@
 """Reproducers, on Intel's runtime with faults planted below the ICD loader."""
 
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -13,8 +14,10 @@ from icd import FAULTS, INTEL, build_program, run_program
 from xbackend_conformance import record
 from xbackend_conformance.opencl._constants import VALUES
 from xbackend_conformance.opencl.reproducer import CReproducer
+from xbackend_conformance.opencl.reproducer._loops import fold
+from xbackend_conformance.opencl.reproducer._text import block
 from xbackend_conformance.record._contents import capture
-from xbackend_conformance.record.steps import MAIN, Call, Entry, Expect, Noise, Opaque, Repeat
+from xbackend_conformance.record.steps import MAIN, Call, Entry, Expect, Name, Noise, Op, Opaque, Repeat
 from xbackend_conformance.report.report import read_report
 
 # A callback, a thread, a shrunk graph, a direct C call, a hang and a crash; and what each prints.
@@ -47,6 +50,58 @@ def test_each_program_shows_its_fault_and_passes_without_it(suite, faulty):
     hang = results[ids["wait_for_a_marker_hangs"]].calls
     assert hang[-2] == "clWaitForEvents([marker_1]) -> did not return"
     assert "marker_1 is " in hang[-1]
+
+
+def test_the_programs_of_long_checks_are_short_and_still_show_their_faults(suite, faulty):
+    faults = {
+        "driver.queue.deep_backlog": "ring_of_1024_drops_a_launch",
+        "driver.copy.odd_offsets[device_to_device]": "copies_align_their_source",
+    }
+    chosen = [word for id in faults for word in ("-k", id)]
+    variables = {"PLANTED_FAULT": ",".join(faults.values()), "PLANTED_SEQUENCES": "1"}
+    assert (
+        suite("conformance", "opencl", "--driver", faulty, "--reproduce", "out", *chosen, **variables).code
+        == 1
+    )
+    for id in faults:
+        source = Path("out", f"{id}.c")
+        assert CReproducer().length(source.read_text()) < 80, id
+        program = build_program(source, "-std=c11", "-Wall", "-Werror")
+        assert run_program(program, faulty, **variables).returncode == 1, id
+        assert run_program(program, INTEL).returncode == 0, id
+
+
+def test_folded_loops_make_the_same_calls(cc, tmp_path):
+    rng, calls = random.Random(0), [("start", 0, 0)]
+    for outer in range(9):
+        calls += [("inner", 7 + 3 * index + 100 * outer, 50 - index) for index in range(20)]
+        calls.append(("outer", outer % 3, outer))
+    calls += [("modular", (60000 + 999 * index) % record.PERIOD, index % 4) for index in range(99)]
+    calls += [(rng.choice(["a", "b"]), rng.getrandbits(40), 5) for _ in range(12)]
+    statements = [f'CALL("{name}", {first}, -{second});' for name, first, second in calls]
+    lines = block(fold(statements))
+    assert len(lines) < 12
+    macro = '#define CALL(name, a, b) printf("%s %lld %lld\\n", name, (long long)(a), (long long)(b))'
+    text = [
+        "#include <stdio.h>",
+        "typedef unsigned long long cl_ulong;",
+        macro,
+        "int main(void) {",
+        *lines,
+        "}",
+    ]
+    (source := tmp_path / "a.c").write_text("\n".join(text))
+    printed = run_program(build_program(source), INTEL).stdout
+    assert printed == "".join(f"{name} {first} {-second}\n" for name, first, second in calls)
+
+
+def test_a_program_for_a_race_says_how_often_it_showed_and_repeats_itself(cc, tmp_path):
+    seventh = Expect(Op("!=", [Name("attempt"), 7]), "luck", False)
+    case = record.Case("driver.a.b", "", "", [], "", "fail", "", 30, [Entry(MAIN, seventh)], (3, 40), 50)
+    (source := tmp_path / "a.c").write_text(CReproducer().write(case))
+    assert "it did in 3 of 40 runs" in source.read_text()
+    done = run_program(build_program(source), INTEL)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "in attempt 7")
 
 
 def test_a_broken_compiler_is_one_finding(suite, results, faulty):

@@ -24,7 +24,7 @@ from .findings import Cause, known_combinations, result_of
 from .generate import generate
 from .program import FEATURES, Program
 from .reduce import Reduced, Reducer
-from .worker import Worker
+from .worker import CannotStart, Worker
 
 _PROGRAMS_PER_PROCESS = 400
 """A fault may need all that its process has run, so this bounds what has to be run again."""
@@ -75,7 +75,10 @@ def fuzz(
 ) -> Iterator[Result]:
     """Yield a result for each cause as it is found, and then one for the run as a whole."""
     with contextlib.closing(Worker(target)) as worker:
-        yield from _Campaign(target, worker, settings, progress).run(budget)
+        try:
+            yield from _Campaign(target, worker, settings, progress).run(budget)
+        except CannotStart as why:
+            yield Result(PROGRAMS_ID, "driver", "inconclusive", message=str(why), rule=RULE, clause=CLAUSE)
 
 
 class _Campaign:

@@ -53,7 +53,7 @@ class SessionApi(Api):
             memory.handle, memory.host = self._allocate_with_array("allocate_shared", spec.nbytes)
         elif spec.family == "image":
             size = (spec.shape[0] // spec.pixel_bytes, *spec.shape[1 : _RANKS[spec.kind]])
-            memory.handle = self._make("create_image", size, _format(spec.pixel))
+            memory.handle = self._make("create_image", size, [f"u{spec.pixel[1]}", spec.pixel[0], False])
         else:
             memory.handle = self._make(
                 *(("allocate_from", contents) if contents else ("allocate", spec.nbytes))
@@ -204,6 +204,8 @@ class SessionDriver:
                 return self._session
             case "create_queue":
                 return self._session.create_queue(**dict(rest))
+            case "create_image":
+                rest[1] = ImageFormat(np.dtype(rest[1][0]), *rest[1][1:])
             case "build":
                 return build_source(self._session, self._device, *rest)
             case "kernel":

@@ -33,6 +33,10 @@ _OBJECTS_PER_COLLECTION = 100_000  # a script is many small tuples, and the defa
 _WATCH_SECONDS = 0.05
 
 
+class CannotStart(Exception):
+    pass
+
+
 class Outcome(NamedTuple):
     failure: Failure | None
     runs: int
@@ -84,10 +88,9 @@ class Worker:
         self._process = self._process or _Process(self._target)
         try:
             self._process.child.wait_started(START_SECONDS)
-        except ChildFailed as error:
-            raise xb.DeviceNotFound(
-                f"while opening the device, the worker {error}\n{error.output}".strip()
-            ) from None
+        except Exception as error:
+            how = f"{error}\n{error.output}" if isinstance(error, ChildFailed) else f"raised {error!r}"
+            raise CannotStart(f"while opening the device, the worker {how}".strip()) from None
         return self._process
 
 

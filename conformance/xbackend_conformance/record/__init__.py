@@ -5,24 +5,24 @@ all that goes through it, so a check uses this only for a native call of its own
 """
 
 from ._calls import Calling, allowing_errors, call, code, escaped, recorded, unwrapped
-from ._claims import Claim, Constant, Seen, Told, all_of, as_claim, equality, expected
+from ._claims import Claim, Constant, Observed, ObservedInt, all_of, as_claim, equality, expected
 from ._contents import PERIOD, describe, noise, noise_start, spelled_out
-from ._flow import Line, Listener, Task, begin, clock, growth, pause, poll
-from ._objects import alias, carve, released, written
+from ._flow import Barrier, Listener, Task, begin, clock, growth, pause, poll
+from ._objects import alias, released, sub_block, written
 from ._reproducer import Case, Reproducer, Unwritable, leaves, names
 
 __all__ = [
     "PERIOD",
+    "Barrier",
     "Calling",
     "Case",
     "Claim",
     "Constant",
-    "Line",
     "Listener",
+    "Observed",
+    "ObservedInt",
     "Reproducer",
-    "Seen",
     "Task",
-    "Told",
     "Unwritable",
     "alias",
     "all_of",
@@ -30,7 +30,6 @@ __all__ = [
     "as_claim",
     "begin",
     "call",
-    "carve",
     "clock",
     "code",
     "describe",
@@ -47,6 +46,7 @@ __all__ = [
     "recorded",
     "released",
     "spelled_out",
+    "sub_block",
     "unwrapped",
     "written",
 ]

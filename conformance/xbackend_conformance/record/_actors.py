@@ -1,4 +1,4 @@
-"""Who is writing to the record: the check's body, a thread that it started, or a callback."""
+"""Tracks which actor writes to the record: the check's body, a thread that it started, or a callback."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Actor:
         self.last_call = 0
         self.may_fail = False
         self.held_back: list[Step] | None = None
-        """During a later round of polling, its steps."""
+        """The steps of the current round of polling, which are written only if it is the last."""
 
     def write(self, step: Step) -> None:
         if self.held_back is None:
@@ -31,7 +31,7 @@ class Actor:
             self.held_back.append(step)
 
     def act(self, step: Step) -> None:
-        """Write a step that does more than look, and so belongs to no condition."""
+        """Write a step that has an effect. It ends the condition that the check was evaluating."""
         self.path = []
         self.write(step)
 
@@ -56,7 +56,7 @@ def become_main() -> None:
 
 @contextlib.contextmanager
 def acting(actor: Actor) -> Iterator[None]:
-    """A driver may call a callback on any thread, even inside another actor's call."""
+    """Make this the thread's actor for a block. A driver may call back inside another actor's call."""
     outer, current.actor = current.actor, actor
     try:
         yield

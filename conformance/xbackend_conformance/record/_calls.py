@@ -11,7 +11,7 @@ from xbackend.plugin import GROUPS, Backend, DeviceInfo, EventOrigin, Kernel, Lo
 
 from . import _objects
 from ._actors import current, numbers
-from ._claims import Seen, Told, expected, plain
+from ._claims import Observed, ObservedInt, expected, plain
 from ._objects import Origin
 from .steps import Call, Name, Return, Term, Value
 
@@ -38,7 +38,7 @@ class Calling:
         terms = [_objects.term(argument, self._origin) for argument in arguments]
         for argument in arguments:
             written = driver_writes is None or any(argument is array for array in driver_writes)
-            _objects.hand_over(argument, written)
+            _objects.note_argument(argument, written)
         self._origin.steps.append(step := Call(self.number, name, terms, actor.may_fail))
         actor.last_call = self.number
         (actor.write if query else actor.act)(step)
@@ -56,29 +56,29 @@ class Calling:
         self._actor.write(step)
 
     def made(self, result: T) -> T:
-        """The call returned this object or array, or a tuple of them."""
+        """Record the object or array that the call returned, or a tuple of them."""
         self._result = _objects.result(result, self._origin)
         return result
 
     def gave(self, results: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The call gave these numbers and objects through pointers. Later calls and claims may use them."""
+        """Record what the call gave through pointers, so that later calls and claims can refer to it."""
         self.made(results)
         return tuple(
-            Seen(item, Value(self.number, f"result_{index}")) if isinstance(item, int) else item
+            ObservedInt(item, Value(self.number, f"result_{index}")) if isinstance(item, int) else item
             for index, item in enumerate(results)
         )
 
-    def saw(self, number: int) -> Seen:
+    def saw(self, number: int) -> ObservedInt:
         self._result = _objects.term(int(number))
-        return Seen(number, Value(self.number))
+        return ObservedInt(number, Value(self.number))
 
-    def told(self, value: object) -> Told:
+    def told(self, value: object) -> Observed:
         self._result = Name(str(value))
-        return Told(value, Value(self.number))
+        return Observed(value, Value(self.number))
 
-    def saw_each(self, numbers: Mapping[str, int]) -> dict[str, Seen]:
+    def saw_each(self, numbers: Mapping[str, int]) -> dict[str, ObservedInt]:
         self._result = [[Name(name), int(number)] for name, number in numbers.items()]
-        return {name: Seen(number, Value(self.number, name)) for name, number in numbers.items()}
+        return {name: ObservedInt(number, Value(self.number, name)) for name, number in numbers.items()}
 
 
 def call(name: str, function: Callable[..., T], *arguments: object) -> T:
@@ -88,16 +88,16 @@ def call(name: str, function: Callable[..., T], *arguments: object) -> T:
 
 
 def code(error: BaseException | None) -> int:
-    """The error code of the call that raised `error`. With None, that of this thread's last call."""
+    """Return the error code of the call that raised `error`, or with None of this thread's last call."""
     if error is None:
         number, value = current.actor.last_call, 0
     else:
         number, value = vars(error).get("recorded_call", 0), _code_of(error) or -1
-    return Seen(value, Value(number, "code")) if number else value
+    return ObservedInt(value, Value(number, "code")) if number else value
 
 
 def escaped(error: BaseException) -> None:
-    """The check ended with this error, which shows a fault if a recorded call raised it."""
+    """Record that the check ended with this error, which shows a fault if a recorded call raised it."""
     current.actor.path = []
     expected(code(error) == 0, "no error")
 
@@ -143,7 +143,9 @@ class _Recorded:
                 return calling.saw_each(result)
             if name == "event_origin":
                 calling.told(result.command)
-                return EventOrigin(*(Told(v, Value(calling.number, k)) for k, v in result._asdict().items()))  # type: ignore[arg-type]
+                return EventOrigin(
+                    *(Observed(v, Value(calling.number, k)) for k, v in result._asdict().items())
+                )  # type: ignore[arg-type]
             calling.made(result)
         return _RecordedKernel(result) if isinstance(result, Kernel) else result
 
@@ -214,10 +216,10 @@ class _RecordedBackend(_Recorded):
 
 
 def recorded(backend: Backend) -> Backend:
-    """The same backend, but that the calls of its sessions and kernels are recorded."""
+    """Return a stand-in for the backend, whose sessions and kernels record their calls."""
     return cast(Backend, _RecordedBackend(unwrapped(backend)))
 
 
 def unwrapped(thing: T) -> T:
-    """The plugin's own backend, session, kernel or value."""
+    """Return the plugin's own backend, session, kernel or value behind a recording stand-in."""
     return cast(T, vars(thing)["_inner"] if issubclass(type(thing), _Recorded) else plain(thing))

@@ -59,10 +59,10 @@ def negate(claim: Term) -> Term:
 
 
 def as_claim(condition: object) -> Claim:
-    """A condition that is no claim has the term None."""
+    """Wrap any condition as a claim. Its term is None if the record can't express the condition."""
     if isinstance(condition, Claim):
         return condition
-    if isinstance(condition, Seen):
+    if isinstance(condition, ObservedInt):
         return Claim(Op("!=", [condition.term, 0]), int(condition) != 0)
     return Claim(None, bool(condition))
 
@@ -81,7 +81,7 @@ def conjunction(terms: list[Term]) -> Term:
 
 
 def _comparison(symbol: str, test: Callable[[Any, Any], object]) -> Callable[[Any, Any], Any]:
-    def compare(self: Seen | Told, other: Any) -> Any:
+    def compare(self: ObservedInt | Observed, other: Any) -> Any:
         if isinstance(other, np.ndarray):
             return NotImplemented
         return Claim(Op(symbol, [self.term, term(other)]), bool(test(plain(self), plain(other))))
@@ -90,21 +90,21 @@ def _comparison(symbol: str, test: Callable[[Any, Any], object]) -> Callable[[An
 
 
 def _arithmetic(symbol: str, compute: Callable[[int, int], int], swap: bool = False) -> Callable[..., Any]:
-    def apply(self: Seen, other: object) -> Any:
+    def apply(self: ObservedInt, other: object) -> Any:
         if not isinstance(other, int):
             return NotImplemented
         left, right = (other, self) if swap else (self, other)
-        return Seen(compute(int(left), int(right)), Op(symbol, [term(left), term(right)]))
+        return ObservedInt(compute(int(left), int(right)), Op(symbol, [term(left), term(right)]))
 
     return apply
 
 
-class Seen(int):
+class ObservedInt(int):
     """A number that the driver gave, or that was computed from one."""
 
     term: Term
 
-    def __new__(cls, value: int, term: Term) -> Seen:
+    def __new__(cls, value: int, term: Term) -> ObservedInt:
         seen = super().__new__(cls, value)
         seen.term = term
         return seen
@@ -122,8 +122,8 @@ class Seen(int):
     __and__, __rand__ = _arithmetic("&", operator.and_), _arithmetic("&", operator.and_, swap=True)
 
 
-class Told:
-    """Anything else that the driver gave. It can only be compared for equality."""
+class Observed:
+    """A value other than a number that the driver gave. It can only be compared for equality."""
 
     def __init__(self, value: Any, term: Term) -> None:
         self.value, self.term = value, term
@@ -149,10 +149,10 @@ class Constant(int):
         return Constant(int(self) | int(other), f"{self.term.text} | {spelled}") if other else self
 
     def __eq__(self, other: object) -> bool:
-        return other == self if isinstance(other, Seen) else int(self) == other
+        return other == self if isinstance(other, ObservedInt) else int(self) == other
 
     def __ne__(self, other: object) -> bool:
-        return other != self if isinstance(other, Seen) else int(self) != other
+        return other != self if isinstance(other, ObservedInt) else int(self) != other
 
     def __repr__(self) -> str:
         return self.term.text
@@ -163,9 +163,9 @@ class Constant(int):
 def plain(value: Any) -> Any:
     return (
         int(value)
-        if isinstance(value, Seen | Constant)
+        if isinstance(value, ObservedInt | Constant)
         else value.value
-        if isinstance(value, Told)
+        if isinstance(value, Observed)
         else value
     )
 
@@ -176,8 +176,8 @@ def look(at: Reading | Holds) -> Value:
 
 
 def equality(actual: Any, wanted: Any) -> Term:
-    """The claim that numbers, objects or arrays are equal, if the record knows where they came from."""
-    if isinstance(actual, Seen | Told):
+    """Return a term for the equality of numbers, objects or arrays, or None if they were not recorded."""
+    if isinstance(actual, ObservedInt | Observed):
         return Op("==", [actual.term, term(wanted)])
     if isinstance(actual, list | tuple):
         each = wanted if isinstance(wanted, list | tuple | np.ndarray) else [wanted] * len(actual)

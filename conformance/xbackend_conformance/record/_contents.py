@@ -39,12 +39,12 @@ def noise(start: int, nbytes: int) -> Bytes:
 
 
 def capture(data: Bytes) -> Contents:
-    """What is short is kept as it is. The time for `describe` is then spent only if the check turns red."""
+    """Return contents for the record. Short data is copied, and described only if the check turns red."""
     return [data.tobytes()] if data.size <= _MAX_IRREGULAR // 4 else _describe(data)
 
 
 def describe(contents: Contents) -> Contents:
-    """The same bytes in as few words as can be found."""
+    """Return the same bytes as runs of noise and repeated patterns, as far as they are those."""
     match contents:
         case [bytes(data)]:
             return _describe(np.frombuffer(data, np.uint8))
@@ -104,7 +104,7 @@ def _tiled(pattern: bytes) -> bytes:
 
 
 def _matching(data: Bytes, turn: bytes) -> int:
-    """For how many bytes the data goes round `turn`."""
+    """Return for how many bytes the data is `turn` repeated."""
     for start in range(0, data.size, len(turn)):
         if not turn.startswith((part := data[start : start + len(turn)]).tobytes()):
             return start + int((part != np.frombuffer(turn, np.uint8, part.size)).argmax())

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from . import _actors, _objects
 from ._actors import Actor, acting, current, numbers
-from ._claims import Claim, Seen, Told, as_claim, conjunction, look, negate
+from ._claims import Claim, Observed, ObservedInt, as_claim, conjunction, look, negate
 from .steps import UNKNOWN, Callback, EndLoop, Enter, Join, Loop, Meet, Pause, Poll, Reading, Round, Start
 
 T = TypeVar("T")
@@ -20,8 +20,8 @@ _order = itertools.count(1)
 
 
 def begin() -> None:
-    """Forget what has been recorded. Objects that are used again bring the calls that made them along."""
-    _objects.new_scene()
+    """Start a new record. If an older object is used again, the calls that made it are copied in."""
+    _objects.new_record()
     _actors.become_main()
 
 
@@ -31,8 +31,8 @@ def pause(seconds: float) -> None:
 
 
 def clock() -> int:
-    """The host's time, in nanoseconds."""
-    return Seen(time.perf_counter_ns(), look(Reading("clock")))
+    """Return the host's time in nanoseconds, as a number that claims can refer to."""
+    return ObservedInt(time.perf_counter_ns(), look(Reading("clock")))
 
 
 def growth(work: Callable[[], object], rounds: int, measured: int) -> int:
@@ -40,7 +40,7 @@ def growth(work: Callable[[], object], rounds: int, measured: int) -> int:
     current.actor.act(Loop(rounds))
     work()
     current.actor.act(EndLoop())
-    return Seen(measured, Reading("growth"))
+    return ObservedInt(measured, Reading("growth"))
 
 
 def poll(condition: Callable[[], object], rounds: Iterator[object], seconds: float) -> Claim:
@@ -102,8 +102,8 @@ class Task(Generic[T]):
             self._future.set_result(result)
 
 
-class Line:
-    """Where threads wait for each other, to go on at the same moment."""
+class Barrier:
+    """A point at which threads wait for each other, to go on at the same moment."""
 
     def __init__(self, count: int) -> None:
         self._barrier, self._step = threading.Barrier(count), Meet(next(numbers), count)
@@ -119,30 +119,30 @@ class Listener:
     def __init__(self, then: Callable[[], object]) -> None:
         self.term, self._then = Callback(next(numbers)), then
         self.statuses: list[int] = []
-        self.subjects: list[Told] = []
-        """The event, program or other object of each call. It is here before `then` runs."""
+        self.subjects: list[Observed] = []
+        """The event, program or other object of each call. It is appended before `then` runs."""
         self.results: list[Any] = []
         self.errors: list[BaseException] = []
         self.order = 0
-        """Of two callbacks, the one that was called first has the lower."""
+        """The position of this callback's first call among those of all callbacks."""
 
     @property
     def count(self) -> int:
-        return Seen(len(self.statuses), look(Reading("count", self.term.number)))
+        return ObservedInt(len(self.statuses), look(Reading("count", self.term.number)))
 
     @property
-    def subject(self) -> Told:
+    def subject(self) -> Observed:
         return self.subjects[0]
 
     def __call__(self, subject: object = None, status: int | None = None) -> None:
         number, first = self.term.number, not self.subjects
-        self.subjects.append(Told(subject, Reading("subject", number)))
+        self.subjects.append(Observed(subject, Reading("subject", number)))
         if first:
-            self.order = Seen(next(_order), Reading("order", number))
+            self.order = ObservedInt(next(_order), Reading("order", number))
         with acting(actor := Actor(number if first else UNKNOWN)):
             actor.write(Enter(number, status))
             try:
                 self.results.append(self._then())
             except BaseException as error:
                 self.errors.append(error)
-        self.statuses.append(Seen(status or 0, Reading("status", number)) if first else status or 0)
+        self.statuses.append(ObservedInt(status or 0, Reading("status", number)) if first else status or 0)

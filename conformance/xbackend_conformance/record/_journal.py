@@ -19,7 +19,7 @@ CAPACITY = 64 << 20
 
 class Journal:
     def __init__(self, fd: int = -1) -> None:
-        """Map a file, which an empty one is made large enough for. With none, the memory is private."""
+        """Map a file, and extend it first if it is empty. With no file, the memory is private."""
         if fd >= 0 and not os.fstat(fd).st_size:
             os.ftruncate(fd, CAPACITY)
         self._memory = mmap.mmap(fd, CAPACITY)
@@ -37,7 +37,7 @@ class Journal:
         self._memory.seek(0)
 
     def read(self) -> tuple[list[Entry], bool]:
-        """The entries, and whether they are all there."""
+        """Return the entries, and whether none is missing."""
         entries, position, end = [], 0, self._end()
         stream = io.BytesIO(self._memory[:end])
         with contextlib.suppress(Exception):  # a driver's stray write can turn these bytes into anything
@@ -50,6 +50,6 @@ class Journal:
         self._memory.close()
 
     def _end(self) -> int:
-        """No entry has this many zeros in a row, and reading less than all of the file is much faster."""
+        """Find the end of the entries by a run of zeros that is longer than any entry contains."""
         end = self._memory.find(bytes(1 << 17), 0)
         return CAPACITY if end < 0 else end

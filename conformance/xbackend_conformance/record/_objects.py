@@ -28,11 +28,11 @@ class Origin:
 
     steps: list[Step] = field(default_factory=list)
     needs: list[Origin] = field(default_factory=list)
-    scene: int = field(default_factory=lambda: _scene)
+    record_number: int = field(default_factory=lambda: _record_number)
 
     def recall(self) -> None:
-        if self.scene != _scene:
-            self.scene = _scene
+        if self.record_number != _record_number:
+            self.record_number = _record_number
             for origin in self.needs:
                 origin.recall()
             for step in self.steps:
@@ -54,20 +54,20 @@ class _Memory:
     origin: Origin
     alive: weakref.ref[Any]
     driver_writes: bool
-    """Whether its contents may be the driver's doing. Until then they are the host's, and are recorded."""
+    """Whether the driver may have written to it. Until then the host's writes to it are recorded."""
     stored: Contents = None
     in_rows: bool = False
-    """The driver chose its pitches, so rows that touch here may not on another."""
+    """Whether the driver chose its pitches. Rows that are adjacent here may not be on another driver."""
 
 
-_scene = 0
+_record_number = 0
 _objects: dict[int, _Object] = {}
 _memories: dict[int, _Memory] = {}
 
 
-def new_scene() -> None:
-    global _scene
-    _scene += 1
+def new_record() -> None:
+    global _record_number
+    _record_number += 1
     for key, memory in list(_memories.items()):
         if memory.alive() is None:
             del _memories[key]
@@ -111,25 +111,25 @@ def result(value: Any, origin: Origin) -> Term:
 
 
 def alias(new: object, old: object) -> None:
-    """Two objects stand for one thing of the driver's."""
+    """Record that two Python objects stand for one object of the driver's."""
     if (known := _known(old)) is not None:
         _objects[id(new)] = _Object(known.ref, type(new), known.origin)
 
 
 def released(thing: object) -> None:
-    """The check has dropped its last reference."""
-    if (known := _known(thing)) is not None and known.origin.scene == _scene:
+    """Record that the check has dropped its last reference to an object."""
+    if (known := _known(thing)) is not None and known.origin.record_number == _record_number:
         current.actor.act(Release(known.ref))
 
 
-def carve(array: Bytes) -> Bytes:
-    """Make part of some memory that the driver gave a block of its own, whose contents are the host's."""
+def sub_block(array: Bytes) -> Bytes:
+    """Return a part of memory that the driver allocated, recorded as a block that the host fills."""
     own = np.frombuffer(array.data, np.uint8)
     _declare(own, array)
     return own
 
 
-def hand_over(value: Any, driver_writes: bool) -> None:
+def note_argument(value: Any, driver_writes: bool) -> None:
     """Record what the host has put into the arrays among a call's arguments."""
     if isinstance(value, np.ndarray) and (memory := _memory(value)) and not memory.driver_writes:
         contents = capture(_root(value).reshape(-1, order="A").view(np.uint8))
@@ -139,7 +139,7 @@ def hand_over(value: Any, driver_writes: bool) -> None:
 
 
 def written(array: np.ndarray[Any, Any]) -> None:
-    """The host has written to this memory. That matters only if the driver knows of it."""
+    """Record that the host has written to this memory, if the driver has been given it."""
     if memory := _memory(array):
         memory.stored = None
         for host, data in rows(array, array):
@@ -151,7 +151,7 @@ def is_known_memory(value: object) -> bool:
 
 
 def rows(array: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> list[tuple[Host, Bytes]]:
-    """Each contiguous part of an array that the driver knows, with the bytes of the like part of `values`."""
+    """Return each contiguous part of a recorded array, with the bytes of the same part of `values`."""
     if (memory := _memory(array)) is None:
         return []
     memory.origin.recall()

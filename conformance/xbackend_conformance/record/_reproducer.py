@@ -43,15 +43,15 @@ class Reproducer(ABC):
 
     @abstractmethod
     def native(self, entries: Sequence[Entry]) -> list[Entry]:
-        """The record, with each call of a session or a kernel replaced by the driver's own calls."""
+        """Return the record with each call of a session or a kernel replaced by the driver's own calls."""
 
     @abstractmethod
     def noun(self, call: Call, result: Ref | Host) -> str:
-        """What to name a result of one of those calls, such as "queue"."""
+        """Return what to name a result of one of those calls, such as "queue"."""
 
     @abstractmethod
     def write(self, case: Case) -> str:
-        """A program that ends with 0 only if the driver behaves. Raise `Unwritable` if there is none."""
+        """Return a program that ends with 0 only if the driver behaves. Raise `Unwritable` if none can."""
 
     # With these, a long program is replaced by a shorter one that has been seen to show the fault.
 
@@ -84,7 +84,7 @@ def method_noun(call: Call, result: Ref | Host) -> str:
 
 
 def leaves(term: Term) -> Iterator[Term]:
-    """The terms that a list or an operation consists of."""
+    """Yield the terms that a list or an operation consists of."""
     if isinstance(parts := getattr(term, "operands", term), list):
         for part in parts:
             yield from leaves(part)
@@ -93,7 +93,7 @@ def leaves(term: Term) -> Iterator[Term]:
 
 
 def names(entries: Sequence[Entry], noun: Callable[[Call, Ref | Host], str]) -> dict[int, str]:
-    """A name such as "queue_2" for the number of each object, block of memory, thread and callback."""
+    """Return a name such as "queue_2" for each object, block of memory, thread and callback."""
     found: dict[int, str] = {}
     calls: dict[int, Call] = {}
     counts: Counter[str] = Counter()
@@ -123,7 +123,7 @@ def names(entries: Sequence[Entry], noun: Callable[[Call, Ref | Host], str]) -> 
 
 
 def last_rounds(entries: Sequence[Entry]) -> list[Entry]:
-    """The record without the first round of each poll that had more."""
+    """Return the record without the first round of each poll that had more."""
     first_rounds: dict[int, list[int]] = {}
     dropped: set[int] = set()
     for index, (actor, step) in enumerate(entries):

@@ -137,9 +137,9 @@ class Rig:
     def pinned(self, nbytes: int) -> Bytes:
         start, end = self._slab_used, self._slab_used + nbytes
         if end > SLAB_BYTES:
-            return record.carve(self.keep(self.session.allocate_pinned(nbytes))[1])
+            return record.sub_block(self.keep(self.session.allocate_pinned(nbytes))[1])
         self._slab_used = end + -end % 64
-        return record.carve(self.bench.slab[1][start:end])
+        return record.sub_block(self.bench.slab[1][start:end])
 
     def empty(self, nbytes: int) -> Buffer:
         if nbytes > self.device.max_alloc:
@@ -253,10 +253,10 @@ class Rig:
 
     def together(self, count: int, call: Callable[[int], T]) -> list[T]:
         """Make a call with each number below `count`, in threads that start at the same moment."""
-        line = record.Line(count)
+        barrier = record.Barrier(count)
 
         def run(number: int) -> T:
-            line.wait()
+            barrier.wait()
             return call(number)
 
         return [task.result() for task in [self.start(functools.partial(run, n)) for n in range(count)]]

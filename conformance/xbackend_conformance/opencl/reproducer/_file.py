@@ -98,7 +98,7 @@ def _settings(case: Case) -> str:
 
 
 def _needed(helpers: list[str], user: str) -> list[str]:
-    """A helper is a paragraph, which may use those before it."""
+    """Return the helpers that the code uses. Each is a paragraph, and may use those before it."""
     needed: list[str] = []
     used = _identifiers(user)
     for helper in reversed(helpers):

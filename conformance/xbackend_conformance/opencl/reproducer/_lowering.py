@@ -27,6 +27,7 @@ from xbackend_conformance.record.steps import (
 
 from .._constants import ERRORS, STATUSES, spell
 from .._prototypes import PROTOTYPES
+from ._images import call_for
 
 STATUS = Name("CL_EVENT_COMMAND_EXECUTION_STATUS")
 
@@ -99,25 +100,28 @@ def lower(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _part(number: int, index: int) -> int:
-    """A number for what one recorded call does besides its last OpenCL call."""
+    """Return a number for one of the OpenCL calls, other than the last, that a recorded call stands for."""
     return -(number * 8 + index)
 
 
 def _expand(call: Call, ending: Return | None) -> Iterator[tuple[Any, list[Term], Term]]:
-    """Each OpenCL function with its arguments and its result. An error is taken to be the last one's."""
+    """Yield each OpenCL function with its arguments and result. An error is taken to be the last one's."""
     result = ending and ending.result
     made = result if isinstance(result, list) else [result, None]
     words: list[Term] = [call.name, *call.arguments]
     match words:
         case "open", _:
             yield "clCreateContext", [None, [_DEVICE], None], result
-        case "close", _:
+        case ["close", _] | ["free", _, _]:  # a freed buffer is released when its handle is dropped
             yield "", [], None
         case "create_queue", context, *options:
             flags = [_QUEUE_FLAGS[option.text] for option, chosen in options if chosen]
             yield "clCreateCommandQueue", [context, _DEVICE, Name(" | ".join(flags) or "0")], result
         case "allocate", context, nbytes:
             yield "clCreateBuffer", [context, _READ_WRITE, nbytes, None], result
+        case "allocate_from", context, host:
+            copying = Name("CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR")
+            yield "clCreateBuffer", [context, copying, host.nbytes, host], result
         case "allocate_pinned", context, nbytes:
             yield (
                 "clCreateBuffer",
@@ -190,8 +194,9 @@ def _expand(call: Call, ending: Return | None) -> Iterator[tuple[Any, list[Term]
             yield "clSetKernelArg", [kernel, index, value], None
         case "set_local", kernel, index, nbytes:
             yield "clSetKernelArg", [kernel, index, [nbytes]], None
-        case "launch", kernel, queue, size, local_size, after:
-            yield "clEnqueueNDRangeKernel", [queue, kernel, len(size), None, size, local_size, after], result
+        case "launch", kernel, queue, size, local_size, *offsets, after:
+            grid = [len(size), offsets[0] if offsets else None, size, local_size]
+            yield "clEnqueueNDRangeKernel", [queue, kernel, *grid, after], result
         case "user_event", context:
             yield "clCreateUserEvent", [context], result
         case "set_user_event", _, event, status:
@@ -199,7 +204,7 @@ def _expand(call: Call, ending: Return | None) -> Iterator[tuple[Any, list[Term]
         case "set_callback", _, event, status, callback:
             yield "clSetEventCallback", [event, _status(status), callback], None
         case _:
-            yield call.name, call.arguments, result
+            yield *(call_for(words) or (call.name, call.arguments)), result
 
 
 def _status(status: Term) -> Term:

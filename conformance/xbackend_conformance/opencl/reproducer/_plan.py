@@ -75,7 +75,7 @@ class Plan:
         self._order_actors()
 
     def _followed(self, entries: Sequence[Entry]) -> tuple[list[Entry], Expect | None]:
-        """The steps of known actors, up to each one's first failure, with the set-up first."""
+        """Return the steps of known actors, up to each one's first failure, with the set-up first."""
         steps, known, verdict = [], {MAIN, SET_UP}, None
         for actor, step in sorted(entries, key=lambda entry: entry.actor != SET_UP):
             if actor not in known or actor == UNKNOWN:
@@ -107,7 +107,7 @@ class Plan:
             yield from _introduced_by(step)
 
     def _inlined(self) -> Iterator[int]:
-        """The observations that need no variable: those that are polled, or are used once and at once."""
+        """Yield the observations that need no variable: those that are polled, or used once and at once."""
         waiting: dict[int, list[int]] = defaultdict(list)
         polling: set[int] = set()
         for index, (actor, step) in enumerate(self.steps):
@@ -121,7 +121,7 @@ class Plan:
                     (polling.add if isinstance(step, Round) else polling.discard)(actor)
 
     def _order_actors(self) -> None:
-        """Python's threads hand objects to each other in ways that are not recorded. The uses show where."""
+        """Make a thread wait for the objects that another makes, since such hand-overs are not recorded."""
         seen: dict[int, dict[int, int]] = defaultdict(dict)  # for each actor, how far others are known to be
         makers: dict[int, tuple[int, int]] = {}
         calls = {step.number: index for index, (_, step) in enumerate(self.steps) if isinstance(step, Call)}

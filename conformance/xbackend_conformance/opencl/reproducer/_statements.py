@@ -42,7 +42,7 @@ from ._text import string
 _MAX_DEVICES = 1024
 _FILLED = re.compile(r"(\w+) = allocate\((\d+)\); store\(\1, (.*, \2\))\);")
 _THREADS_SECONDS = 0.1
-"""The suite watches its threads reach a blocking call. A program gives them time."""
+"""How long a program lets its threads take to reach a blocking call."""
 
 
 class Statements:
@@ -134,7 +134,7 @@ class Statements:
             yield f"{self._terms.keep(Value(number), 'seen')} = {expression};"
 
     def _query(self, call: Call) -> Iterator[str]:
-        """One whose answer the check did not use is left out, unless it is what went wrong."""
+        """Leave out a query whose answer the check did not use, unless it is what went wrong."""
         if Value(call.number, "code") in self._plan.uses or call.number not in self._plan.returns:
             arguments = ", ".join(self._terms.arguments(call))
             yield from self._judged(call, f"{call.name}({arguments}, sizeof(cl_long), &(cl_long){{0}}, NULL)")
@@ -223,7 +223,7 @@ class Statements:
         yield f"{keeper}{macro}({expression});"
 
     def _conclude(self) -> None:
-        """A red outcome cuts the actors' steps short. A sound driver must still let them end."""
+        """Add what lets the program end on a sound driver, since the fault cut the record short."""
         plan, names, main = self._plan, self._terms.names, self.bodies[MAIN]
         if "behaves();" in main:
             return
@@ -242,7 +242,7 @@ class Statements:
             main.append(f"await(&{names[actor]}.{'done' if actor in self.threads else 'count'});")
 
     def _open_gates(self) -> list[str]:
-        """Those that the check did not get to."""
+        """Return the statements that set the user events which the check left unset."""
         calls = (step for _, step in self._plan.steps if isinstance(step, Call))
         opened = {
             self._terms.plain(call.arguments[0]) for call in calls if call.name == "clSetUserEventStatus"

@@ -68,7 +68,7 @@ class Terms:
         self._plan = plan
         self.names = names(plan.steps, noun)
         self.variables: dict[str, str] = {}
-        """The type of each."""
+        """The C type of each variable."""
         self.constants: dict[str, str] = {}
         """The name of each long string, by its literal."""
         self.pitches: dict[int, tuple[str, int, str, int]] = {}
@@ -89,14 +89,14 @@ class Terms:
         return self.names[number]
 
     def keep(self, value: Value, stem: str, c_type: str = "long long") -> str:
-        """The variable that later steps find a value in."""
+        """Declare the variable in which later steps find a value."""
         self._values[value] = self.variable(stem, c_type)
         return self._values[value]
 
     # Arguments
 
     def arguments(self, call: Call) -> list[str]:
-        """A call that asks for no event has that NULL as one more."""
+        """Return C's arguments. A command that asks for no event has that NULL as its last."""
         kinds = [*PROTOTYPES[call.name].parameters, "event"]
         self._is_transient = call.transient
         return [self._argument(kind, term) for kind, term in zip(kinds, call.arguments, strict=False)]
@@ -246,7 +246,7 @@ class Terms:
         return [*self._holds(Holds(Host(host.block, host.offset + wrong_at, len(window)), [window])), whole]
 
     def pieces(self, host: Host, contents: Contents) -> Iterator[tuple[str, str]]:
-        """The address and the `struct data` of each part."""
+        """Yield the address and the `struct data` of each part."""
         offset = host.offset
         for piece in describe(contents) or ():
             match self._computable(piece) if isinstance(piece, bytes) else piece:

@@ -15,7 +15,7 @@ _WORDS = re.compile(r'(?:"(?:\\.|[^"\\])*"|[^"])+?(?:, | && | \|\| |$)')
 
 
 def string(text: str) -> str:
-    """A literal of plain ASCII, in which two question marks can't start a trigraph."""
+    """Return a literal of plain ASCII, in which two question marks can't start a trigraph."""
     data = text.encode(errors="backslashreplace")
     spelled = "".join(
         _ESCAPES.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in data
@@ -28,7 +28,7 @@ def long_string(lines: list[str]) -> str:
 
 
 def comment(text: str, indent: str = "") -> list[str]:
-    """No line may end in a backslash, or its trigraph, which would swallow the next."""
+    """Return comment lines. None ends in a backslash or its trigraph, which would swallow the next line."""
     lines = []
     for line in printable(text).split("\n"):
         wrapped = textwrap.wrap(
