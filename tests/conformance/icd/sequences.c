@@ -54,6 +54,10 @@ static cl_mem s_create_buffer(cl_context context, cl_mem_flags flags, size_t siz
     return renewed(next.clCreateBuffer(context, flags, size, host, error));
 }
 
+static cl_mem s_create_sub_buffer(cl_mem parent, cl_mem_flags flags, cl_uint type, const void *region, cl_int *error) {
+    return renewed(next.clCreateSubBuffer(parent, flags, type, region, error));
+}
+
 static cl_kernel s_create_kernel(cl_program program, const char *name, cl_int *error) {
     return renewed(next.clCreateKernel(program, name, error));
 }
@@ -169,6 +173,7 @@ static void plant_sequences(cl_icd_dispatch *table) {
     next = *table;
     table->clCreateCommandQueue = s_create_queue;
     table->clCreateBuffer = s_create_buffer;
+    table->clCreateSubBuffer = s_create_sub_buffer;
     table->clCreateKernel = s_create_kernel;
     table->clFlush = s_flush;
     table->clFinish = s_finish;

@@ -94,7 +94,7 @@ class Dependencies:
             self._note_results(index, step)
             self._note_uses(index, step)
             if isinstance(step, Call):
-                self._note_order(index, step)
+                self._note_order(index, step, actor)
 
     def of_verdict(self, all_memory: bool) -> set[int]:
         """Return the steps that the failed expectation, or the calls that did not return, depend on.
@@ -116,12 +116,18 @@ class Dependencies:
             if (index := todo.pop()) not in kept:
                 kept.add(index)
                 todo += self._needs[index]
-            if all_memory or index in with_memory or isinstance(self._entries[index].step, Look):
+            if all_memory or index in with_memory or self._examines_memory(index):
                 for memory in self._memory_of[index] - seen:
                     seen.add(memory)
                     with_memory |= self._users_of[memory]
                     todo += self._users_of[memory]
         return kept
+
+    def _examines_memory(self, index: int) -> bool:
+        """Whether a step looks at a memory's bytes, or asks or is told about its state."""
+        step = self._entries[index].step
+        is_query = isinstance(step, Call) and (step.name.startswith("clGet") or "Callback" in step.name)
+        return is_query or isinstance(step, Look) or (isinstance(step, Call) and "Free" in step.name)
 
     def _is_stuck(self, step: Step) -> bool:
         return isinstance(step, Call) and step.number not in self._results
@@ -170,20 +176,28 @@ class Dependencies:
                 continue
             if kind in (*_MEMORY_KINDS, "mapped", "mapped_image"):
                 self._uses_memory(index, number)
-            if kind not in _MEMORY_KINDS and (kind not in _SHARED_KINDS or _changes_an_object(name)):
+            is_counting = isinstance(step, Release) or name.startswith(("clRetain", "clRelease"))
+            if (
+                is_counting
+                or kind not in _MEMORY_KINDS
+                and (kind not in _SHARED_KINDS or _changes_an_object(name))
+            ):
                 self._needs[maker].add(index)
 
-    def _note_order(self, index: int, call: Call) -> None:
+    def _note_order(self, index: int, call: Call, actor: int) -> None:
         pending, ended = self._pending[min(numbers(arguments(call, "queue")), default=0)], set[int]()
         if call.name.startswith("clEnqueue"):
             self._link(index, pending[-1:])
             pending.append(index)
             ended = {index} if "Write" not in call.name and True in arguments(call, "bool") else ended
         elif call.name == "clFinish":
+            self._needs[index].update(pending[-1:])
             ended = set(pending)
         elif call.name == "clWaitForEvents":
             ended = {self.makers.get(number, -1) for number in used_by(call)}
-        for queue, commands in self._pending.items() if ended and not self._is_stuck(call) else ():
+        if not ended or actor > MAIN or self._is_stuck(call):  # others go on while a thread waits
+            return
+        for queue, commands in self._pending.items():
             if ended.issuperset(commands if queue in self._out_of_order else commands[-1:]):
                 commands.clear()
 
