@@ -262,7 +262,8 @@ class Buffer(DeviceData):
 
     def _checked(self) -> Region:
         region = self._region
-        region.storage.check()
+        if region.storage.freed or region.storage.engine.closed:
+            region.storage.check()
         return region
 
 
@@ -278,7 +279,8 @@ def own_region(context: Context, value: object, what: str) -> Region:
     region = value._region
     if region.storage.owner is not context:
         raise ArgumentError(f"{what} is a buffer of another context")
-    region.storage.check()
+    if region.storage.freed or context._engine.closed:
+        region.storage.check()
     return region
 
 

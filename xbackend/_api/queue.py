@@ -11,6 +11,7 @@ from .._base.values import Timeout, describe, seconds
 from .._engine import BARRIER, MARKER, Call, Operation, QueueOrder
 from .._memory.region import Region
 from .._ops.native import NativeCall
+from .._ops.recording import RECORDINGS
 from .._ops.transfers import between, check_match, check_writable, elsewhere
 from .buffer import Buffer, host_operand, own_region
 from .event import Event, commands_of, event_for
@@ -184,5 +185,8 @@ class Queue(Live):
     def _run(self, operation: Operation, wait_for: Iterable[Event] | None) -> Event:
         event = Event()  # `event_for`, less a call
         commands = () if wait_for is _NO_EVENTS else commands_of(wait_for)
-        event._command = self._dispatcher.run(operation, self._order, commands)
+        if RECORDINGS or operation.placeholders:
+            event._command = self._dispatcher.run(operation, self._order, commands)
+        else:
+            event._command = self._engine.submit(operation, self._order, commands)
         return event

@@ -57,15 +57,15 @@ def retire(last: Command, is_complete: bool) -> None:
         if stream is None:
             goal = goals.pop()
             continue
-        sent, is_sure = stream.sent, is_complete and goal is last
-        polls, status = stream.device.polls_each or not is_sure, stream.device.status
+        sent, status = stream.sent, stream.device.status
+        polls = stream.device.polls_each or not is_complete or stream.native is None
         while True:
             command = sent[0]
             after = command.after
             while after and after[-1].state != SENT:
                 garbage.append(after.pop())
             try:
-                code = status(command.native) if polls and not (is_sure and command is goal) else 0
+                code = status(command.native) if polls and not (is_complete and command is last) else 0
             except Error as error:
                 code = _refusal(command, error)
             if code > 0:

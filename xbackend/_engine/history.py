@@ -29,10 +29,6 @@ class Memory:
 
     readers: Sequence[Command] = ()
     """Further readers of the whole, whose end that of `reader` doesn't imply."""
-    parts: _Parts | None = None
-    """The accesses to parts of it."""
-    log: list[tuple[int, int, bool, Command]] | None = None
-    """Those that are not yet in `parts`, oldest first: the start, the stop, and whether it is a write."""
     failures: Any = None
     """The `Failures` of its bytes, if it has any."""
     version = 0
@@ -51,6 +47,10 @@ class Memory:
         It is `SEVERAL` if there is none, and also if the memory has failures, is exposed or is freed.
         """
         self.writer = self.reader = NO_COMMAND
+        self.parts: _Parts | None = None
+        """The accesses to parts of it."""
+        self.log: list[tuple[int, int, bool, Command]] | None = None
+        """Those that are not yet in `parts`, oldest first: the start, the stop, and whether it is a write."""
         self.token = token
         """It keeps the block out of the pool. Pending commands hold their spans, and so this."""
 
@@ -98,6 +98,10 @@ def add_reader(span: Span, command: Command, queue: QueueOrder | None) -> None:
     memory: Memory = span[0]
     _, start, stop, pattern, owner, is_whole = span
     last, stream = memory.last, command.stream
+    if is_whole and last is memory.writer and last.state == SENT:  # the usual step from one stream to another
+        command.after.append(last)
+        memory.last = memory.reader = command
+        return
     is_usual = (last is not SEVERAL and type(owner) is not Wrapper) or _check(memory, owner, command)
     if memory.log is None and memory.parts is None:
         earlier, are_last = [memory.writer] if memory.writer.stream is not None else [], True
@@ -326,14 +330,11 @@ def _newest(commands: Iterable[Command]) -> list[Command]:
 
 def _not_implied(readers: Iterable[Command], command: Command, queue: QueueOrder | None) -> list[Command]:
     """Return the readers of a range that a new one can't stand for."""
-    kept = []
+    kept, own = [], command.stream
     for other in readers:
-        if other.stream is None or other.stream is command.stream:
+        stream = other.stream
+        if stream is None or stream is own:
             continue
-        if (
-            queue is None
-            or not queue.in_order
-            or (queue.home is not other.stream and queue is not other.queue)
-        ):
+        if queue is None or not queue.in_order or (queue.home is not stream and queue is not other.queue):
             kept.append(other)
     return kept if len(kept) < _FEW else [join(command.device, kept)]

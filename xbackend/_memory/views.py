@@ -13,15 +13,16 @@ _ALL: Final = slice(None)
 
 
 def indexed(region: Region, index: Any) -> Region:
-    region.storage.check()
-    shape = region.shape
-    if type(index) is slice and shape and region.strides is None:
+    storage, shape = region.storage, region.shape
+    if storage.freed or storage.engine.closed:
+        storage.check()
+    if type(index) is slice and shape and region.pattern is None:
         start, stop, step = _bounds(index, shape[0])
-        if step == 1:  # the everyday case
-            length = max(stop - start, 0)
-            row = region.nbytes // shape[0] if length else 0
-            shape = (length,) if len(shape) == 1 else (length, *shape[1:])
-            return Region(region.storage, region.start + start * row, shape, region.dtype, length * row)
+        if step == 1 and stop > start:  # the everyday case
+            row, length = region.nbytes // shape[0], stop - start
+            return Region(
+                storage, region.start + start * row, (length, *shape[1:]), region.dtype, length * row
+            )
     lengths: list[int] = []
     strides: list[int] = []
     old_strides, offset, axis = region.all_strides(), 0, 0

@@ -175,13 +175,14 @@ class Transfers:
         return host.HostCopy(target, source) if source.nbytes else self.nothing("a host copy", 0)
 
     def device_copy(self, target: Region, source: Region) -> Operation:
-        check_writable(target)
+        if target.storage.writable_in is None:
+            check_writable(target)
         if not source.nbytes:
             return self.nothing("a copy", 0)
         if target.storage.image is not None or source.storage.image is not None:
             return self.images.copy(target, source)
         if target.pattern is None and source.pattern is None:
-            if not target.overlaps(source):
+            if target.span[0] is not source.span[0] or not target.overlaps(source):
                 return Copy(self._copy, target, source)
         elif not strided.share_bytes(target, source):
             if target.shape == source.shape:
@@ -196,10 +197,14 @@ class Transfers:
         )
 
     def fill(self, region: Region, value: object) -> Operation:
-        check_writable(region)
-        if isinstance(value, Placeholder):
+        if region.storage.writable_in is None:
+            check_writable(region)
+        if type(value) is Placeholder:
             return fills.OpenFill(functools.partial(self.fill, region), region, value)
-        return self.fill_bytes(region, fills.element_bytes(region.dtype, value))
+        element = fills.element_bytes(region.dtype, value)
+        if region.span[5] and region.nbytes and not region.nbytes % 16 and not 16 % len(element):
+            return fills.Fill(self._fill, region, element * (16 // len(element)))  # the usual case
+        return self.fill_bytes(region, element)
 
     def fill_bytes(self, region: Region, element: bytes) -> Operation:
         if not region.nbytes:

@@ -23,14 +23,21 @@ from .launch import Launch
 
 _TEMPLATE: Final = """
 def prepare(args, global_size, local_size, global_offset, recorded):
-    global usual_grid
+    global usual
     try:
         {names} = args
         {regions}
         if {tests} and not recorded:
-            grid = grid_of(args, global_size, local_size, global_offset)
-            if grid is usual_grid or not (grid.is_empty or grid.offset or grid.later):
-                usual_grid = grid
+            size, grid = usual
+            if global_size is not size or local_size is not None or global_offset is not None:
+                last, grid = grid, grid_of(args, global_size, local_size, global_offset)
+                if grid is not last and (grid.is_empty or grid.offset or grid.later):
+                    grid = None
+                elif {has_bounds} or type(global_size) is not int or local_size is not None:
+                    usual = unseen, grid
+                else:
+                    usual = global_size, grid
+            if grid is not None:
                 launch = new(Launch)
                 launch.label = label
                 if {has_views}:
@@ -56,7 +63,8 @@ _CONSTANTS: Final = {
     "new": object.__new__,
     "long": struct.Struct("=q").pack,
     "error": struct.error,
-    "usual_grid": None,
+    "unseen": Launch,
+    "usual": (Launch, None),
 }
 
 
@@ -102,6 +110,7 @@ def unroll(
             parts["writes"] += [f"r{i}.span, "] * slot.writes
     source = _TEMPLATE.format(
         names="".join(f"a{i}, " for i in range(len(args))) or "()",
+        has_bounds=has_bounds,
         regions="; ".join(regions) or "pass",
         tests=" and ".join(parts["tests"]) or "True",
         has_views=" or ".join(parts["views"]) or "False",
