@@ -137,7 +137,7 @@ def test_transposes_through_tiles(altered, kind):
         ("u1", (70, 41, 3), (1, 0, 2), 2),
         ("u8", (3, 5000), (1, 0), 1),
         ("u2", (9, 38, 15), (0, 2, 1), 2),
-        ("u4", (3, 16, 16), (0, 2, 1), 1),
+        ("u4", (3, 32, 32), (0, 2, 1), 1),
     ):
         array = rng.integers(1, 256, shape, dtype)
         wanted = array[1:, ::step].transpose(axes)

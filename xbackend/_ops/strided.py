@@ -27,7 +27,7 @@ _WIDE_ROW_ON_A_CPU: Final = 32
 _FEW_ROWS_ON_A_CPU: Final = 2048
 
 # A transposing copy goes through tiles, unless it is small or its elements fill cache lines by themselves.
-_FEW_ELEMENTS: Final = 256
+_FEW_ELEMENTS: Final = 1024
 _FEW_ELEMENTS_ON_A_CPU: Final = 32
 _WIDE_ELEMENT: Final = 64
 _TILE_BYTES: Final = 16 << 10

@@ -134,7 +134,6 @@ def tile_shape(rows: int, columns: int, most_elements: int, group: int) -> tuple
     area = 1 << (most_elements.bit_length() - 1)
     side = 1 << (math.isqrt(area).bit_length() - 1)
     if group > 1 and max(rows, columns) <= side // 2:  # most of a large tile's work-items would be idle
-        side = min(16 if max(rows, columns) <= 16 else side // 2, side)
-        return side, side
+        return side // 2, side // 2
     short = min(next((each for each in (4, 16) if min(rows, columns) <= each), side), side)
     return (short, area // short) if rows < columns and short < side else (area // short, short)
