@@ -25,11 +25,14 @@ class Batches(NamedTuple):
     doublings: int
     tolerance: int
     """The growth in bytes per round that counts as none."""
+    ignored: str = ""
+    """A gauge that takes more rounds than these to settle."""
 
 
 QUICK = Batches(512, 3, 16)  # half of the smallest block that malloc hands out
 MEDIUM = Batches(32, 4, 64)
-SLOW = Batches(1, 3, 16 << 10)
+# A GPU's driver goes on touching new pages of its heap over its first dozen contexts.
+SLOW = Batches(1, 3, 16 << 10, "resident memory")
 
 
 def expect_no_growth(what: str, work: Work, drain: Work, recorded: Work, batches: Batches = QUICK) -> None:
@@ -53,6 +56,7 @@ def expect_no_growth(what: str, work: Work, drain: Work, recorded: Work, batches
         return {gauge: used - before[gauge] for gauge, used in _gauges().items()}
 
     suspects = growth(work, batches.rounds)  # a warm-up, whose result only names the gauges
+    suspects.pop(batches.ignored, None)
     for rounds in (batches.rounds << doubling for doubling in range(batches.doublings + 1)):
         control, grown = growth(lambda: None, rounds), growth(work, rounds)
         excess = {gauge: (grown[gauge] - max(control[gauge], 0)) // rounds for gauge in suspects}

@@ -11,7 +11,7 @@ from xbackend_conformance.authoring import Rig, check
 from ...opencl import _calls
 from ...opencl._calls import CL, OpenCL
 from ...opencl._marshal import address
-from ..driver._growth import expect_no_growth
+from ..driver._growth import MEDIUM, expect_no_growth
 from ._clauses import cite
 from ._memory import NBYTES, Block, Shared
 from .usm import Allocation
@@ -76,7 +76,7 @@ def svm(rig: Rig) -> None:
         cl.clSVMFree(cl.context, cl.clSVMAlloc(cl.context, CL.MEM_READ_WRITE, NBYTES, 0))
 
     (context,) = pointers((cl := Shared(rig).cl).context)
-    expect_no_growth("allocation", work, lambda: None, recorded)
+    expect_no_growth("allocation", work, lambda: None, recorded, MEDIUM)
 
 
 @check(
