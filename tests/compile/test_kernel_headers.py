@@ -181,9 +181,7 @@ def test_a_call_that_c_would_convert_in_silence_is_refused(one, call):
 
 def test_the_headers_serve_generated_kernels(ctx):
     turns = np.exp(1j * np.linspace(0, 1, 100))
-    product = ctx.reduction(
-        "const double2 *z", "z[i]", "xb_cmul(a, b)", 1, "c16", preamble=ALL
-    )
+    product = ctx.reduction("const double2 *z", "z[i]", "xb_cmul(a, b)", 1, "c16", preamble=ALL)
     assert product(ctx.to_device(turns)).item() == pytest.approx(turns.prod())
     running = ctx.scan("double2 *z", "z[i]", "xb_cmul(a, b)", 1, "c16", "z[i] = item", preamble=ALL)
     running(z := ctx.to_device(turns))
