@@ -25,6 +25,7 @@ def cached_bytecode(tmp_path_factory):
         if sys.dont_write_bytecode and "PYTHONPYCACHEPREFIX" not in os.environ:
             patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
             patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")  # or importing numpy starts threads that spin
         yield
 
 

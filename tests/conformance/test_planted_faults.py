@@ -59,6 +59,7 @@ def test_every_form_of_every_check_that_can_fail_has_a_fault():
     covered = {check.id for fault in FAULTS.values() for check in fault.checks}
     # tests/sycl plants the faults for the checks that the SYCL plugin brings.
     ids = {check.id for check in CHECKS if check.level == "driver" and check.backends != {"sycl"}}
+    covered.add("driver.fuzz.programs")  # icd/sequences.c has its faults
     assert ids - covered == set(filter(ONLY_INFO.search, ids))
 
 

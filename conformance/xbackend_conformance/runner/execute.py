@@ -22,8 +22,14 @@ from ..record.steps import Ref
 _SURVEYED_EVENTS = 8
 
 
+def allows_more(check: Check, verdict: Verdict) -> bool:
+    """Whether the worker can go on. A wrong status in a context of the check's own spoils nothing else."""
+    harmless = verdict.outcome == "inconclusive" or verdict.symptom == "status"
+    return is_clean(verdict) or (harmless and check.taints and check.level == "driver")
+
+
 def is_clean(verdict: Verdict) -> bool:
-    """Whether the process can go on. Otherwise the driver or the library may be in any state."""
+    """Whether nothing went wrong. Otherwise the driver or the library may be in any state."""
     blocked = verdict.outcome == "inconclusive" and verdict.culprit
     return verdict.outcome in ("pass", "unsupported", "info") or bool(blocked)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import socket
 import tempfile
 import time
@@ -16,7 +17,7 @@ from .activity import sample
 from .evidence import Evidence
 from .limits import Deadline, Limits
 from .targets import Target
-from .worker import STACK_SIGNAL, Reply, Worker
+from .worker import STACK_SIGNAL, SURVEY_END, WORKER_ENVIRONMENT, Reply, Worker
 
 _POLL_SECONDS = 0.25
 _SURVEY_SECONDS = 0.5
@@ -33,13 +34,14 @@ def require_posix() -> None:
 class WorkerProcess:
     def __init__(self, target: Target, seed: int) -> None:
         """Start a worker, without waiting for it."""
+        environment = {**WORKER_ENVIRONMENT, **target.environment}
         with contextlib.ExitStack() as stack:
             self._record = stack.enter_context(tempfile.TemporaryFile())
             self._commands = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
             self._survey, theirs = map(stack.enter_context, socket.socketpair())
             shared = [self._record.fileno(), self._commands.fileno(), theirs.fileno()]
             self._child = stack.enter_context(
-                Child(Worker, target.device, seed, *shared, environment=target.environment, pass_fds=shared)
+                Child(Worker, target.device, seed, *shared, environment=environment, pass_fds=shared)
             )
             theirs.close()
             self.close = stack.pop_all().close
@@ -84,16 +86,17 @@ class WorkerProcess:
         return sorted(set(self._commands.read().decode(errors="replace").splitlines()))
 
     def evidence(self) -> Evidence:
-        """Return the last driver check's record, and the statuses of its events. This works only once."""
+        """Return the last driver check's record, and the statuses of its events."""
         with contextlib.closing(Journal(self._record.fileno())) as journal:
             entries, complete = journal.read()
         told = b""
         self._survey.settimeout(_SURVEY_SECONDS)
         with contextlib.suppress(OSError):
             self._survey.send(b"?")
-            while more := self._survey.recv(4096):
+            while not told.endswith(SURVEY_END) and (more := self._survey.recv(4096)):
                 told += more
-        statuses = {int(number): int(status) for number, status in map(bytes.split, told.splitlines())}
+        pairs = re.findall(rb"(\d+) (-?\d+)\n", told)
+        statuses = {int(number): int(status) for number, status in pairs}
         return Evidence(entries, complete, statuses)
 
     def _lost(self, expected: str, error: ChildFailed) -> Reply:

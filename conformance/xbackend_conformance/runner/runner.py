@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import shlex
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -55,6 +56,7 @@ class Runner:
         self._known = all_checks([target.device["backend"]])
         self._state = DeviceState(Limits.of(settings.timeout))
         self._retries = Retries()
+        self._command = rerun.command_line(target, "conformance", timeout=settings.timeout)
         self._writer, self._reducing_seconds = evidence.Writer(target, run.device, settings.timeout), 0.0
         self._shipped = expectations.read_expectations(expectations.SHIPPED)
         self._results: dict[str, Result] = {}
@@ -214,7 +216,7 @@ class Runner:
             options.append("--strict")  # or the rerun would excuse its own fault
         ids = [other.id for other in (*finding.needs, check)]
         options += rerun.selection(ids, list(self._known) if finding.needs else ids)
-        return rerun.command_line(self._target, "conformance", *options, timeout=settings.timeout)
+        return f"{self._command} {shlex.join(options)}"
 
 
 def _has_built(attempt: Attempt) -> bool:

@@ -12,7 +12,7 @@ from xbackend.testing import parse_selector
 
 from .limits import START_SECONDS
 from .variables import driver_variables
-from .worker import list_devices
+from .worker import WORKER_ENVIRONMENT, list_devices
 
 
 class Target(NamedTuple):
@@ -86,6 +86,7 @@ def _match(selector: str, driver: str, named: Sequence[str], timeout: float) -> 
 
 
 def _list(selector: str, environment: Mapping[str, str | None], timeout: float) -> list[dict[str, Any]]:
+    environment = {**WORKER_ENVIRONMENT, **environment}
     try:
         return run_function(
             list_devices, selector, timeout=max(timeout, START_SECONDS), environment=environment

@@ -20,11 +20,14 @@ from ..checks.driver.compiler import WORKS
 from ..record import _actors
 from ..record._journal import Journal
 from ..report.report import Measurement
-from .execute import Executor, is_clean
+from .execute import Executor, allows_more
 from .no_compiler import refuse_kernels
 
 STACK_SIGNAL = getattr(signal, "SIGWINCH", 0)
 """Makes a worker print its Python stacks. LLVM, which most drivers hold, takes SIGUSR1 and SIGUSR2."""
+SURVEY_END = b"."
+WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+"""Without this, importing numpy starts a thread for each core, and they spin for a while."""
 
 
 class Reply(NamedTuple):
@@ -64,19 +67,19 @@ class Worker:
         set_poll_limit(poll_limit)
         if WORKS in broken:
             refuse_kernels()
-        start = time.perf_counter()
-        verdict = self._executor.run(self._checks[id], one_record, broken)
+        check, start = self._checks[id], time.perf_counter()
+        verdict = self._executor.run(check, one_record, broken)
         seconds = time.perf_counter() - start
         ctypes.CDLL(None).fflush(None)  # what the driver printed belongs to this check
         told = verdict.symptom, verdict.culprit, verdict.measurements
-        return Reply(verdict.outcome, verdict.message, seconds, *told, is_clean(verdict))
+        return Reply(verdict.outcome, verdict.message, seconds, *told, allows_more(check, verdict))
 
     def _survey(self, socket: int) -> None:
         """When asked, tell the statuses of events. That can work while the main thread hangs."""
-        if os.read(socket, 1):
+        while os.read(socket, 1):
             for pair in self._executor.survey():
                 os.write(socket, b"%d %d\n" % pair)
-        os.close(socket)
+            os.write(socket, SURVEY_END)
 
 
 def _prepare_process() -> None:
