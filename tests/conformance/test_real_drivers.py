@@ -35,8 +35,8 @@ NO_SYCL_MEANING = re.compile(
 
 
 def test_only_the_known_faults_are_found(suite, results, selector, lacking):
-    # The random programs have tests of their own. A known hang costs a tenth of the time limit.
-    options = ["--level", "driver", "--exclude", "driver.fuzz", "--timeout", 15]
+    # The random programs have tests of their own.
+    options = ["--level", "driver", "--exclude", "driver.fuzz"]
     done = suite("conformance", selector, *options, "--json", "report.json")
     found, device = results(), read_report(Path("report.json")).runs[0].device
     assert found["driver.compiler.works"]["outcome"] == "pass", done.text

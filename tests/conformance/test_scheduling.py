@@ -137,6 +137,13 @@ def test_expectations_and_strict(scripted, results):
     assert scripted(lambda *_: "pass", *arguments, "--strict").code == 1
 
 
+def test_a_known_fault_is_waited_for_briefly_and_a_surprise_in_full(scripted):
+    Path("e").write_text(f'format = 1\n[[expect]]\nid = "{VICTIM}"\noutcome = "fail"\nreason = "Bug 7"')
+    assert scripted(lambda *_: "fail", "-k", VICTIM, "--expect", "e").limits[VICTIM].poll == 1
+    done = scripted(only(VICTIM, ["hang", "pass"]), "-k", VICTIM, "--expect", "e")
+    assert (done.code, done.limits[VICTIM].poll) == (0, 3)
+
+
 def test_written_expectations_make_the_same_run_green_and_no_other(scripted):
     def script(flaky, last="hang"):
         outcomes = {

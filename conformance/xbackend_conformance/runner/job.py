@@ -63,8 +63,12 @@ class Job:
         self._failed_starts = 0
         self._cancelled = threading.Event()
 
-    def attempt(self, check: Check, *, one_record: bool = False) -> Attempt:
-        """Run a check once. With `one_record`, its record goes on from that of the worker's last check."""
+    def attempt(self, check: Check, *, one_record: bool = False, known_fault: bool = False) -> Attempt:
+        """Run a check once.
+
+        With `one_record`, its record goes on from that of the worker's last check. A `known_fault` gets
+        shorter limits.
+        """
         if self._failed_starts == _MAX_FAILED_STARTS:
             why = f"not run, because {_MAX_FAILED_STARTS} workers in a row could not start"
             return Attempt(Reply("inconclusive", why))
@@ -74,10 +78,11 @@ class Job:
         self._raise_if_cancelled()
         reply = worker.wait_started(max(self._state.limits.timeout, START_SECONDS))
         self._failed_starts = self._failed_starts + 1 if reply else 0
-        reply = reply or worker.run(check.id, self._limits(check), frozenset(self._state.broken), one_record)
+        limits = self._limits(check, known_fault)
+        reply = reply or worker.run(check.id, limits, frozenset(self._state.broken), one_record)
         self._raise_if_cancelled()
         attempt = Attempt(reply, worker.output(), tuple(self._history))
-        if attempt.red and check.level == "driver":
+        if attempt.red and check.level == "driver" and reply.symptom != "slow":  # timed calls have no record
             attempt = attempt._replace(commands=tuple(worker.commands()), evidence=worker.evidence())
         self._history.append(check)
         if not reply.clean:
@@ -103,8 +108,8 @@ class Job:
             self._spare.close()
             self._spare = None
 
-    def _limits(self, check: Check) -> Limits:
-        limits = self._state.limits
+    def _limits(self, check: Check, known_fault: bool) -> Limits:
+        limits = self._state.limits.for_known_fault() if known_fault else self._state.limits
         if check.id == WORKS:
             return limits.for_first_compilation()
         # A library check may sleep on purpose. A driver check waits only for a few small commands.

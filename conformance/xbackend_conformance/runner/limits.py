@@ -30,6 +30,10 @@ class Limits(NamedTuple):
         poll = timeout / 10 + 2 * extra
         return cls(timeout + 10 * extra, poll, poll + 1)
 
+    def for_known_fault(self) -> Limits:
+        """What is known never to come need not be waited for as long."""
+        return self._replace(poll=self.poll / 3, idle=self.poll / 3 + 0.5)
+
     def for_first_compilation(self) -> Limits:
         """Nothing is known yet of the compiler's speed, and it may run in another process or on a server."""
         return self._replace(timeout=max(4 * self.timeout, START_SECONDS), idle=None)

@@ -130,7 +130,7 @@ class Runner:
         no_compiler = Attempt(Reply("inconclusive", REASON, culprit=WORKS))
         if WORKS in broken and Capability.OPENCL_C in check.needs:
             return no_compiler
-        attempt = job.attempt(check)
+        attempt = self._attempt_known_fault(job, check) or job.attempt(check)
         if check.id != WORKS:
             return no_compiler if WORKS in broken and attempt.red and _has_built(attempt) else attempt
         if not attempt.red:
@@ -139,6 +139,17 @@ class Runner:
         elif _has_built(attempt):
             broken.add(WORKS)
         return attempt
+
+    def _attempt_known_fault(self, job: Job, check: Check) -> Attempt | None:
+        """Try a check that is expected to go wrong with shorter limits, which decide nothing unexpected."""
+        known = self._settings.expectations
+        outcomes = {
+            one for item in known if item.concerns(self._run.device, check.id) for one in item.outcomes
+        }
+        if not outcomes or is_setup(check.id):
+            return None
+        attempt = job.attempt(check, known_fault=True)
+        return attempt if attempt.reply.outcome in ("pass", "unsupported", *outcomes) else None
 
     def _setup_result(self, job: Job, id: str) -> Result:
         """Run one of the checks that others rest on, unless it has been run."""
