@@ -25,11 +25,11 @@ def altered(selector):
     """Opens the real device behind a `ForwardingSession` subclass, or with another description."""
     opened = []
 
-    def open_altered(wrapper=None, without=(), **description):
+    def open_altered(wrapper=None, without=(), adding=(), **description):
         (device,) = _devices.devices(selector)
         backend, info = _devices.resolve(device)
         session = backend.open(info)
-        info = info._replace(capabilities=info.capabilities - set(without), **description)
+        info = info._replace(capabilities=info.capabilities - set(without) | set(adding), **description)
         opened.append(Context(device.backend, info, wrapper(session) if wrapper else session))
         return opened[-1]
 

@@ -14,13 +14,13 @@ CASES = {}
 
 
 class Stalling(ForwardingSession):
-    stalled, victim = False, None
+    stalled, is_lost, victim = False, False, None
 
     def status(self, event):
         if self.stalled:
             return RUNNING
         status = self.inner.status(event)
-        return -5 if event is self.victim and status == 0 else status
+        return -5 if (self.is_lost or event is self.victim) and status == 0 else status
 
 
 def lines_run(call):
@@ -150,6 +150,76 @@ def downloads_into_many_arrays(ctx, n):
     return lambda: [x.get_async(wait_for=[gate]) for _ in range(n)]
 
 
+def rows_and_wholes(ctx, n, writer, reader, take_turns):
+    gate, x, y = ctx.user_event(), ctx.zeros((n, 4), "u4"), ctx.zeros((n, 4), "u4")
+    ctx.queue.marker(wait_for=[gate]), x.add_event(gate)
+
+    def steps():
+        for row in range(n):
+            writer(x[row])
+            if take_turns:
+                reader(y, x)
+        for _ in range(0 if take_turns else n):
+            reader(y, x)
+        gate.complete()
+
+    return steps
+
+
+@case
+def row_writers_then_whole_readers(ctx, n):
+    return rows_and_wholes(ctx, n, lambda row: ctx.queue.fill(row, 1), ctx.create_queue().copy, False)
+
+
+@case
+def row_writers_of_no_queue_then_whole_readers(ctx, n):
+    return rows_and_wholes(ctx, n, lambda row: row.__setitem__(..., 1), ctx.queue.copy, False)
+
+
+@case
+def row_writers_and_whole_readers_in_turn(ctx, n):
+    return rows_and_wholes(ctx, n, lambda row: ctx.queue.fill(row, 1), ctx.create_queue().copy, True)
+
+
+@case
+def whole_readers_of_no_queue_then_row_writers(ctx, n):
+    gate, x = ctx.user_event(), ctx.zeros((n, 4), "u4")
+    return lambda: [
+        *(x.get_async(wait_for=[gate]) for _ in range(n)),
+        *(ctx.queue.fill(x[row], 1) for row in range(n)),
+    ]
+
+
+@case
+def rows_that_fail_one_by_one_and_are_read_and_mended(ctx, n):
+    x = ctx.zeros((n, 2, 4), "u4")
+    x.get()
+
+    def steps():
+        for row in range(n):
+            ctx.queue.fill(x[row, 0], 1, wait_for=[gate := ctx.user_event()])
+            gate.fail()
+        for row in range(n):
+            x.get_async()
+            ctx.queue.fill(x[row, 0], 2)
+
+    return steps
+
+
+@case
+def a_lost_device(ctx, n):
+    session, x = ctx._engine.session, ctx.empty((n, 4), "u4")
+    session.stalled = True
+    last = [ctx.queue.fill(x[row], 1) for row in range(n)][-1]
+    session.inner.finish(ctx.queue._order.home.native)
+
+    def steps():
+        session.is_lost, session.stalled = True, False
+        assert last.status is xb.Status.FAILED
+
+    return steps
+
+
 @pytest.mark.backend("opencl")
 @pytest.mark.parametrize("name", CASES)
 def test_cost_is_linear(altered, name):
@@ -171,7 +241,7 @@ def test_an_abort_does_not_slow_later_launches(altered):
             self.victim = self.inner.fill(*args)
             return self.victim
 
-    ctx = altered(Aborting)
+    ctx = altered(Aborting, without=["failure_is_final"])
     kernel, x = ctx.elementwise("uint *x", "x[i] += 1;"), ctx.to_device(np.zeros(4, "u4"))
 
     def cheapest_launch():
@@ -183,6 +253,43 @@ def test_an_abort_does_not_slow_later_launches(altered):
     x.set(np.zeros(4, "u4"), PATIENCE)
     assert cheapest_launch() <= 1.1 * before
     assert x.get(PATIENCE).tolist() == [20] * 4
+
+
+@pytest.mark.parametrize("hold", ["a user event", "the device"])
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_polling_get_costs_one_download(altered, hold, is_exported):
+    class Counting(Stalling):
+        reads = 0
+
+        def read(self, *args):
+            self.reads += 1
+            return self.inner.read(*args)
+
+    ctx = altered(Counting)
+    session, x, gate = ctx._engine.session, ctx.zeros(8, "u4"), ctx.user_event()
+    if is_exported:  # then nothing tells whether it has been written since
+        x.native()
+    session.stalled = hold == "the device"
+    ctx.queue.fill(x, 1, wait_for=[gate] * (hold == "a user event"))
+    for _ in range(20):
+        with pytest.raises(TimeoutError):
+            x.get(0)
+    session.stalled = False
+    gate.complete()
+    assert x.get(PATIENCE).tolist() == [1] * 8
+    assert session.reads <= 1 + is_exported
+
+
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[2:]], ids=["whole", "part"])
+def test_a_get_after_a_timeout_sees_later_writes(ctx, part):
+    x, gate = ctx.zeros(4, "u4"), ctx.user_event()
+    ctx.queue.fill(x, 1, wait_for=[gate])
+    with pytest.raises(TimeoutError):
+        x.get(0)
+    gate.complete()
+    ctx.queue.finish(PATIENCE)
+    ctx.queue.fill(x[part], 2)
+    assert x.get()[-1] == 2
 
 
 def test_a_trace_ends_while_another_thread_keeps_the_device_busy(altered, tmp_path):

@@ -39,7 +39,7 @@ class Aborting(ForwardingSession):
 
 @pytest.fixture
 def aborting(altered):
-    ctx = altered(Aborting)
+    ctx = altered(Aborting, without=["failure_is_final"])
     kernel = ctx.elementwise("const uint *x, uint *y", "y[i] = x[i] + 1;").with_access(y="w")
     buffers = [ctx.zeros(8, "u4") for _ in range(5)]
     for buffer in buffers:
@@ -65,6 +65,36 @@ def test_an_abort_reaches_readers_already_in_the_driver(aborting):
     assert_aborted(kernel(b, e))
     kernel(a, b)
     assert b.get().tolist() == [2] * 8
+
+
+def test_an_abort_spoils_only_what_no_later_command_has_overwritten(aborting):
+    ctx, session, kernel, (a, b, c, *_) = aborting
+    session.countdown, session.hold = 0, True
+    aborted, _, after = kernel(a, b), ctx.queue.fill(b[::2], 7), ctx.queue.copy(c[:4], b[::2])
+    asked = ctx.queue.marker(wait_for=[aborted])
+    session.hold = False
+    after.wait(30)
+    assert_aborted(asked)
+    assert_aborted(b[1].get_async()[1])
+    assert c[:4].get().tolist() == b[::2].get().tolist() == [7] * 4
+
+
+def test_a_failure_that_is_final_is_found_by_polling_few_events(altered):
+    class Lost(ForwardingSession):
+        polls, is_lost = 0, False
+
+        def status(self, event):
+            self.inner.wait([event])
+            self.polls += 1
+            return -5 if self.is_lost else 0
+
+    ctx = altered(Lost, adding=["failure_is_final"])
+    session, x = ctx._engine.session, ctx.empty(4, "u4")
+    [ctx.queue.fill(x, n) for n in range(640)][-1].wait(30)
+    assert session.polls < 320
+    session.is_lost = True
+    for event in [ctx.queue.fill(ctx.empty(4, "u4"), n) for n in range(5)][::-1]:
+        assert_aborted(event)
 
 
 def test_an_abort_inside_a_graph_fails_the_graph(aborting):

@@ -92,3 +92,20 @@ def test_a_new_array_does_not_wait_for_a_failed_command_on_a_dead_one(ctx, down)
     for array in [np.ones(200, "u4") for _ in range(20)]:  # numpy hands the same address out again
         assert uploads(ctx, array) == [1] * 200
         assert not x.get(PATIENCE, out=array).any()
+
+
+OVERLAPS = {
+    "spread": np.s_[::2, :6],
+    "gather": np.s_[:6, ::2],
+    "reverse": np.s_[::-1, :],
+    "shift": np.s_[1:, :-1],
+    "shift with gaps": np.s_[2::2, :-2:2],
+}
+
+
+@pytest.mark.parametrize("name", OVERLAPS)
+def test_a_host_copy_reads_its_source_before_it_writes(ctx, name):
+    (target, source), array, expected = OVERLAPS[name], np.arange(12, dtype="u4"), np.arange(12)
+    expected[target] = expected[source].copy()
+    ctx.queue.copy(array[target], array[source]).wait(PATIENCE)
+    assert array.tolist() == expected.tolist()

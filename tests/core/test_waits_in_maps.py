@@ -48,12 +48,29 @@ async def in_a_group(event):
         raise errors.exceptions[0] from None
 
 
+async def through_wait(event):
+    (task,), _ = await asyncio.wait([asyncio.ensure_future(event)])
+    task.result()
+
+
+async def through_as_completed(event):
+    for each in asyncio.as_completed([asyncio.ensure_future(event)]):
+        await each
+
+
 AWAITS = {
     "await": awaited,
     "a task": lambda event: asyncio.create_task(awaited(event)),
     "gather": asyncio.gather,
     "nested gather": lambda event: asyncio.gather(asyncio.gather(event), asyncio.sleep(0)),
     "a task group": in_a_group,
+    "wait_for": lambda event: asyncio.wait_for(event, PATIENCE),
+    "shield": asyncio.shield,
+    "wait": through_wait,
+    "as_completed": through_as_completed,
+    "wrap_future": lambda event: asyncio.wrap_future(event.future()),
+    "a shielded future": lambda event: asyncio.shield(asyncio.wrap_future(event.future())),
+    "to_thread": lambda event: asyncio.to_thread(event.wait),
 }
 
 
@@ -97,6 +114,34 @@ def test_two_threads_that_each_need_the_others_block(ctx):
 
     with ThreadPoolExecutor(2) as threads:
         assert set(threads.map(cross, buffers, buffers[::-1])) in ({5, "refused"}, {"refused"})
+
+
+def test_a_block_that_waits_for_a_thread_that_needs_it(ctx):
+    x = ctx.zeros(4, "u4")
+    with ThreadPoolExecutor(1) as threads, ctx.queue.map(x, "w"), never():
+        threads.submit(x.get).result()
+
+
+def test_a_loop_that_runs_inside_a_block(ctx):
+    x = ctx.zeros(4, "u4")
+    with ctx.queue.map(x, "r"), never():
+        asyncio.run(awaited(ctx.queue.fill(x, 1)))
+
+
+def test_two_tasks_that_each_need_the_others_block(ctx):
+    async def cross(mine, theirs, both_inside):
+        async with ctx.create_queue().map(mine, "rw"):
+            await both_inside.wait()
+            await ctx.create_queue().fill(theirs, 1)
+
+    async def main():
+        x, y, both_inside = ctx.zeros(4, "u4"), ctx.zeros(4, "u4"), asyncio.Barrier(2)
+        async with asyncio.timeout(PATIENCE):
+            return await asyncio.gather(
+                cross(x, y, both_inside), cross(y, x, both_inside), return_exceptions=True
+            )
+
+    assert xb.StateError in map(type, asyncio.run(main()))
 
 
 def test_another_thread_may_wait_for_the_block(ctx):

@@ -44,19 +44,18 @@ class _Steps(Operation):
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         command, stream = self._command, self._stream
-        is_chained, polls_each = stream.is_chained, stream.device.polls_each
+        is_chained, keeps_all = stream.is_chained, stream.device.polls_each
         earlier = command.earlier = list(command.earlier)
-        command.is_plain = False
-        native = None
+        command.is_plain, native = False, None
         for step in self._steps:
             try:
                 native = step.send(queue, wait_for)
             except OutOfMemory:
                 native = _send_again(step, stream, wait_for)
             # Live events slow a driver down. Unless each is polled, only the first and the last say anything.
-            if polls_each or step.keeps_event or not earlier:
+            if keeps_all or not earlier or step.keeps_event:
                 earlier.append(native)
-            wait_for = [native] if is_chained else ()
+            wait_for = (native,) if is_chained else ()
         stream.count += len(self._steps)
         return native
 

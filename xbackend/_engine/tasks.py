@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 
@@ -71,21 +71,37 @@ def _awaited_directly(waiter: Any) -> list[Any]:
 
 
 def _awaited_in_helper(task: Any) -> list[Any]:
-    """Return what a task awaits through `wait_for`, `wait`, or the end of a group of asyncio's or anyio's."""
-    coroutine, frame = task.get_coro(), None
+    """Return what a task awaits through a helper of asyncio's, or at the end of a group of its or anyio's."""
+    coroutine, frames = task.get_coro(), list[FrameType]()
     while getattr(coroutine, "cr_frame", None) is not None:
-        frame, coroutine = coroutine.cr_frame, coroutine.cr_await
-    if frame is None:
-        return []
-    module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
-    if "aexit" in name:
-        group = frame.f_locals.get("self")
+        frames.append(coroutine.cr_frame)
+        coroutine = coroutine.cr_await
+    if frames and "aexit" in frames[-1].f_code.co_name:
+        group = frames[-1].f_locals.get("self")
         return list(getattr(group, "_tasks", ())) if getattr(group, "_on_completed_fut", None) else []
-    if module == "asyncio.tasks" and name == "wait_for":
-        return [each for each in [frame.f_locals.get("fut")] if hasattr(each, "add_done_callback")]
-    if module == "asyncio.tasks" and name == "_wait":
-        return _needed(frame.f_locals)
+    for frame in frames[-2:]:
+        name = frame.f_code.co_name if frame.f_globals.get("__name__") == "asyncio.tasks" else ""
+        if name == "wait_for":
+            return [each for each in [frame.f_locals.get("fut")] if hasattr(each, "add_done_callback")]
+        if name == "_wait":
+            return _needed(frame.f_locals)
+        if name == "_wait_for_one":
+            return _last_to_complete(frame.f_locals)
     return []
+
+
+def _last_to_complete(variables: Any) -> list[Any]:
+    """Return the future that `as_completed` waits for, if there is only one left and no timeout."""
+    if (iterator := variables.get("self")) is not None:
+        pending, timer = list(iterator._todo), iterator._timeout_handle
+    else:  # before Python 3.13 its state is in the closure of the tasks' callbacks
+        tasks = sys.modules["asyncio"].all_tasks()
+        closures = (
+            each for task in tasks for each in _closures(task) if each.get("done") is variables["done"]
+        )
+        state = next(closures, {})
+        pending, timer = list(state.get("todo", ())), state.get("timeout_handle")
+    return pending if len(pending) == 1 and timer is None else []
 
 
 def _needed(arguments: Any) -> list[Any]:
@@ -97,14 +113,15 @@ def _needed(arguments: Any) -> list[Any]:
 
 def _mirrored_by(future: Any) -> list[Any]:
     """Return the future whose outcome `shield`, `wrap_future` or `run_in_executor` will copy to this one."""
-    found = []
+    return [each[name] for each in _closures(future) for name in ("inner", "source") if name in each]
+
+
+def _closures(future: Any) -> Iterator[dict[str, Any]]:
+    """Yield the free variables of each callback that asyncio itself has given a future."""
     for callback, _ in getattr(future, "_callbacks", None) or ():
-        if str(getattr(callback, "__module__", "")).startswith("asyncio.") and getattr(
-            callback, "__closure__", None
-        ):
-            cells = dict(zip(callback.__code__.co_freevars, callback.__closure__, strict=True))
-            found += [cells[name].cell_contents for name in ("inner", "source") if name in cells]
-    return found
+        if isinstance(callback, FunctionType) and str(callback.__module__).startswith("asyncio."):
+            cells = zip(callback.__code__.co_freevars, callback.__closure__ or (), strict=True)
+            yield {name: cell.cell_contents for name, cell in cells}
 
 
 def _awaited_by_thread(thread: int) -> list[Any]:

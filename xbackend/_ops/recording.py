@@ -146,6 +146,9 @@ def _is_interruption(frame: FrameType) -> bool:
         rest := values.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount]), tuple
     ):
         arguments += rest
+    finalizer = getattr(type(arguments[0]), "__del__", None) if arguments else None
+    if getattr(finalizer, "__code__", None) is code:  # as after `__del__ = close`
+        return frame.f_back is None or code.co_name not in frame.f_back.f_code.co_names
     return any(
         each is frame.f_back or (isinstance(each, weakref.ref) and each() is None) for each in arguments
     )
