@@ -149,7 +149,9 @@ class Runner:
         if not outcomes or is_setup(check.id):
             return None
         attempt = job.attempt(check, known_fault=True)
-        return attempt if attempt.reply.outcome in ("pass", "unsupported", *outcomes) else None
+        reply = attempt.reply
+        may_need_time = reply.outcome in ("hang", "inconclusive", "info") or reply.symptom == "hang"
+        return None if may_need_time and reply.outcome not in outcomes else attempt
 
     def _setup_result(self, job: Job, id: str) -> Result:
         """Run one of the checks that others rest on, unless it has been run."""
