@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import pyopencl as cl
@@ -14,6 +15,8 @@ from ._capi import OpenDevice, translated
 
 
 class OpenCLInterop(Interop):
+    has_gates = True
+
     def __init__(self, session: OpenDevice) -> None:
         self._session = session
 
@@ -29,6 +32,11 @@ class OpenCLInterop(Interop):
             read_only = sharing is not None and sharing.read_only
             return _export_memory(self._session.device, handle, offset, nbytes, read_only)
         return self._session.context if kind == "context" else handle
+
+    @translated
+    def gate(self) -> tuple[Handle, Callable[[], object]]:
+        event = cl.UserEvent(self._session.context)
+        return event, translated(lambda: event.set_status(cl.command_execution_status.COMPLETE))
 
 
 def _adopt(context: cl.Context, device: cl.Device, native: Any) -> Foreign | None:

@@ -37,6 +37,8 @@ class Program:
 
 
 class Adapter:
+    has_gates = False
+
     def __init__(self, context: Any, device: Any, spirv_log: Callable[[bytes, Sequence[str]], str]) -> None:
         """`spirv_log` gets the log of a failed build, which dpctl throws away, by building again."""
         self.context, self.device, self._spirv_log = context, device, spirv_log
@@ -84,6 +86,10 @@ class Adapter:
         )
 
     # Progress
+
+    def gate(self) -> tuple[_capi.Event, Callable[[], object]]:
+        """It takes the driver's own event. A host task would deadlock, as `expect_host_tasks` says."""
+        raise Unsupported("SYCL has no event that the host can complete")
 
     def flusher(self, queue: c_void_p) -> Callable[[], int | None]:
         """Return a function that flushes the queue, and returns the driver's error if there is one."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import types
+from collections.abc import Callable
 from typing import Any
 
 import dpctl
@@ -39,6 +40,10 @@ class SyclInterop(Interop):
     def __init__(self, session: Session, adapter: Adapter, home: Queue) -> None:
         """Exported memory carries the queue `home` unless it is given another."""
         self._session, self._adapter, self._home = session, adapter, home
+        self.has_gates = adapter.has_gates
+
+    def gate(self) -> tuple[Handle, Callable[[], object]]:
+        return self._adapter.gate()
 
     # Coming in
 

@@ -39,11 +39,18 @@ class _Kernel(c_void_p):
     __del__ = _capi.destructor(_cl.clReleaseKernel)
 
 
+class _UserEvent(c_void_p):
+    __del__ = _capi.destructor(_cl.clReleaseEvent)
+
+
+_cl.clCreateUserEvent.restype = _UserEvent
 _cl.clCreateProgramWithSource.restype = _cl.clCreateProgramWithBinary.restype = _Program
 _cl.clCreateProgramWithIL.restype, _cl.clCreateKernel.restype = _Program, _Kernel
 
 
 class OpenCLAdapter(Adapter):
+    has_gates = True
+
     def __init__(self, context: Any, device: Any) -> None:
         super().__init__(context, device, self.spirv_log)
         self._context = _borrow(_runtime.native_context(context.addressof_ref()), _cl.clReleaseContext)
@@ -107,6 +114,13 @@ class OpenCLAdapter(Adapter):
         return Entry(_runtime.kernel_from_opencl(kernel, self.context), most, multiple or 1)
 
     # Progress
+
+    def gate(self) -> tuple[_capi.Event, Callable[[], object]]:
+        code = c_int32()
+        if not (native := _cl.clCreateUserEvent(self._context, byref(code))):
+            raise _error(_cl.clCreateUserEvent, code.value)
+        complete = functools.partial(_call, _cl.clSetUserEventStatus, native, 0)
+        return _runtime.event_from_opencl(native, self.context), complete
 
     def flusher(self, queue: c_void_p) -> Callable[[], int | None]:
         """Call the driver, since the runtime's flush would throw a C++ exception on failure."""

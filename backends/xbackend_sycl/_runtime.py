@@ -8,12 +8,12 @@ process: where dpctl or the driver below has a call that returns an error, use t
 from __future__ import annotations
 
 import ctypes
-from ctypes import c_size_t, c_uint32, c_void_p
+from ctypes import c_int8, c_size_t, c_uint32, c_void_p
 from typing import Any
 
 from xbackend import BackendUnavailable
 
-from ._capi import KernelRef, bind
+from ._capi import Event, KernelRef, bind
 
 OBJECT_BYTES = 16
 """The size of an object with reference semantics, which is one `std::shared_ptr`."""
@@ -47,6 +47,8 @@ native_references = bind(
 
 _new = bind("_Znwm", _p, c_size_t)
 _construct_kernel = bind("_ZN4sycl3_V16kernelC1EP10_cl_kernelRKNS0_7contextE", None, _p, _p, _p)
+_make_event = bind("_ZN4sycl3_V16detail10make_eventEmRKNS0_7contextENS0_7backendE", None, _p, _p, _p, c_int8)
+_OPENCL = 1  # sycl::backend
 
 
 def native_queue(queue: c_void_p) -> Any:
@@ -58,3 +60,10 @@ def kernel_from_opencl(kernel: c_void_p, context: Any) -> KernelRef:
     address = _new(OBJECT_BYTES)
     _construct_kernel(address, kernel, context.addressof_ref())
     return KernelRef(address)
+
+
+def event_from_opencl(event: c_void_p, context: Any) -> Event:
+    """Call `sycl::make_event`, which adds a reference. The constructor that takes a `cl_event` throws."""
+    address = _new(OBJECT_BYTES)
+    _make_event(address, event, context.addressof_ref(), _OPENCL)
+    return Event(address)

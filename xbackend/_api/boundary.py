@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.errors import ArgumentError
+from .._base.errors import ArgumentError, StateError
 from .._base.values import Timeout, as_dtype, as_integers, describe, seconds
 from .._engine import BARRIER, Call, Join, Operation, QueueOrder
 from .._memory import foreign as foreign_memory
@@ -134,8 +134,10 @@ class Boundary:
         context, engine, limit = self._context, self._engine, seconds(timeout)
         region = own_region(context, buffer, "what is handed over")
         order = None if queue is None else context._order_of(queue)
-        if queue is not None:
-            queue._refuse_native_work()
+        if context._dispatcher.recording(None) is not None:
+            raise StateError(
+                "replays would leave out what another library does with this buffer; record it with run_native"
+            )
         context._dispatcher.note_unrecorded(
             region.spans(), [] if region.storage.read_only else region.spans()
         )
@@ -144,8 +146,8 @@ class Boundary:
             Join("a hand-over") if order is None else Call("a hand-over", engine.session.barrier)
         )
         operation.reads, operation.follows_readers, operation.is_simple = region.spans(), True, False
+        operation.is_awaited = True
         if order is None:
-            operation.is_awaited = True
             finish(engine.submit(operation), limit)
         else:
             operation.place = BARRIER

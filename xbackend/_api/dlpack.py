@@ -13,6 +13,7 @@ from .._base.errors import ArgumentError
 from .._base.tensors import CPU, VERSION, DlDevice, Tensor, canonical, pack, unpack
 from .._base.values import describe
 from .buffer import Buffer
+from .event import finish
 
 if TYPE_CHECKING:
     from .context import Context
@@ -138,11 +139,12 @@ def _download(context: Context, tensor: Tensor) -> np.ndarray[Any, Any]:
 
 
 def _settled_copy(shared: Buffer) -> Buffer:
-    """The producer may change its data as soon as we return."""
-    copy = shared.copy()
-    if shared.nbytes:
-        shared.context._boundary.hand_over(shared, None, None)
-    return copy
+    """The producer may change its data as soon as we return. So it is copied now, also in a recording."""
+    context, region = shared.context, shared._region
+    copy = context._transfers.temporary(region)
+    finish(context._dispatcher.initialise(context._transfers.device_copy(copy, region)))
+    context._note_contents(copy)
+    return Buffer(copy)
 
 
 def _ask(context: Context, method: str, *arguments: object) -> Any:

@@ -132,7 +132,8 @@ class Queue(Live):
 
     def native(self, timeout: Timeout = None) -> Any:
         """The binding's queue, once the commands enqueued so far are in it."""
-        self._refuse_native_work()
+        if self._dispatcher.recording(self._order) is not None:
+            raise StateError("replays would leave out work on the native queue; record it with run_native")
         return self._context._boundary.export_queue(self, timeout)
 
     def run_native(
@@ -146,9 +147,8 @@ class Queue(Live):
 
         `fn` gets the binding's objects, and must put its work on that queue. It is called once the commands
         that it follows are in the driver: at once if they are, and otherwise later, on another thread.
+        `writes` count as read too. What `fn` returns is kept until the command ends.
         """
-        if not callable(fn):
-            raise ArgumentError(f"run_native takes a function, not {describe(fn)}")
         self._engine.check()
         self._engine.interop  # noqa: B018 (it raises if the backend has no native objects)
         operation = NativeCall(
@@ -166,17 +166,11 @@ class Queue(Live):
         regions = []
         for index, operand in enumerate(operands):
             if isinstance(operand, Image):
-                if not operand.is_native or operand.shape != operand._memory.shape:
-                    raise ArgumentError(
-                        f"{name}[{index}] must be the whole of a native image; use its copy()"
-                    )
+                if operand.shape != operand._memory.shape:
+                    raise ArgumentError(f"{name}[{index}] is only a region of an image; use its copy()")
                 operand = operand._checked()
             regions.append(own_region(self._context, operand, f"{name}[{index}]"))
         return regions
-
-    def _refuse_native_work(self) -> None:
-        if self._dispatcher.recording(self._order) is not None:
-            raise StateError("replays would leave out work on the native queue; record it with run_native")
 
     def _refuse_if_recording(self, what: str) -> None:
         if self._dispatcher.recording(self._order) is not None:

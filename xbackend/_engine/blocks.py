@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._base.errors import ClosedError
-from . import ending, history, stalls
+from . import ending, history, sharing, stalls
 from .operation import NOTHING, Join, Operation, Span
 from .state import BLOCKS, STATE, TODO
 from .timeline import OPEN, WAITING, Command, Device, QueueOrder, held_command
@@ -30,6 +30,7 @@ def leave(block: Command, closing: Operation, queue: QueueOrder, array: Span | N
             waiting = set(stalls.held_by([block])) if (users := history.users(array)) else set()
             after = after + [other for other in users if other not in waiting]
             sources = [*sources, *[other for other in history.writers(array) if other not in waiting]]
+        sharing.order_end_of_block(block, closing, after)
         _reopen(block, closing, after, sources)
     BLOCKS.discard(block)
 

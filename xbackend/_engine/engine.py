@@ -387,7 +387,8 @@ class Engine(Device):
         streams.close(self)
 
     def _unfinished(self) -> list[Command]:
-        found = [stream.sent[-1] for stream in self.busy if stream.sent and stream.native is not None]
+        free = [stream for stream in self.busy if self.closed or not stream.gates]
+        found = [stream.sent[-1] for stream in free if stream.sent and stream.native is not None]
         for command in HELD:
             is_working = command.state == OPEN and command.action and command.action.where != BY_HAND
             if (is_working or (self.closed and not command.is_done)) and stalls.needs(command, self):

@@ -102,7 +102,8 @@ class Operation:
     def work(self) -> Times | None:
         raise NotImplementedError
 
-    def enqueue(self, queue: Handle) -> None:
+    def enqueue(self, queue: Handle) -> object:
+        """Return what must be kept until the command ends."""
         raise NotImplementedError
 
     def given(self, values: Mapping[str, object]) -> Operation:

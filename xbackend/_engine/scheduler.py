@@ -13,7 +13,7 @@ from typing import Any, Final, TypeVar
 from .._base import fork
 from .._base.errors import ClosedError, Error
 from . import ending, failures, history, sending, sharing, streams
-from .operation import BARRIER, BY_HAND, NATIVE, NOWHERE, ON_DEVICE, ON_HOST, Join, Operation
+from .operation import BARRIER, BY_HAND, NATIVE, NOTHING, NOWHERE, ON_DEVICE, ON_HOST, Join, Operation
 from .state import BLOCKS, HELD, LOCK, STATE, TODO, as_worker, is_reentered, next_number
 from .timeline import (
     NEW,
@@ -313,8 +313,9 @@ def _parts(command: Command, operation: Operation) -> list[Command]:
     for each in operation.parts:
         part = held_command(each.runs_on or command.device, each, parts[-1:] or command.after.copy())
         part.sources = parts[-1:] or command.sources
-        if queue is not None and queue.in_order and part.device is command.device:
-            part.queue = queue
+        part.operation = NOTHING  # the whole has the accesses, and it alone knows which failures count
+        if queue is not None and part.device is command.device:
+            part.queue, part.is_timed = queue if queue.in_order else None, queue.home.is_profiling
         if not parts:
             part.operation = reading = Join(each.label, operation.reads)
             reading.members, part.ordered = operation.members, command.ordered
@@ -417,6 +418,8 @@ def _take_turn(command: Command) -> None:
             command.target = stream = command.after[-1].target
             assert stream is not None
             stream.is_lent = True
+            if (opening := command.after[-1].native) is not None:
+                command.earlier = [opening]
         if command.owner is None:  # otherwise the thread that enqueued it does the work
             command.device.workers.submit(functools.partial(_claim_and_work, command))
         command.state = OPEN
@@ -473,7 +476,7 @@ def _work(command: Command, caught: type[BaseException]) -> None:
         else:
             command.origin = "whose function has not returned"
             BLOCKS.add(command)
-            operation.enqueue(command.target.native)
+            command.keep = operation.enqueue(command.target.native)
     except caught as raised:
         error = raised if command.target is not None else raised.with_traceback(None)
     del operation
@@ -494,7 +497,5 @@ def _conclude(command: Command, error: BaseException | None) -> None:
     if error is not None:  # the function may have enqueued some of its work
         sending.replace(command, [sending.fence(stream)], error)
         return
-    if (opening := command.after[-1].native) is not None:
-        command.earlier = [opening]
     command.keep = command.keep, operation
     command.action, command.owner, command.state = operation.closing, None, WAITING

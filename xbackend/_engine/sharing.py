@@ -1,24 +1,30 @@
-"""Orders commands against the work that native code puts in shared queues. The lock is held."""
+"""Orders commands against the work that native code puts in shared queues. The lock is held.
+
+A command follows the native work so far by a fence in each queue. Later native work follows the command by a
+barrier, if the command is in the driver. If it is held, a gate keeps its place until it has ended.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .._base.errors import Error, StateError
 from ..plugin import Capability, Handle, Session
-from .operation import NATIVE, ON_DEVICE, Operation
+from . import stalls
+from .operation import BARRIER, MARKER, NATIVE, NOWHERE, ON_DEVICE, Call, Operation
 from .sending import fence
 from .state import TODO
-from .timeline import SENT, Command, Stream, held_command
+from .timeline import SENT, Command, Device, Stream, held_command
 
 
 class _Gate(Operation):
-    """A barrier behind a native user event. It keeps a held command's place in a shared queue."""
+    """A barrier behind a native event that the host ends."""
 
     label = "the place of a held command in a shared queue"
     _event: Handle = None
+    _end_event: Callable[[], object] = bool
     _is_open = False
 
     def __init__(self, session: Session) -> None:
@@ -27,54 +33,112 @@ class _Gate(Operation):
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         if self._is_open:
             return self._session.marker(queue, ())
-        assert self._session.native_events is not None
+        assert self._session.interop is not None
         if self._event is None:
-            self._event = self._session.native_events.user_event()
+            self._event, self._end_event = self._session.interop.gate()
         return self._session.barrier(queue, [self._event])
 
     def open(self, stream: Stream, command: Command) -> None:
         self._is_open = True
-        if self._event is not None and self._session.native_events is not None:
-            with contextlib.suppress(Error):  # it is set already
-                self._session.native_events.set_user_event(self._event, 0)
-        self._event = None
+        with contextlib.suppress(Error):  # it has ended already
+            self._end_event()
+        self._event, self._end_event = None, bool
         stream.gates.discard(command)
 
 
 def order_with_native_work(command: Command, operation: Operation, wait_for: Sequence[Command]) -> None:
-    """Have a command follow the native work that may use its bytes, and precede what comes later.
+    """Have a new command follow the native work that could tell, and precede what comes later."""
+    queue, own = command.queue, None
+    if queue is not None and queue.home.is_shared:
+        is_felt = queue.in_order and (command.is_exposed or _is_observable(operation))
+        own = queue.home if is_felt or operation.place == BARRIER else None
+    streams = list(command.device.shared) if command.is_exposed else [own] if own else []
+    if not operation.is_awaited and any(stream.gates for stream in streams):
+        command.needs_ends = True  # in the driver, it would hold up unrelated work for as long as the gate
+    earlier = [*command.after, *wait_for]
+    is_held = _is_held(command, operation, earlier)
+    if queue is not None and queue.in_order and not is_held:  # it goes into its own queue now
+        streams = [stream for stream in streams if stream is not own]
+    # All fences come before any gate, since two streams may be one native queue.
+    command.after += [fence(stream) for stream in streams]
+    if not operation.is_awaited and operation.place <= BARRIER:
+        _precede(command, operation, streams, own, earlier if is_held else None)
 
-    If it has to be held, later native work in its queue would overtake it. So a gate takes its place there,
-    and the command itself runs in another stream.
+
+def order_end_of_block(block: Command, closing: Operation, after: list[Command]) -> None:
+    """Have the native work that comes after a map follow the command that closes it."""
+    if block.is_exposed and (closing.where != NOWHERE or any(other.stream for other in after)):
+        is_held = not closing.is_simple or _is_held(block, closing, after)
+        _precede(block, closing, list(block.device.shared), None, after if is_held else None)
+
+
+def _precede(
+    command: Command,
+    operation: Operation,
+    streams: list[Stream],
+    own: Stream | None,
+    held_behind: list[Command] | None,
+) -> None:
+    device = command.device
+    gated = [] if held_behind is None else _to_gate(command, streams, own, held_behind)
+    for stream in streams:
+        if stream in gated:
+            gate = _Gate(device.session)
+            barrier = held_command(device, gate, [])
+            barrier.held_by, command.needs_ends = command, True
+            command.hooks = {**(command.hooks or {}), functools.partial(gate.open, stream, command): None}
+            stream.gates.add(command)
+        elif operation.where in (ON_DEVICE, NATIVE):
+            barrier = held_command(device, Call("a barrier", device.session.barrier), [command])
+        else:
+            continue
+        barrier.target = stream
+        TODO.append(barrier)
+
+
+def _to_gate(
+    command: Command, streams: list[Stream], own: Stream | None, earlier: list[Command]
+) -> list[Stream]:
+    """Return the streams in which a held command keeps its place.
+
+    While it waits for the user, those are only its own and any that are shut already. In another, a gate
+    would stop work that the user may well wait for first.
     """
-    device, queue = command.device, command.queue
-    home = queue.home if queue is not None and queue.in_order and queue.home.is_shared else None
-    is_seen = command.is_exposed or any(span[4] is not None for span in (*operation.reads, *operation.writes))
-    is_gated = home is not None and is_seen and not home.is_lent and _is_held(command, operation, wait_for)
-    if is_gated and (device.session.native_events is None or Capability.THREADS not in device.capabilities):
-        if command.is_exposed:
+    if any(stream.is_lent for stream in list(command.device.shared)):  # it may follow that function's work
+        return []
+    if not _has_gates(command.device):
+        if own is not None and command.is_exposed:
             raise StateError(
                 f"{command.describe()} would be held on the host, and this driver can't keep its place in a "
                 "queue that native code shares. Wait for what holds it first, or use another queue"
             )
-        is_gated = False
-    for stream in list(device.shared):
-        if is_gated if stream is home else command.is_exposed:
-            command.after.append(fence(stream))
-    if is_gated and home is not None:
-        gate = _Gate(device.session)
-        barrier = held_command(device, gate, [])
-        barrier.target, barrier.held_by = home, command
-        command.hooks, command.needs_ends = {functools.partial(gate.open, home, command): None}, True
-        home.gates.add(command)
-        TODO.append(barrier)
+        return []
+    sure = [stream for stream in streams if stream is own or stream.gates]
+    if len(sure) < len(streams):
+        shut = [next(iter(stream.gates)) for stream in streams if stream.gates]
+        command.held_by = stalls.user_behind([*earlier, *shut])
+    return streams if command.held_by is None else sure
 
 
-def _is_held(command: Command, operation: Operation, wait_for: Sequence[Command]) -> bool:
+def _has_gates(device: Device) -> bool:
+    interop = device.session.interop
+    return interop is not None and interop.has_gates and Capability.THREADS in device.capabilities
+
+
+def _is_observable(operation: Operation) -> bool:
+    """Whether native work in the same queue could tell if it ran first, though no buffer has crossed."""
+    return (
+        operation.place == MARKER
+        or any(each.where == NATIVE for each in (operation, *operation.parts))
+        or any(span[4] is not None for span in (*operation.reads, *operation.writes))
+    )
+
+
+def _is_held(command: Command, operation: Operation, earlier: list[Command]) -> bool:
     if operation.where not in (ON_DEVICE, NATIVE) or operation.needs_ends or command.needs_ends:
         return True
     return any(
         other.state != SENT or other.stream.is_set_by_host or other.device is not command.device
-        for other in (*command.after, *wait_for)
+        for other in earlier
         if other.stream is not None
     )

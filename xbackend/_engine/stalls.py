@@ -81,6 +81,12 @@ def needs_the_user(command: Command) -> bool:
     return is_open or (stream is not None and stream.is_set_by_host)
 
 
+def user_behind(commands: list[Command]) -> Command | None:
+    """Under the lock: return a user event, a map or a native function that one of these waits for."""
+    found = _search(commands, {}, _causes, None)
+    return next((each for each in found if needs_the_user(each) or each in BLOCKS), None)
+
+
 def needs(command: Command, device: Device) -> bool:
     operation = command.action
     return command.device is device or (operation is not None and operation.guest is device)

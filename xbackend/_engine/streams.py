@@ -58,10 +58,11 @@ def choose(command: Command, action: Operation, waits: list[Command]) -> Stream 
         return command.target
     timed = STATE.tracer is not None and Capability.PROFILING in device.capabilities
     if queue is None:
+        timed |= command.is_timed
         lent = _borrowed(device, waits) if is_brief(action) and not timed else None
         return lent or side_stream(device, timed, waits)
     home = queue.home
-    if home.gates and (command in HELD or command.needs_ends):  # a gate may be waiting for it
+    if home.is_shared and (command in HELD or command.needs_ends):  # later work there may be waiting for it
         return side_stream(device, timed or home.is_profiling, waits)
     if timed and not home.is_profiling and not home.is_shared:
         if queue.timed is None:

@@ -142,11 +142,13 @@ class Command:
     blocker: Command | None = None
     """The next of them, which has this command among its followers."""
     held_by: Command | None = None
-    """For a gate in a shared queue: the command whose place it keeps."""
+    """A command that must end first, though it is not in `after`. A gate has the one whose place it keeps."""
     needs_ends = False
     """It needs what it follows ended, and not merely sent."""
     is_exposed = False
     """Native code can reach some of its bytes."""
+    is_timed = False
+    """It is a part of a command whose queue is profiling."""
     is_unseen = False
     """The call that made it was cut short, so nobody has its event."""
     has_gaps = False

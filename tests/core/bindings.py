@@ -1,0 +1,55 @@
+"""What another library would do with the binding's objects. Nothing here waits, unless it says so."""
+
+import ctypes
+
+import numpy as np
+
+SOURCE = "kernel void bump(global uint *x, uint k) { x[get_global_id(0)] = x[get_global_id(0)] * 3 + k; }"
+
+
+class OpenCL:
+    def __init__(self, ctx):
+        import pyopencl
+
+        self.cl, self.ctx, self.kernel = pyopencl, ctx, None
+
+    def step(self, queue, x, k=1):
+        self.kernel = self.kernel or self.cl.Program(self.ctx.native(), SOURCE).build(cache_dir=False).bump
+        self.kernel(queue, (x.size // 4,), None, x, np.uint32(k))
+
+    def copy(self, queue, source, target):
+        self.cl.enqueue_copy(queue, target, source)
+
+    def download(self, queue, x, array):
+        """Return what must be kept until it has ended."""
+        return self.cl.enqueue_copy(queue, array, x, is_blocking=False)
+
+    def get(self, queue, x):
+        """It waits."""
+        self.cl.enqueue_copy(queue, array := np.empty(x.size // 4, "u4"), x)
+        return array.tolist()
+
+
+class Sycl:
+    def __init__(self, ctx):
+        self.kernel = None
+
+    def step(self, queue, x, k=1):
+        from dpctl.program import create_program_from_source
+
+        self.kernel = self.kernel or create_program_from_source(queue, SOURCE).get_sycl_kernel("bump")
+        queue.submit_async(self.kernel, [x, ctypes.c_uint32(k)], [x.nbytes // 4])
+
+    def copy(self, queue, source, target):
+        queue.memcpy_async(target, source, source.nbytes)
+
+    def download(self, queue, x, array):
+        return queue.memcpy_async(array.view("u1"), x, x.nbytes), array
+
+    def get(self, queue, x):
+        queue.memcpy((array := np.empty(x.nbytes // 4, "u4")).view("u1"), x, x.nbytes)
+        return array.tolist()
+
+
+def binding(ctx):
+    return {"opencl": OpenCL, "sycl": Sycl}[ctx.device.backend](ctx)

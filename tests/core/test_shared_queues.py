@@ -1,0 +1,225 @@
+"""Native work on a shared queue keeps its place among our commands, whatever holds those on the host."""
+
+import gc
+import threading
+
+import numpy as np
+import pytest
+from bindings import binding
+
+import xbackend as xb
+from xbackend.plugin import ForwardingSession
+
+PATIENCE, N = 30, 8
+
+
+class Shared:
+    """`x` holds ones, and `memory` is the binding's object for it. `look` reads it on the native queue."""
+
+    def __init__(self, ctx, size=N, queue=None, **options):
+        self.ctx, self.queue, self.theirs = ctx, queue or ctx.queue, binding(ctx)
+        self.x = ctx.to_device(np.ones(size, "u4"), **options)
+        self.memory, self.native = self.x.native(queue=self.queue), self.queue.native()
+        self.arrays, self.kept = [], []
+
+    def look(self):
+        self.arrays.append(np.zeros(self.x.size, "u4"))
+        self.kept.append(self.theirs.download(self.native, self.memory, self.arrays[-1]))
+
+    def seen(self):
+        self.queue.barrier().wait(PATIENCE)
+        return [int(array[0]) if (array == array[0]).all() else None for array in self.arrays]
+
+
+def test_behind_user_events_that_are_set_in_any_order(ctx):
+    s, gates = Shared(ctx), [ctx.user_event() for _ in range(5)]
+    s.look()
+    for k, gate in enumerate(gates):
+        ctx.queue.fill(s.x, 10 + k, wait_for=[gate]), s.look()
+        ctx.queue.fill(s.x, 20 + k), s.look()
+    for k in 3, 4, 0, 2, 1:
+        gates[k].complete()
+    assert s.seen() == [1, 10, 20, 11, 21, 12, 22, 13, 23, 14, 24]
+
+
+def test_a_held_reader_is_not_overtaken_by_a_native_writer(ctx):
+    s, gate, out = Shared(ctx), ctx.user_event(), np.zeros(N, "u4")
+    zeros = ctx.zeros(N, "u4").native()
+    read = ctx.queue.copy(out, s.x, wait_for=[gate])
+    s.theirs.copy(s.native, zeros, s.memory)
+    gate.complete()
+    read.wait(PATIENCE)
+    assert (out.tolist(), s.x.get(PATIENCE).tolist()) == ([1] * N, [0] * N)
+
+
+def test_a_thread_may_wait_in_the_binding_behind_a_held_command(ctx):
+    s, gate = Shared(ctx), ctx.user_event()
+    ctx.queue.fill(s.x, 5, wait_for=[gate])
+    ctx.queue.copy(s.x[:2], np.arange(4, dtype="u4")[::2])
+    (timer := threading.Timer(0.05, gate.complete)).start()  # nothing tells when the binding is waiting
+    assert s.theirs.get(s.native, s.memory)[:3] == [0, 2, 5]
+    timer.join()
+
+
+@pytest.mark.parametrize("out_of_order", [False, True])
+def test_a_held_barrier_holds_native_work(ctx, out_of_order):
+    s, gate = Shared(ctx, queue=ctx.create_queue(out_of_order=out_of_order)), ctx.user_event()
+    s.queue.barrier(wait_for=[gate]), s.look(), s.queue.flush()
+    ctx.create_queue().fill(ctx.empty(N, "u4"), 0).wait(PATIENCE)
+    assert not s.arrays[0].any()
+    gate.complete()
+    assert s.seen() == [1]
+
+
+def test_behind_a_held_native_function_that_names_no_buffer(ctx):
+    s, gate, zeros = Shared(ctx), ctx.user_event(), ctx.zeros(N, "u4").native()
+    ctx.queue.run_native(lambda queue: s.theirs.copy(queue, zeros, s.memory), wait_for=[gate]), s.look()
+    gate.complete()
+    assert s.seen() == [0]
+
+
+@pytest.mark.parametrize("host_visible", [False, True])
+@pytest.mark.parametrize("discrete", [False, True])
+def test_after_a_map(altered, discrete, host_visible):
+    ctx = altered(without=["unified_memory"] * discrete)
+    s = Shared(ctx, 1 << 20, host_visible=host_visible)
+    for k in 2, 3:
+        with ctx.queue.map(s.x, "w") as array:
+            array[:] = k
+        s.look()
+    with ctx.queue.map(s.x, "rw") as array:
+        ctx.queue.fill(s.x, 4), s.look()
+        with pytest.raises(xb.StateError, match="could never end"):
+            ctx.queue.marker().wait()
+    assert s.seen() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("out_of_order", [False, True])
+def test_after_commands_of_any_queue_or_none(altered, other, out_of_order):
+    ctx = altered(without=["unified_memory"])
+    s = Shared(ctx, size := 3 << 20, ctx.create_queue(out_of_order=out_of_order))
+    with s.queue.record() as graph:
+        s.queue.copy(between := np.zeros(size, "u4"), np.full(size, 7, "u4"))
+        s.queue.copy(s.x, between)
+    for write in (
+        lambda: s.queue.copy(s.x, np.full(size, 2, "u4")),
+        lambda: ctx.queue.copy(s.x, np.full(size, 3, "u4")),
+        lambda: ctx.queue.fill(s.x, 4),
+        lambda: s.x.__setitem__(..., np.full(size, 5, "u4")),
+        lambda: s.queue.copy(s.x, other.to_device(np.full(size, 6, "u4"))),
+        graph.launch,
+    ):
+        write(), s.look()
+    assert s.seen() == [2, 3, 4, 5, 6, 7]
+
+
+def test_a_user_event_on_another_queue_stops_no_native_work(ctx):
+    s, gate, queue = Shared(ctx), ctx.user_event(), ctx.create_queue()
+    queue.fill(s.x, 2, wait_for=[gate]), queue.fill(s.x, 3)
+    assert s.theirs.get(s.native, s.memory)[0] == 1
+    gate.complete()
+    s.look()
+    assert s.seen() == [3]
+
+
+def test_a_gate_stops_no_work_on_memory_that_has_not_crossed(ctx):
+    s, gate, y = Shared(ctx), ctx.user_event(), ctx.zeros(N, "u4")
+    ctx.queue.fill(s.x, 2, wait_for=[gate])
+    reads = [s.x.get_async() for _ in range(10)]
+    y[:] = 3
+    assert y.get(PATIENCE)[0] == 3
+    with pytest.raises(xb.OutOfMemory):
+        [ctx.empty(ctx.device.max_alloc, "u1") for _ in range(64)]
+    gate.complete()
+    xb.wait_all([event for _, event in reads], PATIENCE)
+    assert {array[0] for array, _ in reads} == {2}
+
+
+def test_two_wrappers_of_one_native_queue(ctx):
+    s, gate = Shared(ctx), ctx.user_event()
+    twin = ctx.wrap(s.native)
+    ctx.queue.run_native(lambda _, x: twin.fill(s.x, 2), writes=[s.x]), s.look()
+    ctx.queue.fill(s.x, 3, wait_for=[gate]), s.look()
+    twin.copy(s.x, np.full(2 * N, 4, "u4")[::2]), s.look()
+    gate.complete()
+    assert s.seen() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("end", ["fail", "drop", "close"])
+def test_native_work_goes_on_after_a_failure(ctx, end):
+    s, gates = Shared(ctx), [ctx.user_event()]
+    failed = ctx.queue.fill(s.x, 2, wait_for=gates)
+    s.look()
+    {"fail": lambda: gates[0].fail(), "drop": gates.clear, "close": ctx.close}[end]()
+    gc.collect(0)
+    assert s.theirs.get(s.native, s.memory)[0] == s.arrays[0][0] == 1
+    assert failed.status is xb.Status.FAILED
+
+
+def test_exit_with_a_gate_shut(python, selector):
+    done = python(
+        """
+        import sys, xbackend as xb
+        ctx = xb.open()
+        x, gate = ctx.zeros(8, "u4"), ctx.user_event()
+        memory = x.native(queue=ctx.queue)
+        for k in range(3):
+            ctx.queue.fill(x, k, wait_for=[gate])
+        ctx.queue.run_native(print, wait_for=[gate])
+        ready = ctx.user_event()
+        ctx.create_queue().run_native(lambda queue: print("ran"), wait_for=[ready])
+        ready.complete()
+        sys.exit(7)
+        """,
+        XBACKEND=selector,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (7, "ran\n", "")
+
+
+class WithoutGates(ForwardingSession):
+    def __init__(self, inner):
+        super().__init__(inner)
+        self.interop.has_gates = False
+
+
+@pytest.mark.parametrize(
+    "lack", [{"wrapper": WithoutGates}, {"without": ["threads"]}], ids=["gates", "threads"]
+)
+def test_a_driver_that_can_keep_no_place_refuses(altered, lack):
+    ctx = altered(**lack)
+    s, gate, y = Shared(ctx), ctx.user_event(), ctx.zeros(N, "u4")
+    with pytest.raises(xb.StateError, match="can't keep its place in a queue that native code shares"):
+        ctx.queue.fill(s.x, 2, wait_for=[gate])
+    assert s.x.get(PATIENCE)[0] == 1
+    ctx.queue.fill(y, 3, wait_for=[gate])
+    ctx.create_queue().copy(s.x, y)
+    gate.complete()
+    s.x.native(PATIENCE, queue=ctx.queue), s.look()
+    assert s.seen() == [3]
+
+
+def test_a_recording_refuses_to_hand_anything_over(ctx):
+    x, other = ctx.zeros(N, "u4", host_visible=True), ctx.create_queue()
+    calls = [ctx.queue.native, x.native, lambda: x.native(queue=other), ctx.empty_image((2, 2), "u4").native]
+    if ctx.device.backend == "sycl":
+        calls += [
+            x.__dlpack__,
+            lambda: np.from_dlpack(x, device="cpu"),
+            lambda: x.__sycl_usm_array_interface__,
+        ]
+    with ctx.queue.record() as graph:
+        for call in calls:
+            with pytest.raises(xb.StateError, match="record it with run_native"):
+                call()
+    assert not len(graph)
+
+
+def test_a_tensor_that_is_copied_in_a_recording_is_copied_once(ctx):
+    source, out = ctx.to_device(np.ones(N, "u4")), ctx.zeros(N, "u4")
+    capsule, device = source.__dlpack__(max_version=(1, 0)), source.__dlpack_device__()
+    producer = type("P", (), {"__dlpack__": lambda *_, **__: capsule, "__dlpack_device__": lambda _: device})
+    with ctx.queue.record() as graph:
+        ctx.queue.copy(out, ctx.from_dlpack(producer(), copy=True))
+    source[:] = 2
+    graph.launch()
+    assert out.get(PATIENCE)[0] == 1
