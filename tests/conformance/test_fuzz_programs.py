@@ -216,6 +216,7 @@ def test_programs_keep_within_what_a_device_offers():
         ("wrong_data queues.user_event", "wrong_data out_of_order.queues", True),
         ("wrong_data copy.sub_buffer", "wrong_data copy.svm.svm_fine", False),
         ("wrong_data copy", "crash copy.sub_buffer", False),
+        ("wrong_data copy.image", "hang copy.image", False),
         ("wrong_data fill", "wrong_data queues", False),
     ],
 )

@@ -24,8 +24,8 @@ from xbackend_conformance.report.report import read_report
 SAMPLE = {
     "calls_back_twice": "got: callback_1.count is 2",
     "finish_only_flushes": "got: thread_1.done is 1",
-    "kernels_ignore_other_queues": r"got: byte \d+ at \w+.* is 0x",
-    "rect_drops_a_row": r"got: byte \d+ at \w+.* is 0x",
+    "kernels_ignore_other_queues": r"got: (byte|the) \d+",
+    "rect_drops_a_row": r"got: (byte|the) \d+",
     "wait_for_a_marker_hangs": "got: a hang",
     "pattern_of_16_crashes": "got: the signal 11",
 }

@@ -94,6 +94,7 @@ class _Campaign:
         self._known = known_combinations(settings.expectations, self._device)
         self._avoided = list(settings.avoided)
         self._causes: list[Cause] = []
+        self._repeats: list[str] = []
         self._counts: Counter[str] = Counter()
         self._start = time.monotonic()
 
@@ -137,7 +138,7 @@ class _Campaign:
         """Yield the finding unless its cause is known. Later programs avoid its features."""
         cause, rerun_line = Cause.of(reduced), self._rerun(numbers)
         if any(cause.is_like(earlier) for earlier in self._causes):
-            self._counts.update(repeats=1)
+            self._repeats.append(cause.id)
             self._avoided += filter(None, [cause.core or cause.features])
             return
         self._causes.append(cause)
@@ -158,7 +159,7 @@ class _Campaign:
     def _total(self, refusal: str) -> Result:
         counts = self._counts
         parts = ["{programs:,} programs made {calls:,} calls".format_map(counts)]
-        parts += [f"{counts['repeats']} more showed a fault that is reported"] * bool(counts["repeats"])
+        parts += [f"taken for a fault that is reported: {', '.join(self._repeats)}"] * bool(self._repeats)
         parts += [f"{counts['refused']} were given up ({refusal})"] * bool(refusal)
         parts += [f"{counts['unconfirmed']} failed once and not again"] * bool(counts["unconfirmed"])
         avoided = sorted({".".join(sorted(each)) for each in (*self._known, *self._avoided)})

@@ -49,11 +49,14 @@ class Cause(NamedTuple):
     symptom: str
     features: frozenset[str]
     """Those of the reduced program. There are none if it could not be reduced."""
+    error: str = ""
+    """The call that failed and its code, if that is the symptom."""
 
     @classmethod
     def of(cls, reduced: Reduced) -> Cause:
         used = features(reduced.program) if reduced.confirmed else frozenset()
-        return cls(reduced.failure.symptom, used - {"write", "read"} or used)
+        symptom, error = reduced.failure.symptom, reduced.failure.happened
+        return cls(symptom, used - {"write", "read"} or used, error if symptom == "error" else "")
 
     @property
     def id(self) -> str:
@@ -67,11 +70,15 @@ class Cause(NamedTuple):
         """Whether two findings are likely to be one fault."""
         symptoms = {self.symptom, other.symptom}
         shows_alike = len(symptoms) == 1 or symptoms == {"wrong_data", "wrong_status"}
+        if self.error != other.error:
+            return False
         if not self.features:
             return shows_alike
         if not (self.core and other.core):
             return shows_alike and self.core == other.core and bool(other.features)
-        return self.core == other.core or (shows_alike and (self.core < other.core or other.core < self.core))
+        if symptoms == {"wrong_data", "crash"}:  # the two faces of a stray pointer
+            return self.core == other.core
+        return shows_alike and (self.core <= other.core or other.core <= self.core)
 
 
 def known_combinations(expectations: Iterable[Expectation], device: DeviceRecord) -> list[frozenset[str]]:

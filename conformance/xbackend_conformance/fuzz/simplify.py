@@ -126,6 +126,7 @@ def without_features(program: Program) -> Iterator[list[Step]]:
     yield rewritten(program, lambda step: None if isinstance(step, Action) else step)
     for field, value in _PLAIN.items():
         yield rewritten(program, lambda step: _with(step, {field: value}))  # noqa: B023
+    yield _on_commands(program, lambda step: step._replace(values=(4,)) if step.kind == "launch" else step)
     yield rewritten(program, lambda step: NewQueue(step.id) if isinstance(step, NewQueue) else step)
     for name in sorted(features(program)):
         yield rewritten(program, lambda step: _without(step, name))  # noqa: B023

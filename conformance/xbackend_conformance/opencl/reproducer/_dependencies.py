@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -34,6 +35,7 @@ WAITS = ("clWaitForEvents", "clFlush", "clFinish")
 
 _SHARED_KINDS = ("context", "program", "queue", "kernel", "sampler", "device", "devices")
 """Two commands that use one such object don't depend on each other for that reason."""
+_ON_STATE = re.compile("^clGet|Callback|Free|SVMMap|SVMUnmap")
 _MEMORY_KINDS = ("mem", "svm", "usm", "memory")
 
 
@@ -124,10 +126,9 @@ class Dependencies:
         return kept
 
     def _examines_memory(self, index: int) -> bool:
-        """Whether a step looks at a memory's bytes, or asks or is told about its state."""
+        """Whether a step looks at a memory's bytes, or depends on its state."""
         step = self._entries[index].step
-        is_query = isinstance(step, Call) and (step.name.startswith("clGet") or "Callback" in step.name)
-        return is_query or isinstance(step, Look) or (isinstance(step, Call) and "Free" in step.name)
+        return isinstance(step, Look) or (isinstance(step, Call) and bool(_ON_STATE.search(step.name)))
 
     def _is_stuck(self, step: Step) -> bool:
         return isinstance(step, Call) and step.number not in self._results
@@ -177,10 +178,8 @@ class Dependencies:
             if kind in (*_MEMORY_KINDS, "mapped", "mapped_image"):
                 self._uses_memory(index, number)
             is_counting = isinstance(step, Release) or name.startswith(("clRetain", "clRelease"))
-            if (
-                is_counting
-                or kind not in _MEMORY_KINDS
-                and (kind not in _SHARED_KINDS or _changes_an_object(name))
+            if is_counting or (
+                kind not in _MEMORY_KINDS and (kind not in _SHARED_KINDS or _changes_an_object(name))
             ):
                 self._needs[maker].add(index)
 

@@ -228,7 +228,8 @@ class Statements:
         if "behaves();" in main:
             return
         if plan.repeats:  # the next attempt must find nothing of this one running
-            main += self._open_gates()
+            last = next((actor for actor, step in plan.steps if step is plan.verdict), MAIN)
+            self.bodies[last] += self._open_gates()
             main += [f"await(&{names[thread]}.done);" for thread in sorted(self._running)]
             main += [f"TRY(clFinish({queue}));" for queue in self._queues * (plan.verdict is not None)]
             return
