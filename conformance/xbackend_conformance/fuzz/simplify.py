@@ -103,22 +103,17 @@ def slices(program: Program, failing: int) -> Iterator[list[Step]]:
 
 def sample(program: Program, share: float, rng: random.Random) -> list[Step]:
     """Return a random part of a program's steps and of their features. Later steps are kept more often."""
+    steps, feature_share = list(flattened(program)), rng.choice([0.3, 0.7, 1])
+    chances = {step: share ** (1 - 0.8**back) for back, step in enumerate(reversed(steps))}
 
     def thinned(step: Step) -> Step | None:
-        if isinstance(step, NewQueue | NewMemory):
+        if not isinstance(step, Command | Action):
             return step
-        if isinstance(step, Command | Action) and rng.random() < step_chances.get(step, share):
-            fields = {name: value for name, value in _PLAIN.items() if rng.random() > feature_share}
-            options = frozenset(name for name in sorted(step.options) if rng.random() < feature_share)
-            return _with(step, fields | {"options": options})
-        return None
+        fields = {name: value for name, value in _PLAIN.items() if rng.random() > feature_share}
+        options = frozenset(name for name in sorted(step.options) if rng.random() < feature_share)
+        return _with(step, fields | {"options": options}) if rng.random() < chances[step] else None
 
-    feature_share = rng.choice([0.3, 0.7, 1])
-    step_chances = {
-        step: share ** (1 - 0.8**back) for back, step in enumerate(reversed(list(flattened(program))))
-    }
-    unrolled = list(flattened(program)) if rng.random() < 0.5 else program
-    return rewritten(unrolled, thinned)
+    return rewritten(rng.choice([steps, program]), thinned)
 
 
 def without_features(program: Program) -> Iterator[list[Step]]:
