@@ -1,6 +1,6 @@
 """One kernel, event and buffer interface over every installed backend. Importing it loads no driver."""
 
-from ._api.buffer import Buffer
+from ._api.buffer import Buffer, HasBuffer
 from ._api.context import Context, open, wrap
 from ._api.event import Event, Profile, Status, UserEvent, wait_all
 from ._api.graph import Graph
@@ -51,6 +51,7 @@ __all__ = [
     "Event",
     "EventFailed",
     "Graph",
+    "HasBuffer",
     "Image",
     "Kernel",
     "Local",

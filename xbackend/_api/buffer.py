@@ -138,6 +138,20 @@ class Buffer(DeviceData):
         """A view with the axes in reverse order."""
         return self.transpose()
 
+    def as_strided(self, shape: Integers, strides: Integers, offset: SupportsIndex = 0) -> Buffer:
+        """A view of any of the bytes from this buffer's first to its last. Strides and offset are bytes."""
+        lengths, steps = as_integers(shape, "a shape"), as_integers(strides, "strides")
+        try:
+            return Buffer(views.strided(self._checked(), lengths, steps, *as_integers(offset, "an offset")))
+        except ValueError as error:
+            raise ArgumentError(f"can't view {self!r} as {lengths} by the strides {steps}: {error}") from None
+
+    def may_share_memory(self, other: Buffer | HasBuffer) -> bool:
+        """Whether the ranges from each buffer's first byte to its last overlap."""
+        if not isinstance(other, BUFFERS):
+            raise ArgumentError(f"may_share_memory takes a Buffer, not {describe(other)}")
+        return self._region.overlaps(other._region)
+
     # Transfers that belong to no queue
 
     def get(
@@ -192,7 +206,7 @@ class Buffer(DeviceData):
         """Fill a view with a scalar, or copy a buffer or an array to it. It doesn't wait."""
         region, context = self[index]._region, self.context
         transfers, dispatcher = context._transfers, context._dispatcher
-        value = getattr(value, "_pixels", value)  # of an image
+        value = unwrapped(getattr(value, "_pixels", value))  # of an image
         if isinstance(value, Buffer):
             operation = assignment(transfers, region, value.context._transfers, value._checked())
             if dispatcher.recording(None) is None and value.context._dispatcher.recording(None) is not None:
@@ -267,6 +281,31 @@ class Buffer(DeviceData):
         return region
 
 
+class HasBuffer:
+    """The base of another library's arrays. Whatever takes a `Buffer` takes one, and uses its `buffer`."""
+
+    __slots__ = ()
+
+    @property
+    def buffer(self) -> Buffer:
+        raise NotImplementedError(f"{type(self).__name__} must define the property `buffer`")
+
+    @property
+    def _region(self) -> Region:
+        return self.buffer._region
+
+    def _checked(self) -> Region:
+        return self.buffer._checked()
+
+
+BUFFERS = Buffer, HasBuffer
+
+
+def unwrapped(value: Any) -> Any:
+    """Return the buffer of a `HasBuffer`, and any other value as it is."""
+    return value.buffer if isinstance(value, HasBuffer) else value
+
+
 def _is_element(value: object, dtype: np.dtype[Any]) -> bool:
     if isinstance(value, tuple):
         return dtype.names is not None
@@ -274,7 +313,7 @@ def _is_element(value: object, dtype: np.dtype[Any]) -> bool:
 
 
 def own_region(context: Context, value: object, what: str) -> Region:
-    if not isinstance(value, Buffer):
+    if not isinstance(value, BUFFERS):
         raise ArgumentError(f"{what} must be a Buffer, not {describe(value)}")
     region = value._region
     if region.storage.owner is not context:

@@ -121,6 +121,7 @@ class Context(Live):
         self._transfers = Transfers(self, engine, resources.allocator, resources.staging, self._own_kernel)
         self._boundary = Boundary(self)
         self._lazy_compiler: Compiler | None = None
+        self._cache: dict[Any, Any] = {}
         self._queue_numbers = itertools.count()
         if queue is None:
             self._queue = self.create_queue(profiling=profiling)
@@ -140,6 +141,11 @@ class Context(Live):
     @property
     def pool(self) -> Pool:
         return self._pool
+
+    @property
+    def cache(self) -> dict[Any, Any]:
+        """Where a library keeps, under its own key, the kernels that it has made for this context."""
+        return self._cache
 
     @property
     def build_stats(self) -> BuildStats:

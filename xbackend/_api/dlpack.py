@@ -12,7 +12,7 @@ import numpy as np
 from .._base.errors import ArgumentError
 from .._base.tensors import CPU, VERSION, DlDevice, Tensor, canonical, pack, unpack
 from .._base.values import describe
-from .buffer import Buffer
+from .buffer import Buffer, unwrapped
 from .event import finish
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def _in_place(buffer: Buffer, device: DlDevice, stream: object, copied: bool = F
 
 def from_dlpack(context: Context, producer: Any, copy: Any) -> Buffer:
     _check_copy(copy)
+    producer = unwrapped(producer)
     if isinstance(producer, Buffer) and producer.context is context:
         return producer.copy() if copy else Buffer(producer._checked())
     if not (hasattr(producer, "__dlpack__") and hasattr(producer, "__dlpack_device__")):

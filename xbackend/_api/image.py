@@ -18,7 +18,7 @@ from .._memory.image import ImageMemory, as_format, as_image_shape, spell
 from .._ops import snapshots
 from .._ops.transfers import between
 from ..plugin import Foreign, ImageFormat
-from .buffer import Buffer, Index
+from .buffer import Buffer, Index, unwrapped
 from .event import Event, commands_of
 from .operators import DeviceData
 
@@ -197,6 +197,7 @@ def _picks_a_box(item: object) -> bool:
 
 def copy_operands(dst: Any, src: Any) -> tuple[Any, Any]:
     """With their pixels in place of images."""
+    dst, src = unwrapped(dst), unwrapped(src)
     if isinstance(src, Image):
         src = src._matching(dst)
     if isinstance(dst, Image):
@@ -216,7 +217,7 @@ def empty_image(context: Context, shape: Integers, format: ImageFormat) -> Image
 def to_image(
     context: Context, array: Any, channels: SupportsIndex, normalized: bool, wait_for: Iterable[Event] | None
 ) -> Image:
-    source = array._checked() if isinstance(array, Image) else array
+    source = array._checked() if isinstance(array, Image) else unwrapped(array)
     if not isinstance(source, Buffer):
         source = snapshots.as_array(context._dispatcher, source)
     format = as_format(source.dtype, channels, normalized)

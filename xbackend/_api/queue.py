@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from .._base.errors import ArgumentError, StateError
 from .._base.live import Live
 from .._base.values import Timeout, describe, seconds
 from .._engine import BARRIER, MARKER, Call, Operation, QueueOrder
 from .._memory.region import Region
+from .._ops.host import HostCheck
 from .._ops.native import NativeCall
 from .._ops.recording import RECORDINGS
+from .._ops.sequences import sequence
 from .._ops.transfers import between, check_match, check_writable, elsewhere
-from .buffer import Buffer, host_operand, own_region
+from .buffer import BUFFERS, Buffer, HasBuffer, host_operand, own_region
 from .event import Event, commands_of, event_for
 from .graph import Graph
 from .image import Image, copy_operands
@@ -43,18 +47,18 @@ class Queue(Live):
 
     def copy(
         self,
-        dst: Buffer | Image | NDArray[Any],
-        src: Buffer | Image | NDArray[Any],
+        dst: Buffer | HasBuffer | Image | NDArray[Any],
+        src: Buffer | HasBuffer | Image | NDArray[Any],
         *,
         wait_for: Iterable[Event] | None = _NO_EVENTS,
     ) -> Event:
         """Copy between buffers, images or arrays of equal dtype and size, in any context or overlap."""
         if type(dst) is Image or type(src) is Image:
             dst, src = copy_operands(dst, src)
-        if isinstance(dst, Buffer):
+        if isinstance(dst, BUFFERS):
             target = dst._checked()
             home = target.storage.owner._transfers
-            if isinstance(src, Buffer):
+            if isinstance(src, BUFFERS):
                 check_match(target, source := src._checked())
                 if (origin := source.storage.owner._transfers) is not home:
                     return self._run(between(home, target, origin, source), wait_for)
@@ -64,7 +68,7 @@ class Queue(Live):
                 operation = home.upload(target, array)
         else:
             array = host_operand(dst, "dst", written=True)
-            if isinstance(src, Buffer):
+            if isinstance(src, BUFFERS):
                 check_match(array, source := src._checked())
                 home = source.storage.owner._transfers
                 operation = home.download(array, source)
@@ -75,7 +79,11 @@ class Queue(Live):
         return self._run(operation if home is self._transfers else elsewhere(home, operation), wait_for)
 
     def fill(
-        self, buffer: Buffer | Image, value: object, *, wait_for: Iterable[Event] | None = _NO_EVENTS
+        self,
+        buffer: Buffer | HasBuffer | Image,
+        value: object,
+        *,
+        wait_for: Iterable[Event] | None = _NO_EVENTS,
     ) -> Event:
         """Set every element to `value`, which converts as a kernel argument would."""
         if type(buffer) is Image:
@@ -97,7 +105,7 @@ class Queue(Live):
 
     def map(
         self,
-        buffer: Buffer,
+        buffer: Buffer | HasBuffer,
         mode: Literal["r", "w", "rw"],
         timeout: Timeout = None,
         *,
@@ -139,8 +147,8 @@ class Queue(Live):
     def run_native(
         self,
         fn: Callable[..., object],
-        reads: Iterable[Buffer | Image] = (),
-        writes: Iterable[Buffer | Image] = (),
+        reads: Iterable[Buffer | HasBuffer | Image] = (),
+        writes: Iterable[Buffer | HasBuffer | Image] = (),
         wait_for: Iterable[Event] | None = (),
     ) -> Event:
         """Make another library's call one of our commands: `fn(native_queue, *reads, *writes)`.
@@ -160,8 +168,29 @@ class Queue(Live):
         self._dispatcher.note_unrecorded(operation.reads, operation.writes)
         return event_for(self._engine.submit_native(operation, self._order, commands))
 
+    def check(
+        self,
+        fn: Callable[[NDArray[Any]], object],
+        buffer: Buffer | HasBuffer,
+        results: Iterable[Buffer | HasBuffer] = (),
+        wait_for: Iterable[Event] | None = (),
+    ) -> Event:
+        """Download a buffer, and call `fn(array)` on a worker thread. What it raises fails the `results`.
+
+        This is how a kernel reports a mistake that only it can see. `fn` must not wait for the device.
+        """
+        if not callable(fn):
+            raise ArgumentError(f"check takes a function, not {describe(fn)}")
+        region = own_region(self._context, buffer, "what is checked")
+        array = np.empty(region.shape, region.dtype)
+        steps = [
+            self._transfers.download(array, region),
+            HostCheck(fn, array, self._regions(results, "results")),
+        ]
+        return self._run(sequence("a check", steps), wait_for)
+
     def _regions(self, operands: object, name: str) -> list[Region]:
-        if isinstance(operands, (Buffer, Image)) or not isinstance(operands, Iterable):
+        if isinstance(operands, (*BUFFERS, Image)) or not isinstance(operands, Iterable):
             raise ArgumentError(f"{name} takes a list of buffers, not {describe(operands)}")
         regions = []
         for index, operand in enumerate(operands):

@@ -114,6 +114,22 @@ def transposed(region: Region, axes: Any) -> Region:
     return region.restrided(0, tuple(shape[i] for i in order), tuple(strides[i] for i in order), region.dtype)
 
 
+def strided(region: Region, shape: Shape, strides: Shape, offset: int) -> Region:
+    """Return a view of the bytes from the region's first to its last. Its rows may not interleave."""
+    if len(shape) != len(strides):
+        raise ValueError("each axis needs one stride")
+    if 0 in shape:
+        return Region(region.storage, region.start, shape, region.dtype, 0)
+    reach = region.itemsize
+    for stride, length in sorted(zip(strides, shape, strict=True)):
+        if length > 1 and stride < reach:
+            raise ValueError("its elements would overlap or interleave")
+        reach += (length - 1) * stride
+    if region.start + offset + reach > region.stop:
+        raise ValueError("it would reach past the buffer's last byte")
+    return region.restrided(offset, shape, strides, region.dtype)
+
+
 def reshaped(region: Region, shape: Shape) -> Region | None:
     """Return the region in a shape of the same size, or None if no strides can describe that."""
     in_c_order = None if region.strides is None else pattern_of(region.shape, region.strides, region.itemsize)

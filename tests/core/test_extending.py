@@ -1,0 +1,68 @@
+"""What a library of arrays needs of the core."""
+
+import numpy as np
+import pytest
+
+import xbackend as xb
+
+
+class Wrapper(xb.HasBuffer):
+    def __init__(self, buffer):
+        self._inner = buffer
+
+    @property
+    def buffer(self):
+        return self._inner
+
+
+def test_a_wrapper_is_taken_wherever_a_buffer_is(ctx):
+    x, y = Wrapper(ctx.empty(4, "f4")), Wrapper(ctx.empty(4, "f4"))
+    ctx.queue.fill(x, 1)
+    double = ctx.elementwise("float *x", "x[i] *= 2")
+    for _ in range(3):  # the later launches take the unrolled path
+        double(x)
+    ctx.queue.copy(y, x)
+    with ctx.queue.map(y, "rw") as mapped:
+        mapped += 1
+    x.buffer[:2] = Wrapper(y.buffer[2:])
+    ctx.queue.copy(host := np.empty(4, "f4"), x).wait()
+    assert host.tolist() == [9, 9, 8, 8]
+    assert ctx.to_image(x).get().tolist() == [9, 9, 8, 8]
+    assert ctx.from_dlpack(x).may_share_memory(x) and not y.buffer.may_share_memory(x)
+
+
+def test_as_strided_stays_inside_the_buffer(ctx):
+    grid = ctx.to_device(np.arange(20, dtype="i4").reshape(5, 4))
+    assert grid.as_strided((3, 2), (32, 4), 8).get().tolist() == [[2, 3], [10, 11], [18, 19]]
+    assert grid[1:3, 1].as_strided(5, 4).get().tolist() == [5, 6, 7, 8, 9]
+    for arguments, reason in [((6, 4), "past"), ((2, 0), "overlap"), ((2, -4), "negative"), ((2, ()), "one")]:
+        with pytest.raises(xb.ArgumentError, match=reason):
+            grid[1:3, 1].as_strided(*arguments)
+    assert grid[:2].may_share_memory(grid[1:]) and not grid[:2].may_share_memory(grid[2:])
+
+
+def test_a_check_fails_only_its_results_and_can_be_recorded(ctx):
+    def must_be_zero(flag):
+        if flag:
+            raise IndexError(int(flag))
+
+    flag, result, other = ctx.zeros((), "i4"), ctx.zeros(2, "i4"), ctx.zeros(2, "i4")
+    with ctx.queue.record() as graph:
+        ctx.queue.fill(result, 3)
+        ctx.queue.check(must_be_zero, flag, [result])
+    for value in (0, 7, 0):
+        ctx.queue.fill(flag, value)
+        graph.launch()
+        if not value:
+            assert result.get().tolist() == [3, 3]
+            continue
+        with pytest.raises(xb.EventFailed) as failure:
+            result.get()
+        assert failure.value.__cause__.args == (7,)
+
+    ctx.queue.fill(flag, 1)
+    ctx.queue.check(must_be_zero, flag, [result])
+    ctx.queue.fill(other, 5)
+    with pytest.raises(xb.EventFailed):
+        result.copy().get()
+    assert other.get().tolist() == [5, 5] and flag.item() == 1
