@@ -217,6 +217,8 @@ def test_programs_keep_within_what_a_device_offers():
         ("wrong_data copy.sub_buffer", "wrong_data copy.svm.svm_fine", False),
         ("wrong_data copy", "crash copy.sub_buffer", False),
         ("wrong_data copy.image", "hang copy.image", False),
+        ("wrong_data finish.overwrite.threads", "wrong_status finish.status.sub_buffer", True),
+        ("wrong_data barrier.queues", "wrong_data finish.queues", False),
         ("wrong_data fill", "wrong_data queues", False),
     ],
 )

@@ -137,9 +137,9 @@ class _Campaign:
     def _report(self, reduced: Reduced, numbers: range) -> Iterator[Result]:
         """Yield the finding unless its cause is known. Later programs avoid its features."""
         cause, rerun_line = Cause.of(reduced), self._rerun(numbers)
-        if any(cause.is_like(earlier) for earlier in self._causes):
+        if earlier := next(filter(cause.is_like, self._causes), None):
             self._repeats.append(cause.id)
-            self._avoided += filter(None, [cause.core or cause.features])
+            self._avoided += filter(None, [cause.core & earlier.core or cause.features])
             return
         self._causes.append(cause)
         self._counts.update(found=1)

@@ -13,16 +13,15 @@ from ..report.links import links
 from ..report.report import FUZZ_PREFIX, DeviceRecord, Result
 from ..runner.evidence import Evidence, Writer
 from .api import Offer
-from .program import FAMILIES, Command, features, flattened, words
+from .program import CIRCUMSTANCES, Command, features, flattened, words
 from .reduce import Reduced
 from .replay import Failure
 from .translate import translate
 
-_CIRCUMSTANCES = {kind for kind, family in FAMILIES.items() if family != "buffer"} | words(
-    """write read unmap queues out_of_order user_event set_user_event late_user_event no_pause pause flush
-    spin large loop wait wait_list needed_first status poll marker same_memory"""
+_TIMING = words("queues user_event threads spin status poll")
+_ORDERING = words(
+    "barrier finish blocking callback release_event release_queue release_memory release_kernel"
 )
-"""Features that make a fault show, or say where it showed, and seldom are its cause."""
 _LEAST_ATTEMPTS = 20
 _CONFIRMING_SECONDS = 4.0
 _NOT_SHOWN = f"did not show it in {_CONFIRMING_SECONDS:g} s; the timing of its calls differs."
@@ -51,12 +50,15 @@ class Cause(NamedTuple):
     """Those of the reduced program. There are none if it could not be reduced."""
     error: str = ""
     """The call that failed and its code, if that is the symptom."""
+    flaky: bool = False
 
     @classmethod
     def of(cls, reduced: Reduced) -> Cause:
         used = features(reduced.program) if reduced.confirmed else frozenset()
-        symptom, error = reduced.failure.symptom, reduced.failure.happened
-        return cls(symptom, used - {"write", "read"} or used, error if symptom == "error" else "")
+        symptom, error, (shown, runs) = reduced.failure.symptom, reduced.failure.happened, reduced.frequency
+        return cls(
+            symptom, used - {"write", "read"} or used, error if symptom == "error" else "", shown < runs
+        )
 
     @property
     def id(self) -> str:
@@ -64,7 +66,14 @@ class Cause(NamedTuple):
 
     @property
     def core(self) -> frozenset[str]:
-        return self.features - _CIRCUMSTANCES
+        return self.features - CIRCUMSTANCES
+
+    @property
+    def is_of_order(self) -> bool:
+        """Whether commands seem to have run at the wrong time. Which commands they were then says little."""
+        return self.symptom in ("wrong_data", "wrong_status") and (
+            self.flaky or bool(self.features & _TIMING)
+        )
 
     def is_like(self, other: Cause) -> bool:
         """Whether two findings are likely to be one fault."""
@@ -74,6 +83,9 @@ class Cause(NamedTuple):
             return False
         if not self.features:
             return shows_alike
+        if shows_alike and self.is_of_order and other.is_of_order:
+            mine, theirs = self.features & _ORDERING, other.features & _ORDERING
+            return bool(mine & theirs) or not (mine and theirs)
         if not (self.core and other.core):
             return shows_alike and self.core == other.core and bool(other.features)
         if symptoms == {"wrong_data", "crash"}:  # the two faces of a stray pointer
@@ -104,14 +116,19 @@ def result_of(reduced: Reduced, offer: Offer, writer: Writer) -> Result:
     result.flaky = result.red_attempts < result.attempts
     if not reduced.confirmed:
         result.note = "It did not show again, alone or after the programs before it, so it is not reduced."
-    if failure.entry < 0 or failure.entry >= len(entries):
-        entries = [*entries, *script.clean_up]
-    result.links, entries = links(CLAUSE), _for_reader(entries, failure)
-    writer.attach(result, Evidence(entries, complete=True, statuses={}), least_attempts=_LEAST_ATTEMPTS)
-    if offer.native and reduced.confirmed and not result.no_reproducer:
-        attempt = writer.failing_attempt(writer.case(result, entries), _CONFIRMING_SECONDS)
-        if attempt is not None:
+    result.links = links(CLAUSE)
+    # A fault that needs the driver to reuse what it has freed shows only if the program releases everything.
+    forms = [_for_reader(each, failure) for each in (entries, [*entries, *script.clean_up])]
+    chosen = forms[step is None]
+    if offer.native and reduced.confirmed:
+        for form in forms[step is None :]:
+            if (attempt := writer.failing_attempt(writer.case(result, form), _CONFIRMING_SECONDS)) is None:
+                break
             result.note = "Its C program " + ("shows it too." if attempt else _NOT_SHOWN)
+            if attempt:
+                chosen = form
+                break
+    writer.attach(result, Evidence(chosen, complete=True, statuses={}), least_attempts=_LEAST_ATTEMPTS)
     return result
 
 

@@ -42,7 +42,7 @@ class OpenCLApi(Api):
         flags = ["CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE"] * spec.out_of_order
         flags += ["CL_QUEUE_PROFILING_ENABLE"] * spec.profiling
         bits = Name(" | ".join(flags)) if flags else 0
-        if self.offer.version < (2, 0):
+        if self.offer.version < (2, 0) or spec.id % 4 == 3:  # the older function gets its share
             return self.script.make("clCreateCommandQueue", self._context, _DEVICE, bits)
         properties = [Name("CL_QUEUE_PROPERTIES"), bits] if flags else None
         return self.script.make("clCreateCommandQueueWithProperties", self._context, _DEVICE, properties)

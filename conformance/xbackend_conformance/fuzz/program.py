@@ -43,6 +43,11 @@ FEATURES = (frozenset(FAMILIES) - {"buffer"}) | words(
     local_memory global_offset same_memory overlapping_maps svm usm image"""
 )
 """All that `features` can return. docs/fuzz.md explains them."""
+CIRCUMSTANCES = {kind for kind, family in FAMILIES.items() if family != "buffer"} | words(
+    """write read unmap queues out_of_order user_event set_user_event late_user_event no_pause pause flush
+    spin large loop wait wait_list needed_first status poll marker same_memory"""
+)
+"""Features that make a fault show, or say where it showed, and seldom are its cause."""
 
 
 class NewQueue(NamedTuple):

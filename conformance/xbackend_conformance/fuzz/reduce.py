@@ -13,14 +13,14 @@ from typing import NamedTuple
 from ..runner.limits import Limits
 from . import simplify
 from .api import Offer
-from .program import END, Program, Step, flattened
+from .program import CIRCUMSTANCES, END, Program, Step, features, flattened
 from .replay import Failure
 from .translate import translate
 from .worker import Outcome, Worker
 
 _QUICK_LIMITS = Limits(timeout=2.0, poll=0.2, idle=0.25)
 """For trial runs. The result is confirmed under the run's own limits."""
-_STEADY_RUNS = 4
+_STEADY_RUNS, _PLAINER_TRIES = 5, 10
 _FIRST_SECONDS, _TRIAL_SECONDS, _MEASURING_SECONDS = 3.0, 0.6, 3.0
 """How long a program may be repeated: to see the fault again, for one trial, and for the frequency."""
 _MEASURED_RUNS, _MEASURED_FAILURES = 20, 5
@@ -86,12 +86,12 @@ class Reducer:
         return Reduced(history[-1], failure, (1, runs), confirmed=False)
 
     def _choose_tries(self, first: Outcome) -> None:
-        self._tries = 1 if first.runs == 1 else 5 * first.runs
+        self._tries = 1 if first.runs == 1 else 3 * first.runs
         if self._ends_process or (self._tries == 1 and self._fails_each_time(self._program)):
             return
         again = self._worker.run(self._program, _QUICK_LIMITS, 10**6, _FIRST_SECONDS)
         if again.failure:
-            self._tries = 5 * max(first.runs, again.runs, 2)
+            self._tries = 3 * max(first.runs, again.runs, 3)
         else:
             self._needs_new_process = True
 
@@ -134,14 +134,24 @@ class Reducer:
         program = simplify.tidied(candidate)
         if program == self._program or (key := hash(tuple(program))) in self._tried:
             return False
+        if not features(program) <= self._offer.features:
+            return False
         self._tried.add(key)
-        is_costly = self._ends_process or self._needs_new_process
-        if not (outcome := self._run(program, max(self._tries, 3 * self._ends_process))):
+        # To be rid of a feature that could be taken for the cause, it is worth making the fault less steady.
+        is_plainer = features(program) - CIRCUMSTANCES < features(self._program) - CIRCUMSTANCES
+        tries = max(self._tries, _PLAINER_TRIES * is_plainer)
+        if self._needs_new_process or self._ends_process:
+            outcome = self._run(program, max(self._tries, 3 * self._ends_process))
+        elif (outcome := self._run(program, tries)) and not (
+            outcome.runs == 1 and self._fails_each_time(program)
+        ):
+            # One lucky run would leave a program in which the fault is too rare to work with.
+            outcome = self._run(program, tries) if tries > 1 and self._run(program, tries) else None
+            self._tries = tries if outcome else self._tries
+        elif outcome:
+            self._tries = 1
+        if not outcome:
             return False
-        if self._tries == 1 and not is_costly and not self._fails_each_time(program):
-            return False
-        if self._tries > 1 or outcome.runs > 1:
-            self._tries = max(self._tries * 3 // 4, 5 * outcome.runs, 10)
         assert outcome.failure
         self._kept.append((program, outcome.failure))
         self._progress(len(list(flattened(program))))
@@ -168,11 +178,12 @@ class Reducer:
             self._try_all(simplify.without_features)
             self._remove_steps(parts=len(self._program))
             self._try_all(simplify.plainer_memory)
-            if round == 0 and self._tries > 1 and not self._ends_process and not self._needs_new_process:
+            if round == 0:
                 self._steady()
             self._simplify_steps()
             if len(self._kept) == before:
-                return
+                break
+        self._steady()
 
     def _try_samples(self) -> None:
         """A trial that crashes or hangs costs a process, and one that doesn't costs little. So ask a lot."""
@@ -205,6 +216,8 @@ class Reducer:
             index += not any(self._try([*program[:index], *each, *program[index + 1 :]]) for each in others)
 
     def _steady(self) -> None:
+        if self._tries == 1 or self._ends_process or self._needs_new_process:
+            return
         tries, self._tries = self._tries, 1
         if not any(map(self._try, simplify.steadier(self._program))):
             self._tries = tries

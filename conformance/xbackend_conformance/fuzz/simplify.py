@@ -242,9 +242,19 @@ def steadier(program: Program) -> Iterator[list[Step]]:
     queues = {0, *(step.id for step in program if isinstance(step, NewQueue))}
     for index, step in enumerate(program):
         if isinstance(step, Command) and not step.gate:
-            held = [*program[:index], step._replace(gate=gate), *program[index + 1 :]]
-            yield held
-            yield [*held, *(Action("flush", (queue,)) for queue in sorted(queues))]
+            marker = Command(gate + 1, "marker", queue=step.queue, gate=gate)
+            for steps in [step._replace(gate=gate)], [marker, step]:
+                held = [*program[:index], *steps, *program[index + 1 :]]
+                yield held
+                yield [*held, *(Action("flush", (queue,)) for queue in sorted(queues))]
+                yield rewritten(held, _setting_late)
+
+
+def _setting_late(step: Step) -> Step:
+    """Let the host block while the user events are still unset."""
+    if isinstance(step, Command | Action) and {step.kind, *step.options} & {"wait", "finish", "blocking"}:
+        return step._replace(options=step.options | {"late_user_event"})
+    return step
 
 
 # Changes to one step

@@ -143,9 +143,8 @@ class _Recorded:
                 return calling.saw_each(result)
             if name == "event_origin":
                 calling.told(result.command)
-                return EventOrigin(
-                    *(Observed(v, Value(calling.number, k)) for k, v in result._asdict().items())
-                )  # type: ignore[arg-type]
+                fields = result._asdict().items()
+                return EventOrigin._make(Observed(value, Value(calling.number, key)) for key, value in fields)
             calling.made(result)
         return _RecordedKernel(result) if isinstance(result, Kernel) else result
 

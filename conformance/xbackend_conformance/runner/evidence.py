@@ -82,7 +82,10 @@ class Writer:
         """Run the case's program again and again, as `Reproducer.run` does."""
         if self._reproducer is None:
             return None
-        program = self._reproducer.write(case._replace(attempts=_TRIAL_ATTEMPTS))
+        try:
+            program = self._reproducer.write(case._replace(attempts=_TRIAL_ATTEMPTS))
+        except Unwritable:
+            return None
         device, environment = self._device, self._target.environment
         return self._reproducer.run(
             program, case.outcome, device.platform, device.driver_version, environment, seconds

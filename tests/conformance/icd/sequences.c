@@ -50,6 +50,10 @@ static cl_command_queue s_create_queue(cl_context context, cl_device_id device, 
     return renewed(next.clCreateCommandQueue(context, device, flags, error));
 }
 
+static cl_command_queue s_create_queue_2(cl_context context, cl_device_id device, const cl_ulong *list, cl_int *error) {
+    return renewed(next.clCreateCommandQueueWithProperties(context, device, list, error));
+}
+
 static cl_mem s_create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host, cl_int *error) {
     return renewed(next.clCreateBuffer(context, flags, size, host, error));
 }
@@ -172,6 +176,7 @@ static cl_int s_svm_copy(cl_command_queue queue, cl_bool blocking, void *target,
 static void plant_sequences(cl_icd_dispatch *table) {
     next = *table;
     table->clCreateCommandQueue = s_create_queue;
+    table->clCreateCommandQueueWithProperties = s_create_queue_2;
     table->clCreateBuffer = s_create_buffer;
     table->clCreateSubBuffer = s_create_sub_buffer;
     table->clCreateKernel = s_create_kernel;

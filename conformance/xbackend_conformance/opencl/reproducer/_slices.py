@@ -57,9 +57,7 @@ def _without_unused(entries: Sequence[Entry]) -> list[Entry]:
     calls = [step for step in steps if isinstance(step, Call)]
     tested = {number for step in steps if not isinstance(step, Look) for number in used_by(step)}
     looks = [step for step in steps if isinstance(step, Look) and step.number in tested]
-    read = {
-        n for step in [*looks, *(call for call in calls if call.name not in _READS)] for n in used_by(step)
-    }
+    read = set[int]().union(*map(used_by, looks), *(used_by(c) for c in calls if c.name not in _READS))
     untested = {step.number for step in steps if isinstance(step, Return)} - tested
     kernels = {call.arguments[1] for call in calls if call.name == "clCreateKernel"}
     dropped, unflushed, kept = set[int](), set[int](), []
