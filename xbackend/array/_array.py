@@ -1,0 +1,333 @@
+"""The array object. Its operators and methods call the functions of the namespace."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import xbackend as xb
+
+from ._dtypes import DType
+from ._layout import Layout, Shape, dense
+
+_xp: Any = sys.modules[__name__.rpartition(".")[0]]
+_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
+_OPERANDS = int, float, complex, np.generic, np.ndarray, list, tuple, xb.HasBuffer, xb.Buffer, xb.Placeholder
+
+
+class BadIndex(xb.Error, IndexError):
+    """An index is out of bounds, or does not suit the array."""
+
+
+class IndexFailed(xb.EventFailed, IndexError):
+    """The data that was read depends on an index that the device found out of bounds."""
+
+
+def _forward(name: str) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any, /) -> Any:
+        return getattr(_xp, name)(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Array, Any], Array], ...]:
+    """Return the methods for `x + other`, `other + x` and `x += other`, or their like."""
+
+    def reflected(self: Array, other: Any, /) -> Any:
+        return getattr(_xp, name)(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def in_place(self: Array, other: Any, /) -> Any:
+        return _xp._elementwise.update(name, self, other) if isinstance(other, _OPERANDS) else NotImplemented
+
+    return _forward(name), reflected, in_place
+
+
+def _method(name: str) -> Callable[..., Array]:
+    """Return a method for a function. As in numpy, the axis may be given by position."""
+
+    def method(self: Array, axis: Any = ..., *, out: None = None, **options: Any) -> Any:
+        if out is not None:
+            raise xb.ArgumentError(f"{name} takes no out; assign its result with out[...] = result")
+        if "ddof" in options:
+            options["correction"] = options.pop("ddof")
+        if options.get("dtype", ...) is None:
+            del options["dtype"]
+        return getattr(_xp, name)(self, **options, **({} if axis is ... else {"axis": axis}))
+
+    return method
+
+
+class Array(xb.HasBuffer):
+    """An array on a device. The functions of `xbackend.array` make them."""
+
+    __slots__ = ("__weakref__", "_buffer", "_data", "_device", "_layout")
+    __array_ufunc__ = None  # so numpy neither computes on a download, nor takes over `scalar * array`
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, device: xb.Context, data: xb.Buffer, layout: Layout, is_whole: bool = False) -> None:
+        """`data` is contiguous, and views share it. If `is_whole`, it has the layout's shape."""
+        self._device = device
+        self._data = data
+        self._layout = layout
+        self._buffer = data if is_whole else None
+
+    @property
+    def device(self) -> xb.Context:
+        return self._device
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes."""
+        return tuple(stride * self.itemsize for stride in self._layout.strides)
+
+    @property
+    def buffer(self) -> xb.Buffer:
+        """The same memory as a `Buffer`."""
+        if self._buffer is None:
+            if not self._layout.fits_a_buffer:
+                raise xb.ArgumentError("a reversed or broadcast array can't be a Buffer; use its copy()")
+            strides = [abs(stride) for stride in self.strides]
+            self._buffer = self._data.as_strided(self.shape, strides, self._layout.offset * self.itemsize)
+        return self._buffer
+
+    def _view(self, layout: Layout) -> Array:
+        return Array(self._device, self._data, layout)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in _VERSIONS:
+            raise xb.ArgumentError(
+                f"the array API's versions are {', '.join(_VERSIONS)}, not {api_version!r}"
+            )
+        return _xp
+
+    # Reading, which waits for the device
+
+    def get(self, timeout: float | None = None) -> NDArray[Any]:
+        """Wait for the data, and return it as a numpy array."""
+        try:
+            return (self if self._layout.fits_a_buffer else self.copy()).buffer.get(timeout)
+        except xb.EventFailed as failure:
+            if isinstance(cause := failure.__cause__, BadIndex):
+                raise IndexFailed(str(cause)) from cause
+            raise
+
+    def item(self, timeout: float | None = None) -> Any:
+        if self.size != 1:
+            raise xb.ArgumentError(
+                f"an array of the shape {self.shape} is not one number; use get, any or all"
+            )
+        return self.get(timeout).item()
+
+    def tolist(self) -> Any:
+        return self.get().tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise xb.ArgumentError("an array can't become a numpy array without a copy")
+        return self.get() if dtype is None else self.get().astype(dtype, copy=False)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise xb.ArgumentError(f"an array of {self.dtype} with the shape {self.shape} is not an integer")
+        return operator.index(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        return _xp._printing.values(self)  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return _xp._printing.description(self)  # type: ignore[no-any-return]
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if not self._layout.fits_a_buffer and copy is False:
+            raise BufferError("a reversed or broadcast array can be exported only as a copy, and copy=False")
+        buffer = (self if self._layout.fits_a_buffer else self.copy()).buffer
+        return buffer.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
+
+    # Indexing and operators
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise xb.ArgumentError("an array with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(_xp.any(self == value))
+
+    def __getitem__(self, key: Any, /) -> Array:
+        return _xp._indexing.get_item(self, key)  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        _xp._indexing.set_item(self, key, value)
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+    __matmul__, __rmatmul__ = _operators("matmul")[:2]
+    __eq__, __ne__ = _forward("equal"), _forward("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+
+    def __imatmul__(self, other: Any, /) -> Array:
+        return _xp._products.update(self, other)  # type: ignore[no-any-return]
+
+    def __abs__(self) -> Array:
+        return self._call("abs")
+
+    def __neg__(self) -> Array:
+        return self._call("negative")
+
+    def __pos__(self) -> Array:
+        return self._call("positive")
+
+    def __invert__(self) -> Array:
+        return self._call("bitwise_invert")
+
+    # numpy's methods
+
+    sum, prod, mean, std, var = (_method(name) for name in ("sum", "prod", "mean", "std", "var"))
+    min, max, argmin, argmax = (_method(name) for name in ("min", "max", "argmin", "argmax"))
+    all, any, argsort = (_method(name) for name in ("all", "any", "argsort"))
+
+    def _call(self, name: str, /, *arguments: Any, **options: Any) -> Array:
+        return getattr(_xp, name)(self, *arguments, **options)  # type: ignore[no-any-return]
+
+    @property
+    def T(self) -> Array:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Array:
+        return self._call("matrix_transpose")
+
+    @property
+    def real(self) -> Array:
+        return self._call("real")
+
+    @property
+    def imag(self) -> Array:
+        return self._call("imag")
+
+    def to_device(self, device: xb.Context, /, *, stream: None = None) -> Array:
+        if stream is not None:
+            raise xb.ArgumentError("order follows the data, so to_device takes no stream")
+        return self._call("asarray", device=device)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
+        return self._call("astype", dtype, copy=copy)
+
+    def copy(self) -> Array:
+        """Return a new C-contiguous array with the same elements."""
+        return self._call("asarray", copy=True)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.copy()
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def reshape(self, *shape: Any, copy: bool | None = None) -> Array:
+        return self._call("reshape", shape[0] if len(shape) == 1 else shape, copy=copy)
+
+    def ravel(self) -> Array:
+        return self.reshape(-1)
+
+    def flatten(self) -> Array:
+        return self.reshape(-1, copy=True)
+
+    def transpose(self, *axes: Any) -> Array:
+        order = axes[0] if len(axes) == 1 else axes or None
+        return self._call("permute_dims", range(self.ndim)[::-1] if order is None else order)
+
+    def squeeze(self, axis: Any = None) -> Array:
+        return self._call(
+            "squeeze", [k for k, n in enumerate(self.shape) if n == 1] if axis is None else axis
+        )
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
+        return (self.ravel() if axis is None else self)._call("cumulative_sum", axis=axis, dtype=dtype)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
+        return (self.ravel() if axis is None else self)._call("cumulative_prod", axis=axis, dtype=dtype)
+
+    def clip(self, min: Any = None, max: Any = None) -> Array:
+        return self._call("clip", min, max)
+
+    def conj(self) -> Array:
+        return self._call("conj")
+
+    def nonzero(self) -> tuple[Array, ...]:
+        return _xp.nonzero(self)  # type: ignore[no-any-return]
+
+
+def new(device: xb.Context, shape: Shape, dtype: DType) -> Array:
+    """Return an array with undefined contents."""
+    return Array(device, device.empty(shape, dtype), dense(dtype, shape), True)

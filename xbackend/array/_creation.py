@@ -1,0 +1,151 @@
+"""Functions that make arrays from shapes and numbers. The elements are computed on the device."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+import xbackend as xb
+
+from . import _dtypes
+from ._array import Array, new
+from ._copying import asarray, assign, together
+from ._devices import resolve
+from ._dtypes import checked, implied, result_type
+from ._layout import Layout, Shape, as_shape, dense
+from ._loop import run
+from ._source import convert
+
+Device = xb.Context | None
+
+
+def empty(shape: int | Shape, *, dtype: Any = None, device: Device = None) -> Array:
+    context = resolve(device)
+    return new(
+        context,
+        as_shape(shape),
+        implied(_dtypes.float64, context) if dtype is None else checked(dtype, context),
+    )
+
+
+def full(shape: int | Shape, fill_value: Any, *, dtype: Any = None, device: Device = None) -> Array:
+    context = fill_value.device if device is None and type(fill_value) is Array else resolve(device)
+    if dtype is None:
+        dtype = implied(result_type(fill_value), context)
+    assign(out := empty(shape, dtype=dtype, device=context), fill_value)
+    return out
+
+
+def zeros(shape: int | Shape, *, dtype: Any = None, device: Device = None) -> Array:
+    assign(out := empty(shape, dtype=dtype, device=device), 0)
+    return out
+
+
+def ones(shape: int | Shape, *, dtype: Any = None, device: Device = None) -> Array:
+    assign(out := empty(shape, dtype=dtype, device=device), 1)
+    return out
+
+
+def empty_like(x: Array, /, *, dtype: Any = None, device: Device = None) -> Array:
+    x = asarray(x)
+    return empty(x.shape, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
+
+
+def full_like(x: Array, /, fill_value: Any, *, dtype: Any = None, device: Device = None) -> Array:
+    assign(out := empty_like(x, dtype=dtype, device=device), fill_value)
+    return out
+
+
+def zeros_like(x: Array, /, *, dtype: Any = None, device: Device = None) -> Array:
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Array, /, *, dtype: Any = None, device: Device = None) -> Array:
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, (Array, np.generic, np.ndarray)) else value
+
+
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Device = None
+) -> Array:
+    start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
+    if step == 0:
+        raise xb.ArgumentError("the step of arange can't be 0")
+    context, are_integers = resolve(device), all(isinstance(each, int) for each in (start, stop, step))
+    count = max(0, -((start - stop) // step) if are_integers else math.ceil((stop - start) / step))
+    out = empty(count, dtype=_dtypes.int64 if dtype is None and are_integers else dtype, device=context)
+    if out.dtype.kind in "iu":
+        start, step = int(start), int(start + step) - int(start) if count > 1 else 0
+        np.array(
+            [start, start + (count - 1) * step] if count else [], out.dtype
+        )  # it raises if they don't fit
+        exact, start, step = _dtypes.uint64, start % 2**64, step % 2**64
+    else:
+        exact = implied(_dtypes.float64, context)
+    body = f"const T value = start + (T)i * by; out = {convert('value', exact, out.dtype)}"
+    run(context, "arange", body, exact, out.shape, out=out, start=exact.type(start), by=exact.type(step))
+    return out
+
+
+def linspace(
+    start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: Device = None, endpoint: bool = True
+) -> Array:
+    start, stop, context = _number(start), _number(stop), resolve(device)
+    exact = implied(np.result_type(start, stop, 0.0), context)
+    out = empty(operator.index(num), dtype=exact if dtype is None else dtype, device=context)
+    steps = max(out.size - bool(endpoint), 1)
+    # Half of a step can't overflow, however far apart the ends are.
+    numbers = {"start": start, "stop": stop, "half_step": (stop / 2 - start / 2) / steps}
+    value = "const T value = i == 0 ? start : i == steps ? stop : 2 * (start / 2 + (R)i * half_step);"
+    body = f"{value} out = {convert('floor(value)' if out.dtype.kind in 'iu' else 'value', exact, out.dtype)}"
+    scalars = {name: exact.type(number) for name, number in numbers.items()}
+    run(context, "linspace", body, exact, out.shape, out=out, steps=steps, **scalars)
+    return out
+
+
+def _diagonals(shape: Shape, k: int) -> Layout:
+    """Return a layout whose index is 0 on the diagonal `k`, positive above it, and negative below."""
+    k = min(max(operator.index(k), -shape[-2]), shape[-1])
+    return dense(_dtypes.int64, ()).restrided(shape[-2:], (-1, 1), -k)
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Device = None
+) -> Array:
+    out = empty((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    body = f"out = {convert('(above == 0)', _dtypes.bool, out.dtype)}"
+    run(out.device, "eye", body, out.dtype, out.shape, out=out, above=_diagonals(out.shape, k))
+    return out
+
+
+def _triangle(name: str, test: str, x: Array, k: int) -> Array:
+    if (x := asarray(x)).ndim < 2:
+        raise xb.ArgumentError(f"{name} needs two axes or more, and the shape is {x.shape}")
+    out, body = empty_like(x), f"out = {test} ? x : (T)(0)"
+    run(x.device, name, body, x.dtype, x.shape, out=out, x=x, above=_diagonals(x.shape, k))
+    return out
+
+
+def tril(x: Array, /, *, k: int = 0) -> Array:
+    return _triangle("tril", "above <= 0", x, k)
+
+
+def triu(x: Array, /, *, k: int = 0) -> Array:
+    return _triangle("triu", "above >= 0", x, k)
+
+
+def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise xb.ArgumentError(f"indexing is 'xy' or 'ij', not {indexing!r}")
+    lines, axes = together(*arrays), list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = tuple(lines[axis].size for axis in axes)
+    columns = [x.reshape(-1, *[1] * (len(axes) - 1 - axis)) for x, axis in zip(lines, axes, strict=True)]
+    return tuple(full(shape, column) for column in columns)

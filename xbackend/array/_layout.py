@@ -1,0 +1,120 @@
+"""Where an array's elements lie in its buffer. Shapes, strides and offsets all count elements."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+import xbackend as xb
+
+from ._dtypes import DType
+
+Shape = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    """They may be negative, and are zero on an axis that is broadcast."""
+    offset: int
+    size: int
+    is_contiguous: bool
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Layout:
+        plain = dense(self.dtype, tuple(shape))
+        if not plain.size:
+            return plain
+        if all(n == 1 or ours == usual for n, ours, usual in zip(shape, strides, plain.strides, strict=True)):
+            return Layout(self.dtype, plain.shape, plain.strides, self.offset + shift, plain.size, True)
+        return Layout(self.dtype, plain.shape, tuple(strides), self.offset + shift, plain.size, False)
+
+    def permuted(self, axes: Sequence[int]) -> Layout:
+        return self.restrided([self.shape[k] for k in axes], [self.strides[k] for k in axes])
+
+    def broadcast(self, shape: Shape) -> Layout:
+        if shape == self.shape:
+            return self
+        extra = len(shape) - len(self.shape)
+        if extra < 0 or any(ours not in (1, n) for ours, n in zip(self.shape, shape[extra:], strict=True)):
+            raise xb.ArgumentError(f"can't broadcast the shape {self.shape} to the shape {shape}")
+        kept = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return self.restrided(shape, [0] * extra + kept)
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """Return the same elements in a shape of the same size, or None if no strides describe that."""
+        if self.is_contiguous:
+            return dense(self.dtype, shape)._replace(offset=self.offset)
+        lengths, (steps,) = collapsed(self.shape, [self.strides])
+        left, stride, strides = 1, 0, []
+        for n in reversed(shape):
+            if left == 1 and n > 1:
+                left, stride = lengths.pop(), steps.pop()
+            if left % n:
+                return None
+            strides.append(stride)
+            left, stride = left // n, stride * n
+        return self.restrided(shape, strides[::-1])
+
+    @property
+    def repeats(self) -> bool:
+        """Whether several of its elements are the same memory."""
+        return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def fits_a_buffer(self) -> bool:
+        return self.is_contiguous or all(
+            n == 1 or stride > 0 for n, stride in zip(self.shape, self.strides, strict=True)
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def dense(dtype: DType, shape: Shape) -> Layout:
+    strides = [*itertools.accumulate(reversed(shape), operator.mul, initial=1)]
+    return Layout(dtype, shape, tuple(strides[-2::-1]), 0, strides[-1], True)
+
+
+def collapsed(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
+    """Return the fewest axes that visit the same elements of several operands, in the same order."""
+    lengths: list[int] = []
+    steps: list[list[int]] = [[] for _ in strides]
+    for axis, n in enumerate(shape):
+        if n == 1:
+            continue
+        if lengths and all(new[-1] == old[axis] * n for new, old in zip(steps, strides, strict=True)):
+            n *= lengths.pop()
+            steps = [new[:-1] for new in steps]
+        lengths.append(n)
+        steps = [[*new, old[axis]] for new, old in zip(steps, strides, strict=True)]
+    return lengths, steps
+
+
+def as_shape(shape: Any, least: int = 0) -> Shape:
+    try:
+        is_sequence = isinstance(shape, Sequence) or getattr(shape, "ndim", 0) > 0
+        lengths = tuple(map(operator.index, shape if is_sequence else [shape]))
+    except TypeError:
+        raise xb.ArgumentError(f"a shape is an integer or a tuple of integers, not {shape!r}") from None
+    if lengths and min(lengths) < least:
+        raise xb.ArgumentError(f"the shape {lengths} has a negative length")
+    return lengths
+
+
+def as_axes(axis: Any, ndim: int) -> Shape:
+    """Return the axes that an argument names, counted from the front. None names them all."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = []
+    for lengths in itertools.zip_longest(*(as_shape(shape)[::-1] for shape in shapes), fillvalue=1):
+        if len(others := set(lengths) - {1}) > 1:
+            raise xb.ArgumentError(f"the shapes {' and '.join(map(str, shapes))} don't broadcast together")
+        result.append(math.prod(others))
+    return tuple(reversed(result))

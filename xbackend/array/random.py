@@ -1,0 +1,124 @@
+"""Random arrays from the Philox generator of `<xbackend/random.h>`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+import xbackend as xb
+
+from . import _dtypes
+from ._array import Array
+from ._copying import asarray
+from ._devices import resolve, state_of
+from ._dtypes import DType, checked, implied, require
+from ._elementwise import update
+from ._layout import Shape, as_shape, broadcast_shapes, dense
+from ._source import ctype
+
+__all__ = ["Generator", "default_rng"]
+
+Size = int | Shape | None
+
+# All 128 bits go into one integer, so that no bound has a bias above 2^-64. A bound of 0 stands for 2^64.
+_INTEGER = """
+    const ulong high = upsample(bits.y, bits.x), below = mul_hi(upsample(bits.w, bits.z), bound);
+    out[i] = low + (bound ? mul_hi(high, bound) + (high * bound + below < below) : high)
+"""
+
+
+class Generator:
+    """A stream of random arrays on one device. `default_rng` makes one.
+
+    The number of draws so far is kept on the device, so each replay of a recorded draw gives new numbers.
+    """
+
+    def __init__(self, seed: Any = None, device: xb.Context | None = None) -> None:
+        self._context = resolve(device)
+        self._seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+        self._draws = self._context.zeros((), _dtypes.uint64)
+        self._advance = self._context.elementwise("ulong *draws", "++*draws", name="xp_advance")
+
+    def random(self, size: Size = None, dtype: Any = None) -> Array:
+        """Return uniform numbers in [0, 1)."""
+        return self._floats("uniform", size, dtype)
+
+    def standard_normal(self, size: Size = None, dtype: Any = None) -> Array:
+        return self._floats("normal", size, dtype)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None, dtype: Any = None) -> Array:
+        """Return uniform numbers from `low` to `high`, which may be arrays."""
+        low, high = self._parameter(low), self._parameter(high)
+        return _scaled(self.random(_size(size, low, high), dtype), high - low, low)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None, dtype: Any = None) -> Array:
+        """Return normal numbers with the mean `loc` and the deviation `scale`, which may be arrays."""
+        loc, scale = self._parameter(loc), self._parameter(scale)
+        if isinstance(scale, float) and scale < 0:
+            raise xb.ArgumentError(f"a standard deviation can't be negative, as {scale} is")
+        return _scaled(self.standard_normal(_size(size, loc, scale), dtype), scale, loc)
+
+    def integers(
+        self,
+        low: int,
+        high: int | None = None,
+        size: Size = None,
+        dtype: Any = _dtypes.int64,
+        endpoint: bool = False,
+    ) -> Array:
+        """Return integers from `low` up to `high`, which is included only with `endpoint`."""
+        low, high = map(operator.index, (0, low) if high is None else (low, high))
+        dtype, high = checked(dtype, self._context), high + bool(endpoint)
+        require("integers", dtype, "biu")
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not least <= low < high <= most + 1:
+            raise xb.ArgumentError(f"the range from {low} to {high - 1} is empty, or doesn't fit {dtype}")
+        params = f"{ctype(dtype)} *out, ulong low, ulong bound"
+        return self._draw(params, _INTEGER, size, dtype, 1, low % 2**64, (high - low) % 2**64)
+
+    def _parameter(self, value: Any) -> Any:
+        return float(value) if np.isscalar(value) else asarray(value, device=self._context)  # type: ignore[arg-type]
+
+    def _floats(self, name: str, size: Size, dtype: Any) -> Array:
+        dtype = implied(_dtypes.float64, self._context) if dtype is None else checked(dtype, self._context)
+        require(f"drawing {name} numbers", dtype, "f")
+        lanes = 16 // dtype.itemsize
+        body = f"out[i] = xb_{name}{'_double' * (lanes == 2)}(bits)"
+        return self._draw(f"{ctype(dtype)}{lanes} *out", body, size, dtype, lanes)
+
+    def _draw(self, params: str, body: str, size: Size, dtype: DType, lanes: int, *arguments: int) -> Array:
+        """Run a body that makes `lanes` elements from each block of `bits`."""
+        context, shape = self._context, () if size is None else as_shape(size)
+        kernels = state_of(context).kernels
+        if (params, body) not in kernels:
+            kernels[params, body] = context.elementwise(
+                f"{params}, ulong seed, const ulong *draws",
+                f"const uint4 bits = xb_random(seed, i, *draws); {body}",
+                preamble="#include <xbackend/random.h>",
+                name="xp_random",
+            )
+        blocks = -(-math.prod(shape) // lanes)
+        data = context.empty(blocks * lanes, dtype)
+        kernels[params, body](data, *arguments, self._seed, self._draws, global_size=blocks)
+        self._advance(self._draws)
+        layout = dense(dtype, shape)
+        return Array(context, data if data.size == layout.size else data[: layout.size], layout)
+
+
+def _size(size: Size, *parameters: Any) -> Size:
+    return broadcast_shapes(*(getattr(each, "shape", ()) for each in parameters)) if size is None else size
+
+
+def _scaled(x: Array, factor: Any, shift: Any) -> Array:
+    """Two kernels can't be fused into one operation with another rounding, so all devices agree."""
+    if not (isinstance(factor, float) and factor == 1):
+        update("multiply", x, factor)
+    return x if isinstance(shift, float) and shift == 0 else update("add", x, shift)
+
+
+def default_rng(seed: Any = None, *, device: xb.Context | None = None) -> Generator:
+    """Return a generator. With no seed, the operating system gives one."""
+    return seed if isinstance(seed, Generator) else Generator(seed, device)
