@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+from bindings import binding
 
 import xbackend as xb
 
@@ -179,6 +180,25 @@ def graph_with_host_work(w):
     with w.queue.record() as recorded:
         w.step(w.x, 1), w.queue.copy(w.host, w.x), w.queue.copy(w.second, w.host), w.queue.copy(w.x, w.second)
     return recorded.launch
+
+
+@scenario(5, may_fail=True)
+def native_call(w):
+    theirs = binding(w.ctx)
+    return lambda: w.queue.run_native(theirs.copy, [w.y], [w.x])
+
+
+@scenario(5, may_fail=True)
+def held_native_call_on_a_view(w):
+    w.x, w.gate, theirs = w.x[1:], w.ctx.user_event(), binding(w.ctx)
+    return lambda: (w.queue.run_native(theirs.copy, [w.y[1:]], [w.x], [w.gate]), w.gate.complete())
+
+
+@scenario(14, may_fail=True, partly=[4])
+def shared_queue(w):
+    w.gate, queue = w.ctx.user_event(), w.ctx.create_queue()
+    w.x.native(queue=queue)
+    return lambda: (w.step(w.x, 1, queue=queue, wait_for=[w.gate]), w.gate.complete(), w.step(w.x, 2))
 
 
 @scenario(1)

@@ -1,4 +1,4 @@
-"""`Queue.run_native`, with functions that call pyopencl and dpctl. The library checks have the plain cases."""
+"""`Queue.run_native`, with functions that call pyopencl and dpctl. Library checks have the plain cases."""
 
 import functools
 import json

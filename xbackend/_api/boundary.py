@@ -135,9 +135,7 @@ class Boundary:
         region = own_region(context, buffer, "what is handed over")
         order = None if queue is None else context._order_of(queue)
         if context._dispatcher.recording(None) is not None:
-            raise StateError(
-                "replays would leave out what another library does with this buffer; record it with run_native"
-            )
+            raise StateError("replays would leave out native work on this buffer; record it with run_native")
         context._dispatcher.note_unrecorded(
             region.spans(), [] if region.storage.read_only else region.spans()
         )

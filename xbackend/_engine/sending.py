@@ -15,8 +15,11 @@ from .timeline import ON_THE_HOST, SENDING, SENT, WAITING, Command, Stream, held
 POLL_EVERY: Final = 32  # commands of a stream
 
 
-class _Fence(Operation):
-    """Ends after all that is in a native queue, whether or not the engine knows of it."""
+class Fence(Operation):
+    """Ends after all that is in a native queue, whether or not the engine knows of it.
+
+    It touches no memory, and its place in the queue matters. So after Ctrl-C it is sent again.
+    """
 
     label = "the work in a native queue"
 
@@ -30,7 +33,7 @@ class _Fence(Operation):
 
 
 def fence(stream: Stream) -> Command:
-    command = held_command(stream.device, _Fence(stream.device.session), [])
+    command = held_command(stream.device, Fence(stream.device.session), [])
     command.target = stream
     TODO.append(command)
     return command
@@ -168,6 +171,9 @@ def recover(command: Command) -> None:
     """
     stream, operation, error = command.stream, command.operation, command.cause
     assert stream is not None
+    if isinstance(command.action, Fence):
+        command.stream, command.state = ON_THE_HOST, WAITING
+        return
     is_in_doubt, after = command.state == SENDING, list[Command]()
     if not is_in_doubt:  # its ranges may have forgotten the commands that it was sure to follow
         after += [stream.sent[-1]] if stream.sent else []
@@ -177,7 +183,7 @@ def recover(command: Command) -> None:
     if command.is_unseen or not is_in_doubt:
         command.queue = None
     if command.is_unseen and error is None and not (is_in_doubt and operation.steps):
-        marker = _Fence(command.device.session)
+        marker = Fence(command.device.session)
         replace(command, after, None, marker, stream if is_in_doubt else None)
         return
     if error is None:
@@ -209,7 +215,7 @@ def replace(
 
 def _refused(command: Command, action: Operation, stream: Stream, error: Exception) -> None:
     """An error of ours from a single call means that the driver has nothing. Any other leaves it in doubt."""
-    if not command.earlier and (isinstance(error, Error) or type(action) is _Fence):
+    if not command.earlier and (isinstance(error, Error) or type(action) is Fence):
         replace(command, [stream.sent[-1]] if stream.sent else [], error)
         command.error = error
     else:

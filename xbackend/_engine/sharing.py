@@ -11,24 +11,26 @@ import functools
 from collections.abc import Callable, Sequence
 
 from .._base.errors import Error, StateError
-from ..plugin import Capability, Handle, Session
+from ..plugin import Capability, Handle
 from . import stalls
-from .operation import BARRIER, MARKER, NATIVE, NOWHERE, ON_DEVICE, Call, Operation
-from .sending import fence
+from .operation import BARRIER, MARKER, NATIVE, NOWHERE, ON_DEVICE, Operation
+from .sending import Fence, fence
 from .state import TODO
 from .timeline import SENT, Command, Device, Stream, held_command
 
 
-class _Gate(Operation):
+class _Barrier(Fence):
+    def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        return self._session.barrier(queue, wait_for)
+
+
+class _Gate(Fence):
     """A barrier behind a native event that the host ends."""
 
     label = "the place of a held command in a shared queue"
     _event: Handle = None
     _end_event: Callable[[], object] = bool
     _is_open = False
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         if self._is_open:
@@ -89,7 +91,7 @@ def _precede(
             command.hooks = {**(command.hooks or {}), functools.partial(gate.open, stream, command): None}
             stream.gates.add(command)
         elif operation.where in (ON_DEVICE, NATIVE):
-            barrier = held_command(device, Call("a barrier", device.session.barrier), [command])
+            barrier = held_command(device, _Barrier(device.session), [command])
         else:
             continue
         barrier.target = stream
