@@ -191,14 +191,15 @@ def native_call(w):
 @scenario(5, may_fail=True)
 def held_native_call_on_a_view(w):
     w.x, w.gate, theirs = w.x[1:], w.ctx.user_event(), binding(w.ctx)
-    return lambda: (w.queue.run_native(theirs.copy, [w.y[1:]], [w.x], [w.gate]), w.gate.complete())
+    w.queue.run_native(theirs.copy, [w.y[1:]], [w.x], [w.gate])
+    return w.gate.complete
 
 
-@scenario(14, may_fail=True, partly=[4])
-def shared_queue(w):
+@scenario(5, may_fail=True)
+def held_in_a_shared_queue(w):
     w.gate, queue = w.ctx.user_event(), w.ctx.create_queue()
     w.x.native(queue=queue)
-    return lambda: (w.step(w.x, 1, queue=queue, wait_for=[w.gate]), w.gate.complete(), w.step(w.x, 2))
+    return lambda: queue.fill(w.x, 5, wait_for=[w.gate])
 
 
 @scenario(1)

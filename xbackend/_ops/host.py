@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from .._engine import ON_HOST, Operation, Span, Times
+from .._engine import HOST, ON_HOST, Operation, Span, Times
 from .._memory.foreign import at_address
 from .._memory.region import Region, extent, pattern_of
 
@@ -31,6 +31,8 @@ def dense_span(array: Any, data: Any) -> Span:
     except TypeError:  # it is read-only
         address = data.ctypes.data
     memory, start = at_address(address, nbytes := len(data))
+    if memory is not HOST and is_pinned(array):  # a map's array may be used while the map holds its buffer
+        memory, start = HOST, address
     return memory, start, start + nbytes, None, array, False
 
 
@@ -39,7 +41,7 @@ def span_of(array: Any) -> Span:
     if array.flags.c_contiguous:
         return dense_span(array, as_bytes(array))
     low, high = np.lib.array_utils.byte_bounds(array)
-    memory, start = at_address(low, high - low)
+    memory, start = (HOST, low) if is_pinned(array) else at_address(low, high - low)
     axes = sorted(
         ((abs(stride), n) for stride, n in zip(array.strides, array.shape, strict=True)), reverse=True
     )
