@@ -86,11 +86,8 @@ class _Campaign:
         self, target: Target, worker: Worker, settings: Settings, progress: Callable[[float, str], None]
     ) -> None:
         self._target, self._worker, self._settings, self._progress = target, worker, settings, progress
-        self._device, self._offer, self._limits = (
-            device_record(target),
-            worker.offer(),
-            Limits.of(settings.timeout),
-        )
+        self._device, self._offer = device_record(target), worker.offer()
+        self._limits = Limits.of(settings.timeout)
         self._known = known_combinations(settings.expectations, self._device)
         self._avoided = list(settings.avoided)
         self._causes: list[Cause] = []
@@ -100,6 +97,7 @@ class _Campaign:
 
     def run(self, budget: Budget) -> Iterator[Result]:
         history: list[Program] = []
+        refusal = ""
         for number in itertools.cycle(budget.programs) if budget.repeat else budget.programs:
             if self._counts and (self._elapsed > budget.seconds or len(self._causes) >= budget.findings):
                 break
@@ -124,7 +122,7 @@ class _Campaign:
                 yield from self._report(
                     reduced, range(max(budget.programs[0], number - reduced.earlier), number + 1)
                 )
-        yield self._total(refusal if self._counts["refused"] else "")
+        yield self._total(refusal)
 
     @property
     def _elapsed(self) -> float:
@@ -164,13 +162,8 @@ class _Campaign:
         parts += [f"{counts['unconfirmed']} failed once and not again"] * bool(counts["unconfirmed"])
         avoided = sorted({".".join(sorted(each)) for each in (*self._known, *self._avoided)})
         parts += [f"left out: {', '.join(avoided)}"] * bool(avoided)
-        outcome = (
-            "info"
-            if self._causes or counts["unconfirmed"]
-            else "inconclusive"
-            if 2 * counts["refused"] > counts["programs"]
-            else "pass"
-        )
+        outcome = "inconclusive" if 2 * counts["refused"] > counts["programs"] else "pass"
+        outcome = "info" if self._causes or counts["unconfirmed"] else outcome
         result = Result(PROGRAMS_ID, "driver", outcome, message="; ".join(parts), rule=RULE, clause=CLAUSE)
         result.seconds, result.rerun = round(self._elapsed, 2), self._rerun(None)
         return result

@@ -180,6 +180,8 @@ class _Generator:
         rounds = rng.choice(_BACKLOGS) // len(chosen) + rng.randint(1, 50)
         memory_kind = rng.choice(["buffer", *(m.kind for m in self._memories if m.family in ("svm", "usm"))])
         options = frozenset(name for name in ("no_event", "overwrite", "pinned") if self._sometimes(name))
+        if queue and "out_of_order" in self._allowed:  # each command would need a marker for all before it
+            options -= {"no_event"}
         width = rng.choice([4, 4, 16, 64])
         source = NewMemory(self._id(), (rounds * width, 1, 1), memory_kind)
         targets = [source._replace(id=self._id()) for _ in chosen]

@@ -20,7 +20,7 @@ from .worker import Outcome, Worker
 
 _QUICK_LIMITS = Limits(timeout=2.0, poll=0.2, idle=0.25)
 """For trial runs. The result is confirmed under the run's own limits."""
-_STEADY_RUNS, _PLAINER_TRIES = 5, 10
+_STEADY_RUNS, _PLAINER_TRIES = 5, 15
 _FIRST_SECONDS, _TRIAL_SECONDS, _MEASURING_SECONDS = 3.0, 0.6, 3.0
 """How long a program may be repeated: to see the fault again, for one trial, and for the frequency."""
 _MEASURED_RUNS, _MEASURED_FAILURES = 20, 5
@@ -129,6 +129,17 @@ class Reducer:
     def _fails_each_time(self, program: Program) -> bool:
         return all(self._run(program, 1) for _ in range(_STEADY_RUNS - 1))
 
+    def _run_reliably(self, program: Program, tries: int) -> Outcome | None:
+        """Ask for several failures, since one lucky run would leave a fault too rare to work with."""
+        if not (outcome := self._run(program, tries)):
+            return None
+        if outcome.runs == 1 and self._fails_each_time(program):
+            tries = 1
+        elif tries == 1 or not (self._run(program, tries) and self._run(program, tries)):
+            return None
+        self._tries = tries
+        return outcome
+
     def _try(self, candidate: Program) -> bool:
         """Keep a program if it shows the fault."""
         program = simplify.tidied(candidate)
@@ -137,19 +148,14 @@ class Reducer:
         if not features(program) <= self._offer.features:
             return False
         self._tried.add(key)
-        # To be rid of a feature that could be taken for the cause, it is worth making the fault less steady.
-        is_plainer = features(program) - CIRCUMSTANCES < features(self._program) - CIRCUMSTANCES
+        # To be rid of a loop, or of what could be taken for the cause, the fault may become less steady.
+        harmless = CIRCUMSTANCES - {"loop"}
+        is_plainer = features(program) - harmless < features(self._program) - harmless
         tries = max(self._tries, _PLAINER_TRIES * is_plainer)
         if self._needs_new_process or self._ends_process:
             outcome = self._run(program, max(self._tries, 3 * self._ends_process))
-        elif (outcome := self._run(program, tries)) and not (
-            outcome.runs == 1 and self._fails_each_time(program)
-        ):
-            # One lucky run would leave a program in which the fault is too rare to work with.
-            outcome = self._run(program, tries) if tries > 1 and self._run(program, tries) else None
-            self._tries = tries if outcome else self._tries
-        elif outcome:
-            self._tries = 1
+        else:
+            outcome = self._run_reliably(program, tries)
         if not outcome:
             return False
         assert outcome.failure

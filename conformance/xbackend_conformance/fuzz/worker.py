@@ -30,6 +30,7 @@ _SLOT_BYTES = 8
 _RUNS, _STAGE = THREAD_SLOTS, THREAD_SLOTS + 1
 _PREPARING, _RUNNING, _CLEANING_UP = range(3)
 _OBJECTS_PER_COLLECTION = 100_000  # a script is many small tuples, and the default collects far too often
+_MAX_RUN_SECONDS = 15  # some drivers take minutes over thousands of pending commands
 _WATCH_SECONDS = 0.05
 
 
@@ -64,8 +65,8 @@ class Worker:
         process.is_used = True
         process.child.send(_Server.run, program, times, seconds, limits.poll)
         try:
-            if hang := process.watch(limits):
-                outcome, is_usable = process.lost("hang", hang, process.child.output()), False
+            if stopped := process.watch(limits):
+                outcome, is_usable = process.lost(*stopped, process.child.output()), False
             else:
                 outcome, is_usable = process.child.receive()
         except ChildCrashed as error:
@@ -105,17 +106,22 @@ class _Process:
             )
         self.is_used = False
 
-    def watch(self, limits: Limits) -> str:
-        """Wait for the child's answer. If it hangs, say how."""
+    def watch(self, limits: Limits) -> tuple[str, str] | None:
+        """Wait for the child's answer. If it hangs or is too slow, return the symptom and what happened."""
+        stage, stage_start = [_PREPARING], time.monotonic()
         progress, deadline, last = None, Deadline(limits), time.monotonic()
         while not self.child.poll(_WATCH_SECONDS):
             if progress != (progress := self._shared.tolist()):
                 is_building = self._shared[_STAGE] == _PREPARING
                 deadline = Deadline(limits.for_first_compilation() if is_building else limits)
+                if stage != (stage := progress[_RUNS:]):
+                    stage_start = time.monotonic()
+                elif not is_building and time.monotonic() - stage_start > _MAX_RUN_SECONDS:
+                    return "refused", f"it was still making calls after {_MAX_RUN_SECONDS} s"
             elif hang := deadline.advance(time.monotonic() - last, activity.sample(self.child.pid)):
-                return hang
+                return "hang", hang
             last = time.monotonic()
-        return ""
+        return None
 
     def lost(self, symptom: str, happened: str, output: str) -> Outcome:
         """The thread that is least far on is taken for the cause, unless that is the main one in a join."""
