@@ -7,6 +7,7 @@ header changes.
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import sqlite3
 from collections.abc import Sequence
@@ -56,45 +57,36 @@ class OpenCLBinaries(Binaries):
 def create_kernel(program: Handle, name: str) -> Any:
     built = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
     name = next((spelling for spelling in drivers.kernel_names(name) if spelling in built), name)
-    _check_code_cache()
+    invoker = _invoker_module()
+    theirs = invoker.get("invoker_cache")
     try:
+        invoker["invoker_cache"] = _INVOKERS
         return cl.Kernel(program, name)
-    except sqlite3.Error:  # read-only, full or damaged
-        _turn_off_code_cache()
-        return cl.Kernel(program, name)
+    finally:
+        invoker["invoker_cache"] = theirs
+
+
+class _Invokers(dict[object, object]):
+    """Stands in for the database in which `cl.Kernel` keeps generated code, which we never call.
+
+    That costs half a millisecond for each kernel, may be read-only or damaged, and has a lock that Ctrl-C can
+    leave held on Python 3.14.
+    """
+
+    store_if_not_present = dict.setdefault
+
+
+_INVOKERS = _Invokers()
 
 
 @functools.cache
-def _check_code_cache() -> None:
-    """`cl.Kernel` keeps generated code in a database under the home folder, and fails noisily without one."""
+def _invoker_module() -> dict[str, Any]:
+    """Importing it opens the database, which fails noisily where there is no home folder to write to."""
     import platformdirs
 
     try:
         os.makedirs(platformdirs.user_cache_dir("pytools", "pytools"), exist_ok=True)
-    except OSError:
-        _turn_off_code_cache()
-
-
-def _turn_off_code_cache() -> None:
-    """What PYOPENCL_NO_CACHE does. If pyopencl renames the flag, that variable is the way out."""
-    vars(cl)["_PYOPENCL_NO_CACHE"] = True
-
-
-def _build(program: Handle, device: cl.Device, options: Sequence[str]) -> Handle:
-    try:
-        with keep_signal_handlers():
-            program._build(options=" ".join(options).encode(), devices=[device])
-    except cl.Error as error:
-        refusal = translate(error)
-        log = build_log(program, device)
-        if log.strip() or getattr(refusal, "code", None) in _BUILD_FAULTS:
-            raise BuildError(str(error).partition("\n")[0], log) from None
-        raise refusal from None
-    return program
-
-
-def build_log(program: Handle, device: cl.Device) -> str:
-    try:
-        return str(program.get_build_info(device, cl.program_build_info.LOG))
-    except UnicodeDecodeError as error:  # the compiler cut a quoted line in the middle of a character
-        return error.object.decode(errors="replace")
+        return vars(importlib.import_module("pyopencl.invoker"))
+    except (OSError, sqlite3.Error):
+        vars(cl)["_PYOPENCL_NO_CACHE"] = True  # what PYOPENCL_NO_CACHE does
+        return vars(importlib.import_module("pyopencl.invoker"))
