@@ -90,3 +90,23 @@ def _invoker_module() -> dict[str, Any]:
     except (OSError, sqlite3.Error):
         vars(cl)["_PYOPENCL_NO_CACHE"] = True  # what PYOPENCL_NO_CACHE does
         return vars(importlib.import_module("pyopencl.invoker"))
+
+
+def _build(program: Handle, device: cl.Device, options: Sequence[str]) -> Handle:
+    try:
+        with keep_signal_handlers():
+            program._build(options=" ".join(options).encode(), devices=[device])
+    except cl.Error as error:
+        refusal = translate(error)
+        log = build_log(program, device)
+        if log.strip() or getattr(refusal, "code", None) in _BUILD_FAULTS:
+            raise BuildError(str(error).partition("\n")[0], log) from None
+        raise refusal from None
+    return program
+
+
+def build_log(program: Handle, device: cl.Device) -> str:
+    try:
+        return str(program.get_build_info(device, cl.program_build_info.LOG))
+    except UnicodeDecodeError as error:  # the compiler cut a quoted line in the middle of a character
+        return error.object.decode(errors="replace")
