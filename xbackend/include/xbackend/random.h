@@ -33,13 +33,19 @@ XB_FUNCTION ulong2 xb_integers(uint4 bits, ulong bound) {
 // Returns four multiples of 2^-24 in [0, 1). Nothing is rounded, so all devices agree.
 XB_FUNCTION float4 xb_uniform(uint4 bits) { return convert_float4(bits >> 8) * 0x1p-24f; }
 
-// Returns four standard normal numbers, by the Box-Muller transform.
-XB_FUNCTION float4 xb_normal(uint4 bits) {
-    const float2 positive = convert_float2(bits.even) * 0x1p-32f + 0x1p-33f;
+// The Box-Muller transform. It is on scalars, which a CPU's compiler turns into wider vectors than pairs.
+XB_FUNCTION float2 xb_box_muller(uint bits, float uniform) {
     // With relaxed maths, the logarithm of a number just below 1 may be above 0.
-    const float2 radius = sqrt(fmax(-2 * log(positive), 0.0f)), angle = 2 * xb_uniform(bits).odd;
-    const float2 x = radius * cospi(angle), y = radius * sinpi(angle);
-    return (float4)(x.s0, y.s0, x.s1, y.s1);
+    const float radius = sqrt(fmax(-2 * log((float)bits * 0x1p-32f + 0x1p-33f), 0.0f));
+    float cosine;
+    const float sine = sincos(6.28318531f * uniform, &cosine);
+    return radius * (float2)(cosine, sine);
+}
+
+// Returns four standard normal numbers.
+XB_FUNCTION float4 xb_normal(uint4 bits) {
+    const float4 uniform = xb_uniform(bits);
+    return (float4)(xb_box_muller(bits.x, uniform.y), xb_box_muller(bits.z, uniform.w));
 }
 
 // OpenCL C would copy a scalar to all four lanes, and the results would not be random.
