@@ -84,6 +84,7 @@ def test_promotion_and_scalars(up, same):
         (operator.truediv, small, small + 3),
         (operator.gt, small, -1),
         (operator.eq, small, 456),
+        (operator.lt, np.array([2**63 - 1, -1, 5]), np.array([2**63, 2**64 - 1, 5], "u8")),
         (operator.mul, floats, small > 0),
         (operator.pow, floats, 2),
     ]:
@@ -109,6 +110,7 @@ def test_overlapping_operands_give_numpys_result(ctx, up, same):
         flat[1:] += flat[:-1]
         array += array.T
         array += array[0]
+        array[:, 1:] -= array[:, :1]
         flat[::-1] = flat
         flat[:-1] = flat[1:]
     same(x, host)

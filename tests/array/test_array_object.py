@@ -50,6 +50,7 @@ def test_nothing_waits_and_failure_reaches_the_reader(ctx, up):
 def test_array_code_can_be_recorded(ctx, up):
     x = up([1, 2, 3])
     with ctx.queue.record() as graph:
+        assert ctx.queue.is_recording
         x += xb.Placeholder("by")
         total = (x + x).sum()
     assert [graph.launch(values={"by": by}) and int(total) for by in (1, 10)] == [18, 78]

@@ -42,6 +42,11 @@ class Queue(Live):
     def context(self) -> Context:
         return self._context
 
+    @property
+    def is_recording(self) -> bool:
+        """Whether the caller is inside a `record()` block of this queue."""
+        return self._dispatcher.recording(self._order) is not None
+
     def __repr__(self) -> str:
         return f"<Queue {self._order.home.name!r} on {self._context.device.selector}>"
 

@@ -321,6 +321,9 @@ class Array(xb.HasBuffer):
     def clip(self, min: Any = None, max: Any = None) -> Array:
         return self._call("clip", min, max)
 
+    def round(self) -> Array:
+        return self._call("round")
+
     def conj(self) -> Array:
         return self._call("conj")
 

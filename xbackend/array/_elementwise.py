@@ -13,10 +13,10 @@ import xbackend as xb
 from . import _dtypes
 from ._array import Array
 from ._copying import apart_from, asarray, check_writable, context_of
-from ._devices import mixed, state_of
+from ._devices import State, mixed, state_of
 from ._dtypes import PYTHON_SCALARS, DType, floating, implied, real_part, require
 from ._formulas import FORMULAS
-from ._layout import Layout, broadcast_shapes, dense
+from ._layout import Layout, Shape, broadcast_shapes, dense
 from ._loop import Operand, covers, prepare
 from ._source import convert, ctype
 
@@ -27,6 +27,7 @@ _COMPARISONS = "equal", "not_equal", "less", "less_equal", "greater", "greater_e
 class _Plan(NamedTuple):
     kernel: xb.Kernel
     constants: list[int]
+    size: int | Shape
     layout: Layout
     """Of the result."""
     conversions: list[tuple[int, Callable[[Any], Any]]]
@@ -52,9 +53,9 @@ def apply(name: str, operands: Sequence[Any], out: Array | None = None) -> Array
             return apply(name, _on_device(operands), out)
     if context is None:
         return apply(name, [asarray(operands[0]), *operands[1:]], out)
-    state, signature = state_of(context), tuple(key)
+    state, signature = context.cache.get(State) or state_of(context), tuple(key)
     plan = state.plans.get(signature) or state.remember(signature, _plan(context, name, operands, out))
-    kernel, constants, layout, conversions = plan
+    kernel, constants, size, layout, conversions = plan
     for position, conversion in conversions:
         try:
             arguments[position] = conversion(arguments[position])
@@ -67,7 +68,7 @@ def apply(name: str, operands: Sequence[Any], out: Array | None = None) -> Array
     if out is None:
         out = Array(context, context.empty(layout.shape, layout.dtype), layout, True)
     if layout.size:
-        kernel(out._data, *arguments, *constants, global_size=layout.size)
+        kernel(out._data, *arguments, *constants, global_size=size)
     return out
 
 
@@ -108,10 +109,20 @@ def _plan(context: xb.Context, name: str, operands: Sequence[Any], out: Array | 
         else:
             kinds[label] = Operand("scalar", wanted)
             conversions += [] if type(each) is xb.Placeholder else [(position, _conversion(wanted))]
-    body += f"const {ctype(result)} value = {formula.code[dtype.kind]};\n"
+    code = formula.code[dtype.kind]
+    if (
+        name in _COMPARISONS
+        and dtype.kind == "f"
+        and [*kinds] == ["out", "in_a", "in_b"]
+        and all(each.dtype.kind in "iu" for each in operands)
+    ):
+        # Signed integers and uint64 promote to floats, in which neighbouring values would be equal.
+        sign = code.split()[1]
+        code = f"(in_a < 0) != (in_b < 0) ? (in_b < 0) {sign} (in_a < 0) : (ulong)in_a {sign} (ulong)in_b"
+    body += f"const {ctype(result)} value = {code};\n"
     body += f"out = {convert('value', result, layout.dtype)}"
     loop = prepare(context, name, body, dtype, shape, kinds, out is None or covers(out))
-    return _Plan(loop.kernel, loop.constants, layout, conversions)
+    return _Plan(*loop, layout, conversions)
 
 
 def _conversion(dtype: DType) -> Callable[[Any], Any]:

@@ -107,7 +107,7 @@ FORMULAS = {
 
 
 def precedes(kind: str, a: str, b: str) -> str:
-    """Return an expression that is true where `a` sorts before `b`. NaNs are last, and real parts count first."""
+    """Return a test of whether `a` sorts before `b`. NaNs are last, and real parts count first."""
     if kind == "c":
         less, more = precedes("f", f"{a}.x", f"{b}.x"), precedes("f", f"{b}.x", f"{a}.x")
         return f"({less} || (!{more} && {precedes('f', f'{a}.y', f'{b}.y')}))"

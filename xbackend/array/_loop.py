@@ -24,8 +24,11 @@ from . import _dtypes
 from ._array import Array
 from ._devices import state_of
 from ._dtypes import DType
-from ._layout import Layout, Shape
+from ._layout import Layout, Shape, collapsed
 from ._source import addresses, ctype, prelude
+
+_WORTH_ROWS = 1 << 16
+_ROW_STEP = 32
 
 
 class Operand(NamedTuple):
@@ -39,7 +42,8 @@ class Loop(NamedTuple):
     kernel: xb.Kernel
     """It takes a buffer or a number for each operand that is not an index, and then the constants."""
     constants: list[int]
-    size: int
+    size: int | Shape
+    """The global size."""
 
 
 def run(context: xb.Context, name: str, body: str, dtype: DType, shape: Shape, /, **operands: Any) -> None:
@@ -80,8 +84,11 @@ def prepare(
     overwrites: bool,
 ) -> Loop:
     layouts = {label: each.layout.broadcast(shape) for label, each in operands.items() if each.layout}
+    size: int | Shape = math.prod(shape)
     if all(layout.is_contiguous or not any(layout.strides) for layout in layouts.values()):
         geometry, code, constants = _flat_addresses(layouts)
+    elif not state_of(context).uses_groups and (rows := _row_addresses(shape, layouts)):
+        geometry, code, constants, size = rows
     else:
         geometry, code, constants = addresses(shape, layouts, "i")
     params, store = [], ""
@@ -101,7 +108,7 @@ def prepare(
         kernel = kernels[text, dtype] = context.elementwise(
             *text, preamble=prelude(dtype, body), name=f"xp_{name}"
         )
-    return Loop(kernel.with_access(out_data="w") if overwrites else kernel, constants, math.prod(shape))
+    return Loop(kernel.with_access(out_data="w") if overwrites else kernel, constants, size)
 
 
 def _flat_addresses(layouts: Mapping[str, Layout]) -> tuple[str, str, list[int]]:
@@ -113,3 +120,23 @@ def _flat_addresses(layouts: Mapping[str, Layout]) -> tuple[str, str, list[int]]
         places = {label: f"{place} + {label}_offset" for label, place in places.items()}
     code = "".join(f"const long {label}_at = {place};\n" for label, place in places.items())
     return params, code, offsets if params else []
+
+
+def _row_addresses(shape: Shape, layouts: Mapping[str, Layout]) -> tuple[str, str, list[int], Shape] | None:
+    """Like `addresses`, for a grid of rows and columns, which is returned too.
+
+    A CPU's compiler loads vectors only where it sees that neighbouring work-items have neighbouring elements.
+    That is worth another kernel for large arrays whose rows are contiguous or broadcast.
+    """
+    if not _WORTH_ROWS <= math.prod(shape) < 1 << 30:
+        return None
+    (*outer, width), steps = collapsed(shape, [layout.strides for layout in layouts.values()])
+    if width < _ROW_STEP or any(strides[-1] not in (0, 1) for strides in steps):
+        return None
+    pairs = list(zip(layouts.items(), steps, strict=True))
+    starts = {label: layout.restrided(outer, strides[:-1]) for (label, layout), strides in pairs}
+    params, code, constants = addresses(outer, starts, "get_global_id(1)")
+    code += "const long column = get_global_id(0);\nif (column >= width) return;\n"
+    code += "i = get_global_id(1) * width + column;\n"
+    code += "".join(f"{label}_at += column;\n" for (label, _), strides in pairs if strides[-1])
+    return f"{params}, long width", code, [*constants, width], (width + -width % _ROW_STEP, math.prod(outer))

@@ -5,12 +5,15 @@ from __future__ import annotations
 import xbackend as xb
 
 from . import _dtypes
-from ._array import Array, new
+from ._array import Array
 from ._copying import asarray, compact
 from ._devices import state_of
 from ._elementwise import apply
+from ._layout import dense
 from ._source import ctype
 from ._statistics import count_nonzero
+
+_SMALL = 4096
 
 
 def select(mask: Array, x: Array | None = None) -> Array:
@@ -20,20 +23,24 @@ def select(mask: Array, x: Array | None = None) -> Array:
     kernels, key = state_of(context).kernels, ("select", x is None, dtype, counter)
     if key not in kernels:
         kernels[key] = context.scan(
-            f"const uchar *mask, const {ctype(dtype)} *x, {ctype(dtype)} *out, long count",
+            f"const uchar *mask, const {ctype(dtype)} *x, {ctype(dtype)} *out, long room",
             "mask[i] != 0",
             "a + b",
             0,
             _dtypes.uint32 if counter == "uint" else _dtypes.uint64,
-            f"if (item != before && before < count) out[before] = {'i' if x is None else 'x[i]'}",
+            f"if (item != before && before < room) out[before] = {'i' if x is None else 'x[i]'}",
             name="xp_select",
         )
-    out = new(context, (int(count_nonzero(mask)),), dtype)
-    if out.size:
-        kernels[key](
-            compact(mask), None if x is None else compact(x), out._data, out.size, global_size=mask.size
+    # Counting first costs a launch, and saves memory.
+    room = mask.size if mask.size <= _SMALL else int(count_nonzero(mask))
+    data = context.empty(room, dtype)
+    if room:
+        count = kernels[key](
+            compact(mask), None if x is None else compact(x), data, room, global_size=mask.size
         )
-    return out
+        if mask.size <= _SMALL:
+            data = data[: int(Array(context, count, dense(count.dtype, ()), True))]
+    return Array(context, data, dense(dtype, data.shape), True)
 
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:

@@ -82,5 +82,5 @@ def _addressing(names: tuple[str, ...], rank: int, counter: str, index: str) -> 
     for name in names:
         params += [f"long {name}_offset", *(f"long {name}_stride{k}" for k in range(rank))]
         terms = "".join(f" + place{k} * {name}_stride{k}" for k in range(rank))
-        code += f"const long {name}_at = {name}_offset{terms};\n"
+        code += f"long {name}_at = {name}_offset{terms};\n"
     return ", ".join(params), code

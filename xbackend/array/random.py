@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from typing import Any
@@ -33,14 +34,15 @@ _INTEGER = """
 class Generator:
     """A stream of random arrays on one device. `default_rng` makes one.
 
-    The number of draws so far is kept on the device, so each replay of a recorded draw gives new numbers.
+    Each draw has a number of its own. One that is recorded adds a count that it keeps on the device, in the
+    upper 32 bits, so each replay gives new numbers.
     """
 
     def __init__(self, seed: Any = None, device: xb.Context | None = None) -> None:
         self._context = resolve(device)
         self._seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
-        self._draws = self._context.zeros((), _dtypes.uint64)
-        self._advance = self._context.elementwise("ulong *draws", "++*draws", name="xp_advance")
+        self._draws = itertools.count()
+        self._replays = self._context.zeros((), _dtypes.uint64)
 
     def random(self, size: Size = None, dtype: Any = None) -> Array:
         """Return uniform numbers in [0, 1)."""
@@ -95,15 +97,17 @@ class Generator:
         kernels = state_of(context).kernels
         if (params, body) not in kernels:
             kernels[params, body] = context.elementwise(
-                f"{params}, ulong seed, const ulong *draws",
-                f"const uint4 bits = xb_random(seed, i, *draws); {body}",
+                f"{params}, ulong seed, ulong draw, const ulong *replays",
+                f"const uint4 bits = xb_random(seed, i, draw + (replays ? *replays << 32 : 0)); {body}",
                 preamble="#include <xbackend/random.h>",
                 name="xp_random",
             )
         blocks = -(-math.prod(shape) // lanes)
         data = context.empty(blocks * lanes, dtype)
-        kernels[params, body](data, *arguments, self._seed, self._draws, global_size=blocks)
-        self._advance(self._draws)
+        replays = self._replays if context.queue.is_recording else None
+        kernels[params, body](data, *arguments, self._seed, next(self._draws), replays, global_size=blocks)
+        if replays is not None:
+            context.elementwise("ulong *replays", "++*replays", name="xp_count_replay")(replays)
         layout = dense(dtype, shape)
         return Array(context, data if data.size == layout.size else data[: layout.size], layout)
 
