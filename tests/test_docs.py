@@ -33,7 +33,9 @@ def test_page(python, tmp_path, page, selector):
 def test_page_with_its_own_devices(python, tmp_path, name, devices_under_test):
     has_sycl = any(selector.startswith("sycl") for selector in devices_under_test)
     # tests/libraries runs those that need a library which `dev` doesn't install.
-    ours = [b for b in blocks(ROOT / "docs" / name) if not re.search(r"^import (dpnp|torch)$", b, re.M)]
+    ours = [
+        b for b in blocks(ROOT / "docs" / name) if not re.search(r"^import (dpnp|pyvkfft|torch)\b", b, re.M)
+    ]
     run(python, tmp_path, [b for b in ours if has_sycl or "dpctl" not in b])
 
 

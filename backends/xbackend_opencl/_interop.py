@@ -15,8 +15,6 @@ from ._capi import OpenDevice, translated
 
 
 class OpenCLInterop(Interop):
-    has_gates = True
-
     def __init__(self, session: OpenDevice) -> None:
         self._session = session
 
@@ -32,6 +30,9 @@ class OpenCLInterop(Interop):
             read_only = sharing is not None and sharing.read_only
             return _export_memory(self._session.device, handle, offset, nbytes, read_only)
         return self._session.context if kind == "context" else handle
+
+    def why_no_gates(self) -> str:
+        return ""
 
     @translated
     def gate(self) -> tuple[Handle, Callable[[], object]]:

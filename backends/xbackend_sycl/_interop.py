@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +41,12 @@ class SyclInterop(Interop):
     def __init__(self, session: Session, adapter: Adapter, home: Queue) -> None:
         """Exported memory carries the queue `home` unless it is given another."""
         self._session, self._adapter, self._home = session, adapter, home
-        self.has_gates = adapter.has_gates
+
+    def why_no_gates(self) -> str:
+        """A wait behind one of dpnp's host tasks would stop the submission that opens the gate."""
+        if "dpnp" in sys.modules:
+            return "the SYCL runtime could deadlock on dpnp's host tasks"
+        return "" if self._adapter.has_gates else "this SYCL device has no event that the host can complete"
 
     def gate(self) -> tuple[Handle, Callable[[], object]]:
         return self._adapter.gate()

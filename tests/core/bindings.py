@@ -1,6 +1,7 @@
 """What another library would do with the binding's objects. Nothing here waits, unless it says so."""
 
 import ctypes
+import threading
 
 import numpy as np
 
@@ -11,11 +12,12 @@ class OpenCL:
     def __init__(self, ctx):
         import pyopencl
 
-        self.cl, self.ctx, self.kernel = pyopencl, ctx, None
+        self.cl, self.ctx, self.kernel, self.lock = pyopencl, ctx, None, threading.Lock()
 
     def step(self, queue, x, k=1):
         self.kernel = self.kernel or self.cl.Program(self.ctx.native(), SOURCE).build(cache_dir=False).bump
-        self.kernel(queue, (x.size // 4,), None, x, np.uint32(k))
+        with self.lock:  # a kernel's arguments are set one by one
+            self.kernel(queue, (x.size // 4,), None, x, np.uint32(k))
 
     def copy(self, queue, source, target):
         self.cl.enqueue_copy(queue, target, source)

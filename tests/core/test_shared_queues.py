@@ -10,6 +10,7 @@ from bindings import binding
 import xbackend as xb
 from xbackend.plugin import ForwardingSession
 
+pytestmark = pytest.mark.filterwarnings("ignore:Non-empty compiler output")
 PATIENCE, N = 30, 8
 
 
@@ -29,6 +30,11 @@ class Shared:
     def seen(self):
         self.queue.barrier().wait(PATIENCE)
         return [int(array[0]) if (array == array[0]).all() else None for array in self.arrays]
+
+
+class WithoutGates(ForwardingSession):
+    def why_no_gates(self):
+        return "it has no user events"
 
 
 def test_behind_user_events_that_are_set_in_any_order(ctx):
@@ -95,12 +101,19 @@ def test_after_a_map(altered, discrete, host_visible):
 
 
 @pytest.mark.parametrize("out_of_order", [False, True])
-def test_after_commands_of_any_queue_or_none(altered, other, out_of_order):
-    ctx = altered(without=["unified_memory"])
+@pytest.mark.parametrize("wrapper", [None, WithoutGates])
+def test_after_commands_of_any_queue_or_none(altered, other, wrapper, out_of_order):
+    ctx = altered(wrapper, without=["unified_memory"])
     s = Shared(ctx, size := 3 << 20, ctx.create_queue(out_of_order=out_of_order))
     with s.queue.record() as graph:
         s.queue.copy(between := np.zeros(size, "u4"), np.full(size, 7, "u4"))
         s.queue.copy(s.x, between)
+    y = ctx.empty(size, "u4")
+
+    def mapped():
+        with ctx.queue.map(s.x, "w") as array:
+            array[:] = 9
+
     for write in (
         lambda: s.queue.copy(s.x, np.full(size, 2, "u4")),
         lambda: ctx.queue.copy(s.x, np.full(size, 3, "u4")),
@@ -108,9 +121,11 @@ def test_after_commands_of_any_queue_or_none(altered, other, out_of_order):
         lambda: s.x.__setitem__(..., np.full(size, 5, "u4")),
         lambda: s.queue.copy(s.x, other.to_device(np.full(size, 6, "u4"))),
         graph.launch,
+        lambda: (y.__setitem__(..., np.full(size, 8, "u4")), s.queue.run_native(s.theirs.copy, [y], [s.x])),
+        mapped,
     ):
         write(), s.look()
-    assert s.seen() == [2, 3, 4, 5, 6, 7]
+    assert s.seen() == [2, 3, 4, 5, 6, 7, 8, 9]
 
 
 def test_a_user_event_on_another_queue_stops_no_native_work(ctx):
@@ -176,19 +191,13 @@ def test_exit_with_a_gate_shut(python, selector):
     assert (done.returncode, done.stdout, done.stderr) == (7, "ran\n", "")
 
 
-class WithoutGates(ForwardingSession):
-    def __init__(self, inner):
-        super().__init__(inner)
-        self.interop.has_gates = False
-
-
 @pytest.mark.parametrize(
     "lack", [{"wrapper": WithoutGates}, {"without": ["threads"]}], ids=["gates", "threads"]
 )
 def test_a_driver_that_can_keep_no_place_refuses(altered, lack):
     ctx = altered(**lack)
     s, gate, y = Shared(ctx), ctx.user_event(), ctx.zeros(N, "u4")
-    with pytest.raises(xb.StateError, match="can't keep its place in a queue that native code shares"):
+    with pytest.raises(xb.StateError, match=r"keep its place .* since (it has no|the driver is not)"):
         ctx.queue.fill(s.x, 2, wait_for=[gate])
     assert s.x.get(PATIENCE)[0] == 1
     ctx.queue.fill(y, 3, wait_for=[gate])
@@ -223,3 +232,37 @@ def test_a_tensor_that_is_copied_in_a_recording_is_copied_once(ctx):
     source[:] = 2
     graph.launch()
     assert out.get(PATIENCE)[0] == 1
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_random_programs(altered, discrete):
+    """Our commands on three queues and native work on one of them, against a model."""
+    ctx = altered(without=["unified_memory"] * discrete)
+    s, random = Shared(ctx, 2 * N), np.random.default_rng(0)
+    theirs, step = s.theirs, ctx.elementwise("uint *x, uint k", "x[i] = x[i] * 3 + k;")
+    queues = [ctx.queue, ctx.create_queue(), ctx.create_queue(out_of_order=True)]
+    theirs.step(s.native, s.memory, 0)
+    model, gates, plain = np.full(2 * N, 3, "u4"), [], ctx.zeros(N, "u4")
+    for k in range(300):
+        kind, queue, part = random.integers(8), queues[random.integers(3)], slice(random.integers(2), None, 2)
+        if kind == 0:
+            gates.append(ctx.user_event())
+            step(s.x, k, wait_for=gates[-1:])
+        elif kind == 1:
+            step(s.x, k, queue=queue)
+        elif kind == 2:
+            theirs.step(s.native, s.memory, k)
+        elif kind == 3:
+            queue.run_native(lambda native, x, k=k: theirs.step(native, x, k), writes=[s.x])
+        elif kind == 4:
+            queue.copy(array := np.zeros(2 * N, "u4")[::2], s.x[:N])
+            queue.copy(plain, array)
+            queue.copy(s.x[part], plain)
+            model[part] = model[:N].copy()
+        elif gates:
+            gates.pop(random.integers(len(gates))).complete()
+        if kind < 4:
+            model = model * 3 + k
+    for gate in gates:
+        gate.complete()
+    np.testing.assert_array_equal(s.x.get(PATIENCE), model)

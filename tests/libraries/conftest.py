@@ -1,4 +1,4 @@
-"""Tests against libraries that are too heavy for the extra `dev`. To run them, `pip install dpnp torch`."""
+"""Tests against libraries that are too heavy for the extra `dev`. Each module is named after its package."""
 
 import importlib.util
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-ABSENT = [name for name in ("dpnp", "torch") if importlib.util.find_spec(name) is None]
+ABSENT = [name for name in ("dpnp", "pyvkfft", "torch") if importlib.util.find_spec(name) is None]
 collect_ignore = [f"test_{name}.py" for name in ABSENT]
 
 
@@ -24,7 +24,7 @@ def manual(python, selector):
     def run(library):
         page = (Path(__file__).parents[2] / "docs" / "interop.md").read_text()
         first, *blocks = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
-        blocks = [block for block in blocks if f"import {library}\n" in block]
+        blocks = [block for block in blocks if re.search(rf"^import {library}\b", block, re.M)]
         done = python("\n".join([first, *blocks]), XBACKEND=selector)
         assert blocks and done.returncode == 0, done.stderr
 

@@ -185,3 +185,65 @@ def test_our_threads_dont_deadlock_dpnps_host_tasks(selector, python):
     """
     done = python(script, XBACKEND=selector)
     assert done.stdout == "{900}\n", done.stderr
+
+
+@sycl_only
+@pytest.mark.parametrize("queue", ["default", "ours"])
+def test_dpnp_takes_turns_with_commands_that_need_the_host(selector, python, queue):
+    """A gate would deadlock here: while dpnp waits behind its host tasks, the runtime takes no command."""
+    script = f"""
+        import faulthandler, numpy as np, xbackend as xb
+        faulthandler.dump_traceback_later(100, exit=True)
+        ctx = xb.open()
+        import dpnp
+        x, add = ctx.zeros(64, "u4"), ctx.elementwise("uint *x", "x[i] += 1;")
+        if {queue == "default"}:
+            array = dpnp.from_dlpack(x)
+        else:
+            array = dpnp.ndarray(x.shape, x.dtype, buffer=x.native(queue=ctx.queue))
+
+        def double(queue, memory):
+            theirs = dpnp.ndarray(x.shape, x.dtype, buffer=memory)
+            theirs += theirs
+
+        one = dpnp.ones_like(array)
+        for k in range(20):
+            ctx.queue.copy(x, np.full(128, k, "u4")[::2])
+            array += one
+            add(x)
+            array += array
+            ctx.queue.run_native(double, writes=[x])
+            array += one
+            assert set(array.asnumpy()) == {{4 * k + 9}}
+    """
+    done = python(script, XBACKEND=selector)
+    assert done.returncode == 0, done.stderr
+
+
+@sycl_only
+def test_a_user_event_is_refused_on_a_queue_that_dpnp_shares(ctx, dpnp, step):
+    x, gate = ctx.zeros(SIZE, "u4"), ctx.user_event()
+    array = dpnp.ndarray(x.shape, x.dtype, buffer=x.native(queue=ctx.queue))
+    with pytest.raises(xb.StateError, match=r"would wait for a user event.*dpnp's host tasks"):
+        step(x, wait_for=[gate])
+    array += 1
+    step(x, queue=ctx.create_queue(), wait_for=[gate])
+    gate.complete()
+    assert values(x) == {4}
+
+
+@sycl_only
+def test_a_held_native_function_may_wait_in_dpnp(ctx, dpnp, step):
+    x, gate, sums = ctx.zeros((3, SIZE), "u4"), ctx.user_event(), []
+
+    def accumulate(queue, memory):
+        array = dpnp.ndarray(SIZE, "u4", buffer=memory)
+        array += array + 1
+        sums.append(int(array.sum()))
+
+    step(x, wait_for=[gate])
+    for row in x:
+        ctx.create_queue().run_native(accumulate, writes=[row])
+    step(x)
+    gate.complete()
+    assert (values(x), sums) == ({10}, [3 * SIZE] * 3)

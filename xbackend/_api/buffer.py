@@ -200,6 +200,7 @@ class Buffer(DeviceData):
         if not source.flags.c_contiguous or (earlier and timeout is not None):
             source, private = snapshots.snapshot(dispatcher, source)
         operation = context._transfers.upload(region, source, private)
+        operation.is_awaited = True
         finish(dispatcher.run_now(operation, commands), limit)
 
     def __setitem__(self, index: Index, value: object) -> None:

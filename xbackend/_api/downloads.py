@@ -50,6 +50,7 @@ def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[
             download, version = None, engine.version(region.span)
         if download is None:
             operation, array, chunk = context._transfers.own_download(region)
+            operation.is_awaited = True
             download = _Unfinished(engine.submit(operation, None, wait_for), array, chunk, version)
         finish(download.command, limit, began)
     except TimeoutError:
@@ -65,6 +66,7 @@ def into(region: Region, target: Any, limit: float, wait_for: Sequence[Command])
     check_match(target, region)
     download = context._transfers.download(target, region)
     context._dispatcher.note_unrecorded(download.reads, download.writes)
+    download.is_awaited = True
     if region.nbytes and (wait_for or engine.is_written(region.span)):
         ready = Join(download.label, region.spans())
         ready.nbytes, ready.is_awaited = region.nbytes, True

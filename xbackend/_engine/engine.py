@@ -138,7 +138,14 @@ class Engine(Device):
     submit = scheduler.submit
 
     def submit_native(self, operation: Operation, queue: QueueOrder, wait_for: Sequence[Command]) -> Command:
-        return scheduler.submit_native(self, operation, queue, wait_for, tasks.current_task())
+        command = scheduler.submit_native(self, operation, queue, wait_for, tasks.current_task())
+        self.await_place(command)
+        return command
+
+    def await_place(self, command: Command) -> None:
+        if command.keeps_caller and not is_reentered():
+            waiting.wait_until_sent(command, FOREVER, time.monotonic())
+            self.locked(bool)  # another thread may still be sending the barriers behind it
 
     def cancel(self, command: Command) -> None:
         """Drop the work of a command whose result nobody will read, if it is still held."""
@@ -198,6 +205,7 @@ class Engine(Device):
     def leave(self, block: Command, closing: Operation, queue: QueueOrder, array: Span | None) -> None:
         """The end of the block follows the commands on its array, and fails if one that writes it does."""
         scheduler.run(self, blocks.leave, block, closing, queue, array)
+        self.await_place(block)
 
     def abandon(self, block: Command, undo: Operation, error: BaseException | None) -> None:
         scheduler.run(self, blocks.abandon, block, undo, error)

@@ -134,6 +134,8 @@ def submit(
             _release()
         except RuntimeError:  # Ctrl-C came while it was waiting for the lock
             pass
+    if not is_usual and command.keeps_caller and command.owner is None:
+        device.await_place(command)
     return command
 
 

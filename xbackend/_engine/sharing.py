@@ -2,6 +2,7 @@
 
 A command follows the native work so far by a fence in each queue. Later native work follows the command by a
 barrier, if the command is in the driver. If it is held, a gate keeps its place until it has ended.
+Where there are no gates, its caller waits instead, or is refused if only the user could release it.
 """
 
 from __future__ import annotations
@@ -106,14 +107,17 @@ def _to_gate(
     While it waits for the user, those are only its own and any that are shut already. In another, a gate
     would stop work that the user may well wait for first.
     """
-    if any(stream.is_lent for stream in list(command.device.shared)):  # it may follow that function's work
+    if lack := _why_no_gates(command.device):
+        if command.is_exposed and streams:
+            command.held_by = holder = stalls.user_behind(earlier)
+            command.keeps_caller = holder is None
+            if holder is not None and own is not None:
+                raise StateError(
+                    f"{command.describe()} would wait for {holder.describe()}, and can't keep its place in a "
+                    f"queue that native code shares, since {lack}. Use another queue"
+                )
         return []
-    if not _has_gates(command.device):
-        if own is not None and command.is_exposed:
-            raise StateError(
-                f"{command.describe()} would be held on the host, and this driver can't keep its place in a "
-                "queue that native code shares. Wait for what holds it first, or use another queue"
-            )
+    if any(stream.is_lent for stream in list(command.device.shared)):  # it may follow that function's work
         return []
     sure = [stream for stream in streams if stream is own or stream.gates]
     if len(sure) < len(streams):
@@ -122,9 +126,10 @@ def _to_gate(
     return streams if command.held_by is None else sure
 
 
-def _has_gates(device: Device) -> bool:
-    interop = device.session.interop
-    return interop is not None and interop.has_gates and Capability.THREADS in device.capabilities
+def _why_no_gates(device: Device) -> str:
+    assert device.session.interop is not None
+    is_safe = Capability.THREADS in device.capabilities
+    return device.session.interop.why_no_gates() if is_safe else "the driver is not thread-safe"
 
 
 def _is_observable(operation: Operation) -> bool:

@@ -82,9 +82,12 @@ def needs_the_user(command: Command) -> bool:
 
 
 def user_behind(commands: list[Command]) -> Command | None:
-    """Under the lock: return a user event, a map or a native function that one of these waits for."""
-    found = _search(commands, {}, _causes, None)
-    return next((each for each in found if needs_the_user(each) or each in BLOCKS), None)
+    """Under the lock: return a user event, a map or the caller's own native function that these wait for."""
+    me = threading.get_ident()
+    for each in _search(commands, {}, _causes, None):
+        if needs_the_user(each) or (each in BLOCKS and each.owner and each.owner[0] == me):
+            return each
+    return None
 
 
 def needs(command: Command, device: Device) -> bool:

@@ -64,6 +64,10 @@ class Device:
         self.wanted: set[Command] = set()
         """Sent commands whose end something is waiting to hear of."""
 
+    def await_place(self, command: Command) -> None:
+        """Outside the lock: wait until a command that `keeps_caller` is ahead of later native work."""
+        raise NotImplementedError
+
 
 class Stream:
     """Commands that the driver runs one after another, as in a native in-order queue."""
@@ -147,6 +151,8 @@ class Command:
     """It needs what it follows ended, and not merely sent."""
     is_exposed = False
     """Native code can reach some of its bytes."""
+    keeps_caller = False
+    """No gate can keep its place in the shared queues, so the call that made it waits until it is sent."""
     is_timed = False
     """It is a part of a command whose queue is profiling."""
     is_unseen = False

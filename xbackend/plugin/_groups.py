@@ -93,8 +93,6 @@ class Interop(ABC):
 
     memory_has_queue = False
     """Whether the binding's memory objects carry the queue on which their users work."""
-    has_gates = False
-    """Whether `gate` works. Without it, the core refuses to hold a command in a shared queue."""
 
     @abstractmethod
     def adopt(self, native: object) -> Foreign | None:
@@ -121,12 +119,16 @@ class Interop(ABC):
         """Return the value of one of the device's `array_protocols`, or None if this memory has none."""
         return None
 
+    def why_no_gates(self) -> str:
+        """Return "" if `gate` can be used now. The core needs it to hold a command in a shared queue."""
+        return "this backend has no event that the host can complete"
+
     def gate(self) -> tuple[Handle, Callable[[], object]]:
         """Return an event for a barrier to wait for, and a function that completes it and never blocks.
 
         While the user's thread waits behind that barrier, other queues must go on taking commands.
         """
-        raise Unsupported("this backend has no event that the host can complete")
+        raise Unsupported(self.why_no_gates())
 
 
 class DLPack(ABC):
