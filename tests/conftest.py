@@ -1,12 +1,13 @@
-"""Real devices for the tests.
+"""Real devices for the tests, and how a run is organised.
 
-`XBACKEND_TEST_DEVICES` names them, and a missing one fails its tests. Without it they are Intel's runtime
-through both backends, which is required on x86-64 Linux, and PoCL if it works. What is not run for lack of a
-driver or a tool is listed in red at the end. With `XBACKEND_TEST_EVERYTHING=1`, as in CI, it fails.
+`XBACKEND_TEST_DEVICES` names the devices, and a missing one fails its tests. Without it they are Intel's
+runtime through both backends, which is required on x86-64 Linux, and PoCL if it works. What is not run for
+lack of a driver or a tool is listed in red at the end. With `XBACKEND_TEST_EVERYTHING=1`, as in CI, it fails.
 """
 
 import collections
 import gc
+import importlib.util
 import os
 import platform
 import shutil
@@ -24,23 +25,57 @@ from xbackend._tools.doctor import try_device
 
 HAS_INTEL = (sys.platform, platform.machine()) == ("linux", "x86_64")
 EVERYTHING = os.environ.get("XBACKEND_TEST_EVERYTHING") == "1"
+NAMED = os.environ.get("XBACKEND_TEST_DEVICES", "").split()
 SELECTORS = []
 NOT_RUN = []
-LACKING = collections.Counter()
+TIME_LIMIT = pytest.StashKey()
+LACKS = "this machine lacks "
+# These libraries are too large for the extra `dev`.
+ABSENT = [name for name in ("dpnp", "pyvkfft", "torch") if importlib.util.find_spec(name) is None]
+collect_ignore = [f"libraries/test_{name}.py" for name in ABSENT]
+# These start first. Then the workers end together, and don't both make the run that the first file shares.
+LONG_FILES = ["test_planted_faults.py", "test_real_drivers.py", "test_adoption.py"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """Run whole folders on two workers, unless `-n` or `--pdb` is given."""
+    option = config.option
+    if not config.pluginmanager.hasplugin("xdist") or hasattr(config, "workerinput"):
+        return
+    if option.numprocesses is None and not option.usepdb and all(map(os.path.isdir, config.args)):
+        option.numprocesses = 2
+    if option.numprocesses and option.dist == "no":
+        option.dist = "worksteal"  # it keeps neighbours together, and doesn't repeat a test that crashed
 
 
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
-    config.addinivalue_line("markers", "backend(name): the test is about this backend's devices only")
+    if hasattr(config, "workerinput"):  # a worker has inherited the environment that is prepared below
+        SELECTORS.extend(config.workerinput["selectors"])
+        return
     scratch = tempfile.TemporaryDirectory(prefix="xbackend-tests-")
     config.add_cleanup(scratch.cleanup)
+    prepare_environment(Path(scratch.name))
     (vendors := Path(scratch.name, "vendors")).mkdir()
-    os.environ["XBACKEND_CACHE_DIR"] = os.path.join(scratch.name, "cache")
-    os.environ.pop("XBACKEND", None)
-    os.environ.pop("XBACKEND_TRACE", None)
-    SELECTORS.extend(os.environ.get("XBACKEND_TEST_DEVICES", "").split() or default_devices(vendors))
+    SELECTORS.extend(NAMED or default_devices(vendors))
     if not any(selector.startswith("sycl") for selector in SELECTORS):
         NOT_RUN.append(("SYCL", "the devices were " + ", ".join(SELECTORS)))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["selectors"] = SELECTORS
+
+
+def prepare_environment(scratch):
+    """Give the workers, and the hundreds of processes that tests start, one cache of kernels and bytecode."""
+    os.environ.pop("XBACKEND", None)
+    os.environ.pop("XBACKEND_TRACE", None)
+    os.environ["XBACKEND_CACHE_DIR"] = str(scratch / "cache")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or importing numpy starts threads that spin
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(scratch / "bytecode"))
 
 
 def default_devices(vendors):
@@ -76,14 +111,54 @@ def pytest_terminal_summary(terminalreporter):
     for what, why in NOT_RUN:
         terminalreporter.write_sep("!", f"{what} WAS NOT RUN", red=True)
         terminalreporter.write_line(why)
-    for what, count in LACKING.items():
+    reasons = (report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for what, count in collections.Counter(r.partition(LACKS)[2] for r in reasons if LACKS in r).items():
         terminalreporter.write_sep("!", f"{count} TEST(S) NOT RUN for lack of {what}", red=True)
+    for name in ABSENT:
+        title = f"THE TESTS AGAINST {name} WERE NOT RUN: pip install {name}"
+        terminalreporter.write_sep("!", title, yellow=True)
+
+
+def selectors_of(test):
+    """Return the devices that a test runs on. pyproject.toml describes the markers."""
+    backend = test.get_closest_marker("backend")
+    selectors = [each for each in SELECTORS if backend is None or each.startswith(backend.args)]
+    if NAMED or test.get_closest_marker("every_device"):
+        return selectors
+    if test.get_closest_marker("one_device_per_backend"):
+        firsts = {}
+        for each in selectors:
+            firsts.setdefault(each.partition(":")[0], each)
+        return list(firsts.values())
+    return selectors[:1] if test.get_closest_marker("one_device") else selectors
 
 
 def pytest_generate_tests(metafunc):
     if "selector" in metafunc.fixturenames:
-        only = metafunc.definition.get_closest_marker("backend")
-        metafunc.parametrize("selector", [s for s in SELECTORS if only is None or s.startswith(only.args)])
+        metafunc.parametrize("selector", selectors_of(metafunc.definition))
+
+
+def pytest_collection_modifyitems(config, items):
+    """Deselect the tests of backends that are not under test, and put the longest files first."""
+    unwanted = {item for item in items if "selector" in item.fixturenames and not selectors_of(item)}
+    config.hook.pytest_deselected(items=list(unwanted))
+    items[:] = [item for item in items if item not in unwanted]
+    ranks = {name: rank for rank, name in enumerate(LONG_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_timeout_set_timer(item, settings):
+    item.stash[TIME_LIMIT] = settings
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_exception_interact(node):
+    """pytest-timeout stops its clock when a test fails, which is just when a teardown is likely to hang."""
+    result = yield
+    if TIME_LIMIT in node.stash:
+        node.config.hook.pytest_timeout_set_timer(item=node, settings=node.stash[TIME_LIMIT])
+    return result
 
 
 @pytest.fixture(scope="session")
@@ -97,9 +172,8 @@ def lacking():
 
     def stop(what):
         if EVERYTHING:
-            pytest.fail(f"this machine lacks {what}", pytrace=False)
-        LACKING[what] += 1
-        pytest.skip(f"this machine lacks {what}")
+            pytest.fail(LACKS + what, pytrace=False)
+        pytest.skip(LACKS + what)
 
     return stop
 

@@ -1,8 +1,6 @@
 import functools
 import json
-import os
 import subprocess
-import sys
 import types
 from pathlib import Path
 
@@ -16,17 +14,6 @@ from xbackend_conformance.cli import main
 from xbackend_conformance.runner import job
 from xbackend_conformance.runner.targets import Target
 from xbackend_conformance.runner.worker import Reply
-
-
-@pytest.fixture(scope="package", autouse=True)
-def cached_bytecode(tmp_path_factory):
-    """These tests start many workers. Where bytecode is not written, each would compile the suite again."""
-    with pytest.MonkeyPatch.context() as patch:
-        if sys.dont_write_bytecode and "PYTHONPYCACHEPREFIX" not in os.environ:
-            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
-        patch.setenv("OPENBLAS_NUM_THREADS", "1")  # or importing numpy starts threads that spin
-        yield
 
 
 @pytest.fixture

@@ -1,20 +1,9 @@
 """Tests against libraries that are too heavy for the extra `dev`. Each module is named after its package."""
 
-import importlib.util
 import re
 from pathlib import Path
 
 import pytest
-
-ABSENT = [name for name in ("dpnp", "pyvkfft", "torch") if importlib.util.find_spec(name) is None]
-collect_ignore = [f"test_{name}.py" for name in ABSENT]
-
-
-def pytest_terminal_summary(terminalreporter):
-    for name in ABSENT:
-        terminalreporter.write_sep(
-            "!", f"THE TESTS AGAINST {name} WERE NOT RUN: pip install {name}", yellow=True
-        )
 
 
 @pytest.fixture
