@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.one_device
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These pages choose their own devices, and the suite's page quotes a check.
@@ -22,8 +24,13 @@ def run(python, tmp_path, code, **variables):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.every_device
+def test_the_readme(python, tmp_path, selector):
+    run(python, tmp_path, blocks(PAGES[0]), XBACKEND=selector)
+
+
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p) and p.name not in {*OWN_DEVICES, QUOTED}], ids=lambda p: p.name
+    "page", [p for p in PAGES[1:] if blocks(p) and p.name not in {*OWN_DEVICES, QUOTED}], ids=lambda p: p.name
 )
 def test_page(python, tmp_path, page, selector):
     run(python, tmp_path, blocks(page), XBACKEND=selector)
@@ -60,6 +67,7 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
+@pytest.mark.one_device_per_backend
 def test_async_loop(python, selector):
     done = python([ROOT / "examples/async_loop.py"], XBACKEND=selector)
     assert f"9975 rounds on {selector}, all correct" in done.stdout, done.stderr

@@ -1,6 +1,9 @@
 """What the plugins do to get around their bindings."""
 
+import pytest
 
+
+@pytest.mark.one_device_per_backend
 def test_each_backend_compiles_without_the_others_binding(selector, python):
     other = "pyopencl" if selector.startswith("sycl") else "dpctl"
     done = python(

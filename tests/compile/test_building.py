@@ -24,6 +24,7 @@ def numbered(*values):
     )
 
 
+@pytest.mark.one_device
 def test_build_makes_one_batch_that_later_uses_share(ctx, answer):
     program = ctx.program(numbered(*range(6)))
     assert answer(ctx, program["k0"])[0] == 0
@@ -34,6 +35,7 @@ def test_build_makes_one_batch_that_later_uses_share(ctx, answer):
     assert (ctx.build_stats.builds, ctx.build_stats.kernels) == (3, 6)
 
 
+@pytest.mark.one_device
 def test_a_failing_kernel_fails_the_event_and_no_other_kernel(ctx, answer):
     program = ctx.program(numbered(0, 1, "oops", 3))
     with pytest.raises(xb.BuildError, match=r"(?s)k2.*oops"):
@@ -53,6 +55,7 @@ def test_an_error_in_common_code_is_not_sought_in_every_kernel(one, watch):
     assert len(driver.sources) - one.build_stats.probes == 2
 
 
+@pytest.mark.one_device
 def test_build_returns_at_once_and_threads_share_it(ctx, watch, answer):
     driver, program = watch(ctx), ctx.program(HELD)
     event = program.build()
@@ -181,6 +184,7 @@ def test_programs_refuse_pickling(one):
         pickle.dumps(one.program(HELD))
 
 
+@pytest.mark.one_device_per_backend
 def test_exit_with_builds_queued(selector, python):
     done = python(
         """

@@ -90,6 +90,7 @@ def test_a_buffer_that_is_too_short_is_refused(one):
         visits(one, "y[i] = 1", (8, 0, 0), size=9)
 
 
+@pytest.mark.one_device
 def test_no_write_goes_past_a_view(ctx):
     long, whole = ctx.zeros(64, "i4"), ctx.zeros(64, "i4")
     both = ctx.elementwise("int *a, int *b", "a[i] = i; if (a[i] % 9 == 0) b[i] = 2;")
@@ -146,6 +147,7 @@ HOSTILE = """
 """
 
 
+@pytest.mark.one_device
 def test_the_users_names_and_macros_do_not_reach_our_code(ctx):
     x, y = ctx.to_device(np.ones(70_000, "u4")), ctx.zeros(70_000, "u4")
     params = (

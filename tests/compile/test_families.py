@@ -8,6 +8,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.one_device
+
 CONVERT = (
     "kernel void convert(global const FROM *x, global TO *y) { y[get_global_id(0)] = x[get_global_id(0)]; }"
 )

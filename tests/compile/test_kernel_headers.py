@@ -179,6 +179,7 @@ def test_a_call_that_c_would_convert_in_silence_is_refused(one, call):
         program.build().wait()
 
 
+@pytest.mark.one_device
 def test_the_headers_serve_generated_kernels(ctx):
     turns = np.exp(1j * np.linspace(0, 1, 100))
     product = ctx.reduction("const double2 *z", "z[i]", "xb_cmul(a, b)", 1, "c16", preamble=ALL)
@@ -193,6 +194,7 @@ def test_the_headers_serve_generated_kernels(ctx):
     assert bins.get().tolist() == [62.5] * 8
 
 
+@pytest.mark.one_device
 def test_the_macros_of_a_source_and_of_the_headers_never_meet(ctx):
     texts = "".join(path.read_text() for path in Path(xb.__file__).parent.glob("include/**/*.h"))
     ours = set(re.findall(r"#define (\w+)", texts))

@@ -6,6 +6,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.one_device_per_backend
+
 COMPLEX = """
 #include <pyopencl-complex.h>
 kernel void k(global cfloat_t *z, cfloat_t w) { *z = cfloat_mul(*z, w); }

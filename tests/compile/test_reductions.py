@@ -227,6 +227,7 @@ def test_more_indices_than_an_int_holds(ctx):
     assert ctx.reduction("", "i ^ 1", "a + b", 0, "u8")(global_size=n).get() == n * (n - 1) // 2 + 1
 
 
+@pytest.mark.one_device
 def test_the_conjugate_gradient_example(selector, python):
     done = python([Path(__file__).parents[2] / "examples/conjugate_gradient.py"], XBACKEND=selector)
     assert "agree with numpy" in done.stdout, done.stderr

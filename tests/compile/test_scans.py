@@ -69,6 +69,7 @@ def test_a_running_sum_of_floats_stays_accurate_and_ends_in_its_total(laid_out):
     assert total.item() == y[-1].item()
 
 
+@pytest.mark.one_device
 def test_overlapping_arguments_are_read_as_they_were(ctx):
     data, scan = integers(MANY), running(ctx)
     for read, written in np.s_[:, :], np.s_[:-1, 1:], np.s_[1:, :-1], np.s_[1::2, 1::2]:

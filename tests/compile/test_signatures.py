@@ -121,6 +121,7 @@ def test_names_are_those_of_real_definitions_in_order(one):
     assert program["z"].params[0].name == "größe"
 
 
+@pytest.mark.one_device
 def test_required_size_from_a_macro_or_a_prototype(ctx, answer):
     program = ctx.program("""
         #define SIZE (1 << 1)
@@ -130,6 +131,7 @@ def test_required_size_from_a_macro_or_a_prototype(ctx, answer):
     assert answer(ctx, program["k"]) == [2] * 4
 
 
+@pytest.mark.one_device
 def test_an_image_array_kernel_is_unsupported_and_its_neighbour_works(ctx, answer):
     program = ctx.program("""
         kernel void look(read_only image2d_array_t picture, sampler_t how) {}

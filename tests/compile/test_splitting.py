@@ -57,6 +57,7 @@ CASES = {
 }
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("source", CASES.values(), ids=CASES)
 def test_only_what_is_needed_reaches_the_driver(ctx, watch, answer, source):
     driver = watch(ctx)
@@ -132,6 +133,7 @@ SHIFTED = {
 }
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("source", SHIFTED.values(), ids=SHIFTED)
 def test_views_at_any_offset_need_no_copy(ctx, source):
     kernel = ctx.program("typedef int cell;\n" + source, defines={"N": 8})["k"]

@@ -95,6 +95,7 @@ def test_a_complex_number_needs_two_floats(one):
             kernel(*args, global_size=1)
 
 
+@pytest.mark.one_device
 def test_rows_of_three_are_no_vectors_of_three(ctx):
     kernel = ctx.program(SOURCE)["points"]
     for shape, dtype in (((3, 4), "f4"), (12, "f4"), (3, "f4,f4,f4,f4"), (3, record(16, p=("3f4", 0)))):

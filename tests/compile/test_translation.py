@@ -140,6 +140,7 @@ def test_a_missing_or_broken_translator_is_named_with_its_remedy(spirv_only, ans
         ctx.program(ONE)
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.backend("sycl")
 def test_doctor_names_the_translator_or_what_to_install(selector, python):
     script = f"from xbackend._tools.doctor import try_device; print(try_device({selector!r}))"

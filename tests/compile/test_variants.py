@@ -6,6 +6,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.one_device_per_backend
+
 # In each, `k` stores its global id at that id less the offset.
 OFFSET = {
     "helpers": """

@@ -35,6 +35,7 @@ BAD = [
 ]
 
 
+@pytest.mark.one_device_per_backend
 def test_values_convert(ctx):
     program = ctx.program(SOURCE)
     for name, dtype, values in GOOD:
@@ -46,6 +47,7 @@ def test_values_convert(ctx):
     assert out.get()[:3].tolist() == [1, -2, 3]
 
 
+@pytest.mark.one_device
 def test_values_are_refused(ctx):
     program = ctx.program(SOURCE)
     for name, dtype, values in BAD:
@@ -59,6 +61,7 @@ def test_values_are_refused(ctx):
             kernel(out, 1j if dtype == "c8" else 1, global_size=1)
 
 
+@pytest.mark.one_device_per_backend
 def test_buffers(ctx):
     program, floats = ctx.program(SOURCE), ctx.zeros(64, "f4")
     for good in (floats, floats[2:], floats.view("c8"), floats.view("f4,f4")):
@@ -76,6 +79,7 @@ def test_buffers(ctx):
     assert floats.view("u1").get()[16:19].tolist() == [0, 1, 0]
 
 
+@pytest.mark.one_device
 def test_a_used_kernel_still_refuses(ctx):
     kernel, out, freed = ctx.program(SOURCE)["scratch"], ctx.zeros(1, "u4"), ctx.zeros(1, "u4")
     tile = xb.Local(4)

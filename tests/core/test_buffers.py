@@ -257,6 +257,7 @@ def test_device_data_is_a_key_by_identity(ctx):
     assert everything[3] == pytest.approx(np.ones(2))
 
 
+@pytest.mark.one_device
 def test_the_program_that_mypy_checks_runs(ctx):
     assert runpy.run_path(str(Path(__file__).with_name("typed_program.py")))["run"](ctx) == 3
 

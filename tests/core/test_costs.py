@@ -220,6 +220,7 @@ def a_lost_device(ctx, n):
     return steps
 
 
+@pytest.mark.one_device
 @pytest.mark.backend("opencl")
 @pytest.mark.parametrize("name", CASES)
 def test_cost_is_linear(altered, name):
@@ -234,6 +235,7 @@ def test_cost_is_linear(altered, name):
     assert counts[1] < 8 * counts[0]
 
 
+@pytest.mark.one_device
 @pytest.mark.backend("opencl")
 def test_an_abort_does_not_slow_later_launches(altered):
     class Aborting(Stalling):

@@ -45,6 +45,7 @@ def with_plugins(tmp_path):
     return install
 
 
+@pytest.mark.one_device_per_backend
 def test_only_the_selected_backend_is_imported(python, selector):
     script = """
         import sys, xbackend as xb

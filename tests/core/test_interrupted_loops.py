@@ -35,6 +35,7 @@ def interrupted(call, point):
     return False
 
 
+@pytest.mark.one_device
 @pytest.mark.backend("opencl")
 def test_ctrl_c_at_each_backward_jump(ctx):
     world, interrupts = World(ctx), 0

@@ -17,6 +17,8 @@ import xbackend as xb
 from xbackend._engine.state import is_reentered
 from xbackend.plugin import RUNNING, ForwardingSession
 
+pytestmark = pytest.mark.one_device_per_backend
+
 each_scenario = pytest.mark.parametrize("name", SCENARIOS)
 
 

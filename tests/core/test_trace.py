@@ -36,6 +36,7 @@ def test_tracks_bars_and_arrows(ctx, add, tmp_path):
     assert upload["ts"] + upload["dur"] <= kernel["ts"] + 0.01
 
 
+@pytest.mark.one_device
 def test_from_the_environment(python, selector, tmp_path):
     script = "import xbackend as xb; ctx = xb.open(); ctx.zeros(4, 'u4')"
     assert python(script, XBACKEND=selector, XBACKEND_TRACE="run-{pid}.json").returncode == 0

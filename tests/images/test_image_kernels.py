@@ -107,6 +107,7 @@ def test_an_image_that_the_driver_cannot_hold_meets_native_ones(ctx):
     assert long[0, :3].get().tolist() == [0, 4, 2]
 
 
+@pytest.mark.one_device
 def test_signatures(ctx):
     program = ctx.program(SOURCE)
     described = [(p.ctype, p.access, p.image_ndim, p.image_calls) for p in program["twice"].params]
@@ -118,6 +119,7 @@ def test_signatures(ctx):
     assert texture.image_calls == "read_imagef" and given.is_sampler
 
 
+@pytest.mark.one_device
 def test_calls_are_found_whatever_else_the_kernel_uses(ctx):
     program = ctx.program("""
         float odd(image2d_t t) {
@@ -142,6 +144,7 @@ def test_calls_are_found_whatever_else_the_kernel_uses(ctx):
     }
 
 
+@pytest.mark.one_device
 def test_mistakes_are_named(ctx):
     program, image, out = ctx.program(SOURCE), ctx.to_image(PLANE), ctx.zeros(9, "f4")
     counts, sampler = ctx.to_image(PLANE.astype("u2")), xb.Sampler()

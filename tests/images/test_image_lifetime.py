@@ -13,6 +13,8 @@ from xbackend._api.context import Context
 from xbackend._devices import listing
 from xbackend.plugin import ForwardingSession
 
+pytestmark = pytest.mark.one_device_per_backend
+
 ROW = np.arange(6, dtype="i4")
 SOURCE = """
 kernel void add(image1d_t x, write_only image1d_t y, int k) {

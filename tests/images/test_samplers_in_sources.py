@@ -30,6 +30,7 @@ kernel void in_helper(image1d_t t, result out) { *out = own(t); }
 EDGE_LINEAR = "(CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_LINEAR)"
 
 
+@pytest.mark.one_device
 def test_a_linear_sampler_on_integers_is_refused_wherever_it_is_written(ctx):
     defines = {"FLAGS": EDGE_LINEAR, "READ": "read_imageui", "COLOR": "uint4", "AT": "1.5f"}
     program, image = ctx.program(PLACES, defines=defines), ctx.to_image(np.full(3, 7, "u1"))
@@ -38,6 +39,7 @@ def test_a_linear_sampler_on_integers_is_refused_wherever_it_is_written(ctx):
             program[name](image, ctx.zeros(4, "u4"), global_size=1)
 
 
+@pytest.mark.one_device
 def test_each_image_is_checked_with_its_own_sampler(ctx):
     kernel = ctx.program("""
         kernel void k(image1d_t counts, image1d_t values, sampler_t a, sampler_t b, global float *out) {
@@ -69,6 +71,7 @@ def test_what_opencl_leaves_undefined_or_a_driver_gets_wrong_is_as_in_software(c
     assert out.get().ravel().tolist() == [20, 30, 20, 30, 1]
 
 
+@pytest.mark.one_device_per_backend
 def test_pixels_that_are_not_finite_reach_only_the_samples_that_select_them(software):
     look = software.elementwise(
         "float *out, const float *at, image1d_t t, sampler_t s", "out[i] = read_imagef(t, s, at[i]).x"
@@ -80,6 +83,7 @@ def test_pixels_that_are_not_finite_reach_only_the_samples_that_select_them(soft
         assert out.get().tolist() == [outside, outside, 1.5, outside, outside]
 
 
+@pytest.mark.one_device
 def test_the_library_takes_none_of_the_users_names(software):
     source = """
         #define floor(x) 99
