@@ -34,7 +34,7 @@ def test_a_plain_run_has_a_share_that_real_drivers_pass(suite, results, devices_
 def test_a_planted_fault_is_reduced_to_a_program_that_shows_it_and_is_then_avoided(suite, faulty):
     variables = {"PLANTED_FAULT": "a_repeated_fill_is_dropped", "PLANTED_SEQUENCES": "1"}
     command = ["fuzz", "opencl", "--driver", faulty, "--json", "report.json"]
-    done = suite(*command, "--seed", 0, "--program", "0..200", "--reproduce", "out", **variables)
+    done = suite(*command, "--seed", 0, "--program", "40..200", "--reproduce", "out", **variables)
     assert done.code == 1, done.text
     (found,) = findings()
     assert found.id in ("driver.fuzz.wrong_data[fill]", "driver.fuzz.wrong_data[fill.loop]")

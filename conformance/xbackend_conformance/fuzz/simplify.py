@@ -163,6 +163,7 @@ def plainer_memory(program: Program) -> Iterator[list[Step]]:
     by_family = [[each for each in special if each.family == memory.family] for memory in special]
     for chosen in special, *by_family, *([memory] for memory in special):
         yield _as_buffers(program, {memory.id: memory for memory in chosen})
+    yield from (_in_parent(program, memory) for memory in special if memory.parent)
     for cap in _SIZE_CAPS:
         yield fitted(_on_commands(program, lambda step: _capped(step, cap, memories)))  # noqa: B023
     yield fitted(program)
@@ -178,6 +179,18 @@ def _as_buffers(program: Program, chosen: dict[int, NewMemory]) -> list[Step]:
         return _flat(step) if isinstance(step, Command) and uses_image else step
 
     return rewritten(program, change)
+
+
+def _in_parent(program: Program, sub_buffer: NewMemory) -> list[Step]:
+    def moved(place: Place | None) -> Place | None:
+        if place is None or place.memory != sub_buffer.id:
+            return place
+        origin = place.origin[0] + sub_buffer.offset, *place.origin[1:]
+        return place._replace(memory=sub_buffer.parent, origin=origin)
+
+    return _on_commands(
+        program, lambda step: step._replace(target=moved(step.target), source=moved(step.source))
+    )
 
 
 def _flat(step: Command) -> Command:
