@@ -24,7 +24,7 @@ _STEADY_RUNS, _PLAINER_TRIES = 5, 15
 _FIRST_SECONDS, _TRIAL_SECONDS, _MEASURING_SECONDS = 3.0, 0.6, 3.0
 """How long a program may be repeated: to see the fault again, for one trial, and for the frequency."""
 _MEASURED_RUNS, _MEASURED_FAILURES = 20, 5
-_SAMPLE_SHARES, _SAMPLES, _SAMPLING_SECONDS, _MAX_SAMPLED = (0.05, 0.15, 0.3, 0.5, 0.7), 30, 5.0, 300
+_SAMPLE_SHARES, _SAMPLES, _PASS_SECONDS, _MAX_SAMPLED = (0.05, 0.15, 0.3, 0.5, 0.7), 30, 5.0, 300
 _LONG = 60
 
 
@@ -179,6 +179,8 @@ class Reducer:
         for round in itertools.count():
             before = len(self._kept)
             self._remove_steps(parts=8)
+            if round == 0:
+                self._steady()
             if len(self._program) > _LONG:
                 any(map(self._try, simplify.as_loops(self._program)))
             self._try_all(simplify.without_features)
@@ -195,7 +197,7 @@ class Reducer:
         """A trial that crashes or hangs costs a process, and one that doesn't costs little. So ask a lot."""
         rng, shares = random.Random(0), [share for share in _SAMPLE_SHARES for _ in range(_SAMPLES)]
         while 2 < len(steps := list(flattened(self._program))) < _MAX_SAMPLED:
-            end = time.monotonic() + _SAMPLING_SECONDS
+            end = time.monotonic() + _PASS_SECONDS
             samples = (
                 simplify.sample(self._program, share, rng) for share in shares if time.monotonic() < end
             )
@@ -225,5 +227,6 @@ class Reducer:
         if self._tries == 1 or self._ends_process or self._needs_new_process:
             return
         tries, self._tries = self._tries, 1
-        if not any(map(self._try, simplify.steadier(self._program))):
+        end = time.monotonic() + _PASS_SECONDS
+        if not any(self._try(each) for each in simplify.steadier(self._program) if time.monotonic() < end):
             self._tries = tries

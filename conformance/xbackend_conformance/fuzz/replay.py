@@ -163,7 +163,9 @@ class Replay:
         if kind is list:
             return list(map(self._resolve, term))
         if kind is Host:
-            return self._values[term.block][term.offset : term.offset + term.nbytes]
+            block = self._values[term.block]  # a plugin's `unmap` needs the very array that `map` gave
+            is_whole = isinstance(block, np.ndarray) and block.size == term.nbytes
+            return block if is_whole else block[term.offset : term.offset + term.nbytes]
         if kind is Name:
             return self._driver.constant(term.text)
         if kind is Noise:
