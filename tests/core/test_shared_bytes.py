@@ -91,10 +91,11 @@ def test_failure(ctx, second):
         gate, out = ctx.user_event(), np.zeros(8, "u4")
         queue_of(a, ctx).copy(a[8:16], ctx.zeros(8, "u4"), wait_for=[gate])
         gate.fail(cause := OSError())
-        for read in lambda: queue_of(b, ctx).copy(out, b[10:18]).wait(PATIENCE), lambda: snapshot(ctx, b):
-            with pytest.raises(xb.EventFailed) as caught:
-                read()
-            assert caught.value.__cause__ is cause
+        with pytest.raises(xb.EventFailed) as part:
+            queue_of(b, ctx).copy(out, b[10:18]).wait(PATIENCE)
+        with pytest.raises(xb.EventFailed) as whole:
+            snapshot(ctx, b)
+        assert part.value.__cause__ is whole.value.__cause__ is cause
         queue_of(b, ctx).copy(out, b[:8]).wait(PATIENCE)
         queue_of(b, ctx).copy(b[8:16], out)
         assert snapshot(ctx, a)[6:18] == [6, 7, *range(8), 16, 17]
