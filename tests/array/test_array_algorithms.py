@@ -48,6 +48,7 @@ def test_statistics(up, same, rng):
 def test_cumulative_sums(up, same, rng):
     host = rng.integers(-9, 9, (300, 301))
     same(up(host).cumsum(), host.cumsum())
+    same(xp.diff(up(host), 2, 0), np.diff(host, 2, 0))
     same(
         xp.cumulative_sum(up(host), axis=0, include_initial=True),
         np.cumulative_sum(host, axis=0, include_initial=True),

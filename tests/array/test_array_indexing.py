@@ -81,14 +81,14 @@ def test_an_index_out_of_bounds_fails_what_depends_on_it(ctx, up, same):
 def test_each_replay_checks_its_indices(ctx, up, same):
     x, indices = up([10, 20, 30]), up([0, 1])
     with ctx.queue.record() as graph:
-        taken = x[indices]
+        taken = xp.sort(xp.concat([x[indices][::-1], x[:1]]).cumsum())
     indices[1] = 3
     graph.launch()
     with pytest.raises(IndexError):
         taken.get()
     indices[1] = 2
     graph.launch()
-    same(taken, [10, 30])
+    same(taken, [30, 40, 50])
 
 
 @pytest.mark.parametrize(

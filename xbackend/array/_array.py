@@ -17,7 +17,7 @@ from ._layout import Layout, Shape, dense
 
 _xp: Any = sys.modules[__name__.rpartition(".")[0]]
 _VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
-_OPERANDS = int, float, complex, np.generic, np.ndarray, list, tuple, xb.HasBuffer, xb.Buffer, xb.Placeholder
+_OPERANDS = xb.HasBuffer, float, int, complex, np.generic, np.ndarray, list, tuple, xb.Buffer, xb.Placeholder
 
 
 class BadIndex(xb.Error, IndexError):
@@ -334,3 +334,15 @@ class Array(xb.HasBuffer):
 def new(device: xb.Context, shape: Shape, dtype: DType) -> Array:
     """Return an array with undefined contents."""
     return Array(device, device.empty(shape, dtype), dense(dtype, shape), True)
+
+
+def blank(device: xb.Context, shape: Shape, dtype: DType) -> Array:
+    """Return a new array for commands that can't promise to overwrite all of it.
+
+    To the library they read it too, so after one failed replay of a recording all later ones would fail.
+    A recorded fill prevents that.
+    """
+    out = new(device, shape, dtype)
+    if device.queue.is_recording:
+        device.queue.fill(out._data, 0)
+    return out

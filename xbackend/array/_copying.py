@@ -9,7 +9,7 @@ import numpy as np
 
 import xbackend as xb
 
-from ._array import Array, new
+from ._array import Array, blank, new
 from ._devices import mixed, resolve
 from ._dtypes import PYTHON_SCALARS, checked, implied
 from ._layout import dense
@@ -18,7 +18,7 @@ from ._source import convert
 
 
 def asarray(
-    obj: Any, /, *, dtype: Any = None, device: xb.Context | None = None, copy: bool | None = None
+    obj: Any, /, dtype: Any = None, *, device: xb.Context | None = None, copy: bool | None = None
 ) -> Array:
     """Return an array for numbers, nested sequences, host arrays, or a `Buffer`, whose memory it shares."""
     if type(obj) is not Array:
@@ -90,7 +90,7 @@ def _from_sequence(items: Sequence[Any], dtype: Any, device: xb.Context | None) 
         raise xb.ArgumentError(
             f"the items of a sequence must have one shape, and these have {sorted(shapes)}"
         )
-    result = new(
+    result = blank(
         device, (len(parts), *parts[0].shape), implied(np.result_type(*{x.dtype for x in parts}), device)
     )
     for position, part in enumerate(parts):

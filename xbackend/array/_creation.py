@@ -22,7 +22,7 @@ from ._source import convert
 Device = xb.Context | None
 
 
-def empty(shape: int | Shape, *, dtype: Any = None, device: Device = None) -> Array:
+def empty(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
     context = resolve(device)
     return new(
         context,
@@ -31,7 +31,7 @@ def empty(shape: int | Shape, *, dtype: Any = None, device: Device = None) -> Ar
     )
 
 
-def full(shape: int | Shape, fill_value: Any, *, dtype: Any = None, device: Device = None) -> Array:
+def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: Device = None) -> Array:
     context = fill_value.device if device is None and type(fill_value) is Array else resolve(device)
     if dtype is None:
         dtype = implied(result_type(fill_value), context)
@@ -39,31 +39,31 @@ def full(shape: int | Shape, fill_value: Any, *, dtype: Any = None, device: Devi
     return out
 
 
-def zeros(shape: int | Shape, *, dtype: Any = None, device: Device = None) -> Array:
+def zeros(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
     assign(out := empty(shape, dtype=dtype, device=device), 0)
     return out
 
 
-def ones(shape: int | Shape, *, dtype: Any = None, device: Device = None) -> Array:
+def ones(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
     assign(out := empty(shape, dtype=dtype, device=device), 1)
     return out
 
 
-def empty_like(x: Array, /, *, dtype: Any = None, device: Device = None) -> Array:
+def empty_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
     x = asarray(x)
     return empty(x.shape, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
 
 
-def full_like(x: Array, /, fill_value: Any, *, dtype: Any = None, device: Device = None) -> Array:
+def full_like(x: Array, /, fill_value: Any, dtype: Any = None, *, device: Device = None) -> Array:
     assign(out := empty_like(x, dtype=dtype, device=device), fill_value)
     return out
 
 
-def zeros_like(x: Array, /, *, dtype: Any = None, device: Device = None) -> Array:
+def zeros_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
     return full_like(x, 0, dtype=dtype, device=device)
 
 
-def ones_like(x: Array, /, *, dtype: Any = None, device: Device = None) -> Array:
+def ones_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
     return full_like(x, 1, dtype=dtype, device=device)
 
 
@@ -132,11 +132,11 @@ def _triangle(name: str, test: str, x: Array, k: int) -> Array:
     return out
 
 
-def tril(x: Array, /, *, k: int = 0) -> Array:
+def tril(x: Array, /, k: int = 0) -> Array:
     return _triangle("tril", "above <= 0", x, k)
 
 
-def triu(x: Array, /, *, k: int = 0) -> Array:
+def triu(x: Array, /, k: int = 0) -> Array:
     return _triangle("triu", "above >= 0", x, k)
 
 

@@ -26,11 +26,10 @@ PYTHON_SCALARS = builtins.bool, int, float, complex
 
 def checked(dtype: Any, context: xb.Context) -> DType:
     """Return a dtype that a caller has asked for, or raise if the device can't compute with it."""
-    found = ALL.get(np.dtype(dtype).newbyteorder("="))
+    dtype = np.dtype(dtype)
+    found = ALL.get(dtype if dtype.isnative else dtype.newbyteorder())
     if found is None:
-        raise xb.ArgumentError(
-            f"arrays don't have the dtype {np.dtype(dtype)}, only {', '.join(map(str, ALL))}"
-        )
+        raise xb.ArgumentError(f"arrays don't have the dtype {dtype}, only {', '.join(map(str, ALL))}")
     if not state_of(context).has_fp64 and found in _SINGLE:
         raise xb.Unsupported(f"{context.device.selector} has no fp64, so use {_SINGLE[found]}, not {found}")
     return found

@@ -13,7 +13,7 @@ import xbackend as xb
 from . import _dtypes
 from ._array import Array
 from ._copying import apart_from, asarray, check_writable, context_of
-from ._devices import State, mixed, state_of
+from ._devices import mixed, state_of
 from ._dtypes import PYTHON_SCALARS, DType, floating, implied, real_part, require
 from ._formulas import FORMULAS
 from ._layout import Layout, Shape, broadcast_shapes, dense
@@ -53,7 +53,7 @@ def apply(name: str, operands: Sequence[Any], out: Array | None = None) -> Array
             return apply(name, _on_device(operands), out)
     if context is None:
         return apply(name, [asarray(operands[0]), *operands[1:]], out)
-    state, signature = context.cache.get(State) or state_of(context), tuple(key)
+    state, signature = state_of(context), tuple(key)
     plan = state.plans.get(signature) or state.remember(signature, _plan(context, name, operands, out))
     kernel, constants, size, layout, conversions = plan
     for position, conversion in conversions:
@@ -141,6 +141,14 @@ def unary(name: str) -> Callable[[Any], Array]:
 
 def binary(name: str) -> Callable[[Any, Any], Array]:
     def function(x1: Any, x2: Any, /) -> Array:
+        # This is `apply` for two arrays with a known plan. On small arrays, Python takes most of the time.
+        if type(x1) is type(x2) is Array and (context := x1._device) is x2._device:
+            plan = state_of(context).plans.get((name, False, x1._layout, x2._layout))
+            if plan is not None and plan.size:
+                layout = plan.layout
+                data = context.empty(layout.size if len(layout.shape) == 1 else layout.shape, layout.dtype)
+                plan.kernel(data, x1._data, x2._data, *plan.constants, global_size=plan.size)
+                return Array(context, data, layout, True)
         return apply(name, (x1, x2))
 
     function.__name__ = function.__qualname__ = name

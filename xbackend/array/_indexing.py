@@ -189,7 +189,7 @@ def _raise_if_bad(limits: Sequence[tuple[str, int, int]], found: NDArray[Any]) -
         _position(index % 2**64 if kind == "u" else index, axis, length)
 
 
-def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
+def take(x: Array, indices: Any, /, axis: int | None = None) -> Array:
     x = asarray(x)
     if axis is None:
         x, axis = x.reshape(-1), 0
@@ -202,7 +202,7 @@ def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
     ]
 
 
-def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
+def take_along_axis(x: Array, indices: Array, /, axis: int = -1) -> Array:
     x, indices = together(x, indices)
     if indices.ndim != x.ndim or indices.dtype.kind not in "iu":
         raise xb.ArgumentError(

@@ -96,8 +96,10 @@ def collapsed(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[l
 
 
 def as_shape(shape: Any, least: int = 0) -> Shape:
+    if type(shape) is int and shape >= least:
+        return (shape,)
     try:
-        is_sequence = isinstance(shape, Sequence) or getattr(shape, "ndim", 0) > 0
+        is_sequence = isinstance(shape, (tuple, Sequence)) or getattr(shape, "ndim", 0) > 0
         lengths = tuple(map(operator.index, shape if is_sequence else [shape]))
     except TypeError:
         raise xb.ArgumentError(f"a shape is an integer or a tuple of integers, not {shape!r}") from None

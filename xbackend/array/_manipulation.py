@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import xbackend as xb
 
-from ._array import Array, new
+from ._array import Array, blank
 from ._copying import asarray, assign, together
 from ._dtypes import result_type
 from ._layout import Shape, as_axes, as_shape, broadcast_shapes
@@ -80,13 +80,13 @@ def squeeze(x: Array, /, axis: int | Shape) -> Array:
     return reshape(x, tuple(n for k, n in enumerate(x.shape) if k not in axes))
 
 
-def flip(x: Array, /, *, axis: int | Shape | None = None) -> Array:
+def flip(x: Array, /, axis: int | Shape | None = None) -> Array:
     x = asarray(x)
     axes = as_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim))]
 
 
-def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+def unstack(x: Array, /, axis: int = 0) -> tuple[Array, ...]:
     return tuple(moveaxis(x, axis, 0))
 
 
@@ -95,7 +95,7 @@ def along(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
     return x[(slice(None),) * axis + (slice(start, stop),)]
 
 
-def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
+def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
     if not (parts := together(*arrays)):
         raise xb.ArgumentError("there are no arrays to join")
     if axis is None:
@@ -107,20 +107,20 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
         if (x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (first.ndim, before, after):
             raise xb.ArgumentError(f"can't join the shapes {first.shape} and {x.shape} along the axis {axis}")
     shape = (*before, sum(x.shape[axis] for x in parts), *after)
-    out, start = new(first.device, shape, result_type(*parts)), 0
+    out, start = blank(first.device, shape, result_type(*parts)), 0
     for x in parts:
         assign(along(out, axis, start, start := start + x.shape[axis]), x)
     return out
 
 
-def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
+def stack(arrays: Sequence[Array], /, axis: int = 0) -> Array:
     parts = together(*arrays)
     if len(shapes := {x.shape for x in parts}) > 1:
         raise xb.ArgumentError(f"can't stack arrays of the shapes {' and '.join(map(str, sorted(shapes)))}")
     return concat([expand_dims(x, axis) for x in parts], axis=axis)
 
 
-def roll(x: Array, /, shift: Any, *, axis: int | Shape | None = None) -> Array:
+def roll(x: Array, /, shift: Any, axis: int | Shape | None = None) -> Array:
     result = x = asarray(x)
     shifts = [*shift] if isinstance(shift, Sequence) else [shift]
     if axis is None:

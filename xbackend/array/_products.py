@@ -72,23 +72,23 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     )
     arguments = out._data, compact(a), compact(b), m, n, k, *steps
     side = 128 if a.itemsize <= 4 else 64
-    program = _program(context, a.dtype, side)
     if state_of(context).uses_groups and min(m, n) >= 32:
         groups = count * -(-m // side) * -(-n // side)
-        program["xp_matmul_tiles"](*arguments, global_size=256 * groups, local_size=256)
+        _kernel(context, "tiles", a.dtype, side)(*arguments, global_size=256 * groups, local_size=256)
     else:
-        program["xp_matmul_strips"](
-            *arguments, global_size=(n if n < 16 else -(-n // 16) * 16, count * -(-m // 8))
-        )
+        width = n if n < 16 else n + -n % 16
+        _kernel(context, "strips", a.dtype, side)(*arguments, global_size=(width, count * -(-m // 8)))
     return out
 
 
-def _program(context: xb.Context, dtype: DType, side: int) -> xb.Program:
-    kernels, key = state_of(context).kernels, ("matmul", dtype)
+def _kernel(context: xb.Context, name: str, dtype: DType, side: int) -> xb.Kernel:
+    kernels, key = state_of(context).kernels, ("matmul", name, dtype)
     if key not in kernels:
         formula = _MULTIPLY_ADD[dtype.kind]
         source = f"{prelude(dtype, formula)}#define MULTIPLY_ADD(sum, p, q) {formula}\n{read('matmul.cl')}"
-        kernels[key] = context.program(source, defines={"SIDE": side})
+        kernels[key] = context.program(source, defines={"SIDE": side})[f"xp_matmul_{name}"].with_access(
+            out="w"
+        )
     return kernels[key]  # type: ignore[no-any-return]
 
 

@@ -139,7 +139,7 @@ def unique_all(x: Array, /) -> UniqueAll:
     return UniqueAll(ordered[Trusted(starts)], order[Trusted(starts)], _inverse(firsts, order, x), counts)
 
 
-def repeat(x: Array, repeats: Any, /, *, axis: int | None = None) -> Array:
+def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
     x = asarray(x)
     if axis is None:
         x, axis = reshape(x, -1), 0

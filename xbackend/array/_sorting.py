@@ -29,11 +29,11 @@ class _Kernels(NamedTuple):
     tile: int
 
 
-def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+def sort(x: Array, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
     return contiguous(moveaxis(sort_rows(moveaxis(x, axis, -1), descending, True, False)[0], -1, axis))
 
 
-def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
+def argsort(x: Array, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
     return contiguous(moveaxis(sort_rows(moveaxis(x, axis, -1), descending, False, True)[0], -1, axis))
 
 
@@ -92,7 +92,8 @@ def _kernels(context: xb.Context, dtype: DType) -> _Kernels:
         scan = context.scan(
             "uint *counts", "counts[i]", "a + b", 0, "u4", "counts[i] = before", name="xp_places"
         )
-        names = "xp_sort_by_counting", "xp_count_digits", "xp_scatter_digits"
-        by_counting, count, scatter = (program[name] for name in names)
+        by_counting = program["xp_sort_by_counting"].with_access(sorted="w", order="w")
+        count = program["xp_count_digits"].with_access(counts="w")
+        scatter = program["xp_scatter_digits"].with_access(sorted="w", moved="w", order="w")
         state.kernels[key] = _Kernels(by_counting, count, scatter, scan, group, tile)
     return state.kernels[key]  # type: ignore[no-any-return]

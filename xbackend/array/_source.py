@@ -18,6 +18,7 @@ def read(name: str) -> str:
     return resources.files(__name__.rpartition(".")[0]).joinpath("kernels", name).read_text("utf-8")
 
 
+@functools.cache
 def ctype(dtype: DType) -> str:
     if dtype.kind == "c":
         return xb.ctype(real_part(dtype)) + "2"

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 import xbackend as xb
 
 from . import _dtypes
-from ._array import Array, new
+from ._array import Array, blank
 from ._copying import asarray, compact, contiguous, together
 from ._creation import full
 from ._devices import state_of
@@ -30,23 +30,23 @@ def _reduce(combine: str, x: Array, axis: Axes, dtype: Any, keepdims: bool) -> A
     return fold(Fold(combine, accumulator(x.dtype, dtype, x.device)), x, as_axes(axis, x.ndim), keepdims)
 
 
-def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def sum(x: Array, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
     return _reduce("add", x, axis, dtype, keepdims)
 
 
-def prod(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def prod(x: Array, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
     return _reduce("multiply", x, axis, dtype, keepdims)
 
 
-def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def any(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _reduce("add", x, axis, _dtypes.bool, keepdims)
 
 
-def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def all(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _reduce("multiply", x, axis, _dtypes.bool, keepdims)
 
 
-def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def count_nonzero(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     x = asarray(x)
     how = Fold("add", _dtypes.int64, convert("x", x.dtype, _dtypes.bool))
     return fold(how, x, as_axes(axis, x.ndim), keepdims)
@@ -63,11 +63,11 @@ def _extreme(which: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     return fold(Fold(which, x.dtype), x, axes, keepdims)
 
 
-def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def max(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _extreme("maximum", x, axis, keepdims)
 
 
-def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+def min(x: Array, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return _extreme("minimum", x, axis, keepdims)
 
 
@@ -79,11 +79,11 @@ def _position(which: str, x: Array, axis: int | None, keepdims: bool) -> Array:
     return fold(how, x, as_axes(axis, x.ndim), keepdims, _extreme(which, x, axis, True))
 
 
-def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+def argmax(x: Array, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position("maximum", x, axis, keepdims)
 
 
-def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+def argmin(x: Array, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position("minimum", x, axis, keepdims)
 
 
@@ -91,7 +91,7 @@ def _count(x: Array, axes: Shape) -> int:
     return math.prod(x.shape[k] for k in axes)
 
 
-def mean(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
+def mean(x: Array, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Array:
     x = asarray(x)
     total = sum(
         x, axis=axis, dtype=floating(x.dtype, x.device) if dtype is None else dtype, keepdims=keepdims
@@ -99,7 +99,7 @@ def mean(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = 
     return update("divide", total, _count(x, as_axes(axis, x.ndim)))
 
 
-def var(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
+def var(x: Array, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Array:
     x = asarray(x)
     axes, centre = as_axes(axis, x.ndim), mean(x, axis=axis, keepdims=True)
     gap = f"({convert('x', x.dtype, centre.dtype)} - y)"
@@ -109,7 +109,7 @@ def var(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bo
     return update("divide", total, freedom if freedom > 0 else math.nan)
 
 
-def std(x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Array:
+def std(x: Array, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Array:
     return apply("sqrt", [var(x, axis=axis, correction=correction, keepdims=keepdims)])
 
 
@@ -120,7 +120,7 @@ def _cumulative(combine: str, x: Array, axis: int | None, dtype: Any, include_in
     context, x = x.device, x if x.ndim else x[None]
     axis, how = normalize_axis_index(axis or 0, x.ndim), Fold(combine, accumulator(x.dtype, dtype, context))
     rows = moveaxis(x, axis, -1)
-    out, has_rows = new(context, rows.shape, how.dtype), rows.size > rows.shape[-1]
+    out, has_rows = blank(context, rows.shape, how.dtype), rows.size > rows.shape[-1]
     kernels, key = state_of(context).kernels, ("scan", how, x.dtype, has_rows)
     if key not in kernels:
         kernels[key] = context.scan(
@@ -144,18 +144,18 @@ def _cumulative(combine: str, x: Array, axis: int | None, dtype: Any, include_in
 
 
 def cumulative_sum(
-    x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: Array, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     return _cumulative("add", x, axis, dtype, include_initial)
 
 
 def cumulative_prod(
-    x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: Array, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     return _cumulative("multiply", x, axis, dtype, include_initial)
 
 
-def diff(x: Array, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None) -> Array:
+def diff(x: Array, /, n: int = 1, axis: int = -1, *, prepend: Any = None, append: Any = None) -> Array:
     x = asarray(x)
     axis = normalize_axis_index(axis, x.ndim)
     if n < 0:

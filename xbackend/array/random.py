@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from typing import Any
 
@@ -78,38 +77,41 @@ class Generator:
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not least <= low < high <= most + 1:
             raise xb.ArgumentError(f"the range from {low} to {high - 1} is empty, or doesn't fit {dtype}")
-        params = f"{ctype(dtype)} *out, ulong low, ulong bound"
-        return self._draw(params, _INTEGER, size, dtype, 1, low % 2**64, (high - low) % 2**64)
+        return self._draw("integers", size, dtype, 1, low % 2**64, (high - low) % 2**64)
 
     def _parameter(self, value: Any) -> Any:
         return float(value) if np.isscalar(value) else asarray(value, device=self._context)  # type: ignore[arg-type]
 
     def _floats(self, name: str, size: Size, dtype: Any) -> Array:
         dtype = implied(_dtypes.float64, self._context) if dtype is None else checked(dtype, self._context)
-        require(f"drawing {name} numbers", dtype, "f")
-        lanes = 16 // dtype.itemsize
-        body = f"out[i] = xb_{name}{'_double' * (lanes == 2)}(bits)"
-        return self._draw(f"{ctype(dtype)}{lanes} *out", body, size, dtype, lanes)
+        require("drawing floats", dtype, "f")
+        return self._draw(name, size, dtype, 16 // dtype.itemsize)
 
-    def _draw(self, params: str, body: str, size: Size, dtype: DType, lanes: int, *arguments: int) -> Array:
-        """Run a body that makes `lanes` elements from each block of `bits`."""
-        context, shape = self._context, () if size is None else as_shape(size)
-        kernels = state_of(context).kernels
-        if (params, body) not in kernels:
-            kernels[params, body] = context.elementwise(
-                f"{params}, ulong seed, ulong draw, const ulong *replays",
-                f"const uint4 bits = xb_random(seed, i, draw + (replays ? *replays << 32 : 0)); {body}",
-                preamble="#include <xbackend/random.h>",
-                name="xp_random",
-            )
-        blocks = -(-math.prod(shape) // lanes)
+    def _draw(self, name: str, size: Size, dtype: DType, lanes: int, *arguments: int) -> Array:
+        """Make `lanes` elements from each block of 128 bits."""
+        context, layout = self._context, dense(dtype, () if size is None else as_shape(size))
+        kernels, key = state_of(context).kernels, ("random", name, dtype)
+        kernel = kernels.get(key) or kernels.setdefault(key, _kernel(context, name, dtype, lanes))
+        blocks = -(-layout.size // lanes)
         data = context.empty(blocks * lanes, dtype)
         replays = self._replays if context.queue.is_recording else None
-        kernels[params, body](data, *arguments, self._seed, next(self._draws), replays, global_size=blocks)
+        kernel(data, *arguments, self._seed, next(self._draws), replays, global_size=blocks)
         if replays is not None:
             context.elementwise("ulong *replays", "++*replays", name="xp_count_replay")(replays)
-        layout = dense(dtype, shape)
-        return Array(context, data if data.size == layout.size else data[: layout.size], layout)
+        return Array(context, data[: layout.size] if layout.size % lanes else data, layout)
+
+
+def _kernel(context: xb.Context, name: str, dtype: DType, lanes: int) -> xb.Kernel:
+    if name == "integers":
+        params, body = f"{ctype(dtype)} *out, ulong low, ulong bound", _INTEGER
+    else:
+        params, body = f"{ctype(dtype)}{lanes} *out", f"out[i] = xb_{name}{'_double' * (lanes == 2)}(bits)"
+    return context.elementwise(
+        f"{params}, ulong seed, ulong draw, const ulong *replays",
+        f"const uint4 bits = xb_random(seed, i, draw + (replays ? *replays << 32 : 0)); {body}",
+        preamble="#include <xbackend/random.h>",
+        name=f"xp_{name}",
+    ).with_access(out="w")
 
 
 def _size(size: Size, *parameters: Any) -> Size:

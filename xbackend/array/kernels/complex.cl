@@ -28,7 +28,9 @@ FUNCTION T xp_expm1(T z) {
     return (T)(expm1(z.x) * cos(z.y) - 2 * sine * sine, exp(z.x) * sin(z.y));
 }
 
-FUNCTION T xp_log(T z) { return xp_is_huge(z) ? (T)(xp_log_of_twice(z) - log((R)2), xb_carg(z)) : xb_clog(z); }
+FUNCTION T xp_log(T z) {
+    return xp_is_huge(z) ? (T)(xp_log_of_twice(z) - log((R)2), xb_carg(z)) : xb_clog(z);
+}
 
 FUNCTION T xp_log1p(T z) {
     if (xb_cabs(z) < 0.5f) return (T)(log1p(z.x * (2 + z.x) + z.y * z.y) / 2, atan2(z.y, 1 + z.x));

@@ -1,7 +1,8 @@
 // Products of C-contiguous matrices: a is m by k, and b is k by n. Those of a batch lie `a_step` and
 // `b_step` apart. MULTIPLY_ADD(sum, p, q) is the sum plus the product.
 
-#define PARAMS global T *out, global const T *a, global const T *b, long m, long n, long k, long a_step, long b_step
+#define PARAMS \
+    global T *out, global const T *a, global const T *b, long m, long n, long k, long a_step, long b_step
 #define UNROLLED(name, count) _Pragma("unroll") for (int name = 0; name < (count); name++)
 
 // A work-item computes 8 rows of one column. A CPU's compiler turns neighbouring work-items into vectors.
@@ -28,15 +29,18 @@ kernel void xp_matmul_strips(PARAMS) {
 #define PLACE(item, r) ((r) / 4 * 64 + (item) * 4 + (r) % 4)
 
 kernel __attribute__((reqd_work_group_size(256, 1, 1))) void xp_matmul_tiles(PARAMS) {
-    local T a_tile[2][DEPTH][SIDE + 4] __attribute__((aligned(16))), b_tile[2][DEPTH][SIDE] __attribute__((aligned(16)));
+    local T a_tile[2][DEPTH][SIDE + 4] __attribute__((aligned(16)));
+    local T b_tile[2][DEPTH][SIDE] __attribute__((aligned(16)));
     const int item = get_local_id(0), x = item % 16, y = item / 16;
     const long across = (n + SIDE - 1) / SIDE, down = (m + SIDE - 1) / SIDE, group = get_group_id(0);
-    const long left = group % across * SIDE, top = group / across % down * SIDE, batch = group / across / down;
+    const long left = group % across * SIDE, top = group / across % down * SIDE;
+    const long batch = group / across / down;
     const int a_row = item / DEPTH, a_depth = item % DEPTH, b_column = item % SIDE, b_depth = item / SIDE;
 
     // Rows and columns beyond the edge repeat the last one, and their sums are not stored.
     global const T *a_from[LOADS];
-    UNROLLED(l, LOADS) a_from[l] = a + batch * a_step + min(top + a_row + l * (256 / DEPTH), m - 1) * k + a_depth;
+    UNROLLED(l, LOADS)
+        a_from[l] = a + batch * a_step + min(top + a_row + l * (256 / DEPTH), m - 1) * k + a_depth;
     b += batch * b_step + b_depth * n + min(left + b_column, n - 1);
 
     T sums[EACH][EACH], a_next[LOADS], b_next[LOADS];
