@@ -170,7 +170,7 @@ def test_our_threads_dont_deadlock_dpnps_host_tasks(selector, python):
     """On an in-order queue they hold back what follows, and a callback has a thread of ours wait for it."""
     script = """
         import faulthandler, xbackend as xb
-        faulthandler.dump_traceback_later(100, exit=True)
+        faulthandler.dump_traceback_later(40, exit=True)
         ctx = xb.open()
         import dpnp
         x, queue = ctx.zeros(64, "u4"), ctx.create_queue()
@@ -193,7 +193,7 @@ def test_dpnp_takes_turns_with_commands_that_need_the_host(selector, python, que
     """A gate would deadlock here: while dpnp waits behind its host tasks, the runtime takes no command."""
     script = f"""
         import faulthandler, numpy as np, xbackend as xb
-        faulthandler.dump_traceback_later(100, exit=True)
+        faulthandler.dump_traceback_later(40, exit=True)
         ctx = xb.open()
         import dpnp
         x, add = ctx.zeros(64, "u4"), ctx.elementwise("uint *x", "x[i] += 1;")
@@ -247,3 +247,25 @@ def test_a_held_native_function_may_wait_in_dpnp(ctx, dpnp, step):
     step(x)
     gate.complete()
     assert (values(x), sums) == ({10}, [3 * SIZE] * 3)
+
+
+@sycl_only
+def test_the_manuals_way_round_the_deadlock_in_dpnps_fft(selector, python):
+    script = """
+        import faulthandler, xbackend as xb
+        faulthandler.dump_traceback_later(40, exit=True)
+        ctx = xb.open()
+        import dpnp
+
+        def fft(queue, source, target):
+            x, y = (dpnp.ndarray(1000, "c8", buffer=each) for each in (source, target))
+            copy = x.copy(); queue.wait(); y[...] = dpnp.fft.fft(copy)
+
+        x, y = ctx.empty(1000, "c8"), ctx.empty(1000, "c8")
+        for k in range(1, 9):
+            ctx.queue.fill(x, k)
+            ctx.queue.run_native(fft, [x], [y])
+        print(round(y.get()[0].real), round(float(dpnp.fft.fft(dpnp.from_dlpack(y))[0].real)))
+    """
+    done = python(script, XBACKEND=selector)
+    assert done.stdout == "8000 8000\n", done.stderr
