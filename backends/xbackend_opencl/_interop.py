@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -37,7 +38,12 @@ class OpenCLInterop(Interop):
     @translated
     def gate(self) -> tuple[Handle, Callable[[], object]]:
         event = cl.UserEvent(self._session.context)
-        return event, translated(lambda: event.set_status(cl.command_execution_status.COMPLETE))
+        return event, functools.partial(_complete, event)
+
+
+@translated
+def _complete(event: cl.UserEvent) -> None:
+    event.set_status(cl.command_execution_status.COMPLETE)
 
 
 def _adopt(context: cl.Context, device: cl.Device, native: Any) -> Foreign | None:

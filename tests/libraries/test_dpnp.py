@@ -242,8 +242,8 @@ def test_a_held_native_function_may_wait_in_dpnp(ctx, dpnp, step):
         sums.append(int(array.sum()))
 
     step(x, wait_for=[gate])
-    for row in x:
-        ctx.create_queue().run_native(accumulate, writes=[row])
+    for row in range(3):
+        ctx.create_queue().run_native(accumulate, writes=[x[row]])
     step(x)
     gate.complete()
     assert (values(x), sums) == ({10}, [3 * SIZE] * 3)

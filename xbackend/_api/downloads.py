@@ -34,6 +34,7 @@ def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[
         if RECORDINGS:
             context._dispatcher.note_unrecorded(region.spans(), ())
         operation, array, chunk = context._transfers.own_download(region)
+        operation.is_awaited = True
         finish(engine.submit(operation, None, wait_for))
         return array if chunk is None else array.copy()
     began, key = time.monotonic(), (region.start, region.shape, region.strides, region.dtype, *wait_for)

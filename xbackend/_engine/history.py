@@ -235,7 +235,7 @@ def _check(memory: Memory, owner: Any, command: Command) -> bool:
     if memory.is_freed if owner is None else type(owner) is Wrapper and owner.freed:
         raise ClosedError("a buffer of this command has been freed")
     if memory.is_exposed or type(owner) is Wrapper:
-        command.is_exposed, command.is_plain = True, False
+        command.is_exposed = True
     if memory.failures:
         command.is_plain = False
     return not (memory.is_exposed or memory.is_freed or memory.failures)

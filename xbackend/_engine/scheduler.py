@@ -246,6 +246,8 @@ def _send_at_once(
     """Send a command to the stream that was foreseen, if all that it follows is in its driver."""
     if stream is UNDECIDED or not command.is_plain:
         return False
+    if command.is_exposed and not sharing.is_all_in_order(stream):
+        return False
     operation, earlier = command.operation, command.after
     if queue is None:
         if earlier or wait_for:  # the stream was chosen for a command that waits for no other
@@ -254,9 +256,9 @@ def _send_at_once(
         earlier = [*earlier, *wait_for, queue.last]
     for other in earlier:
         source = other.stream
-        if other.error is not None or (source and (source.device is not command.device or source.is_shared)):
+        if source and source is not stream and (source.device is not command.device or source.is_shared):
             return False
-        if not other.is_plain and other.cause is not None:
+        if other.error is not None or (not other.is_plain and other.cause is not None):
             return False
     if not operation.is_simple and operation.needs_ends and (earlier or stream.sent):
         return False

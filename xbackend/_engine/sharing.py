@@ -49,6 +49,12 @@ class _Gate(Fence):
         stream.gates.discard(command)
 
 
+def is_all_in_order(stream: Stream) -> bool:
+    """Whether a command that goes into this stream now has its place among all native work."""
+    shared = stream.device.shared
+    return not shared or (len(shared) == 1 and stream in shared and not stream.gates)
+
+
 def order_with_native_work(command: Command, operation: Operation, wait_for: Sequence[Command]) -> None:
     """Have a new command follow the native work that could tell, and precede what comes later."""
     queue, own = command.queue, None
