@@ -64,6 +64,11 @@ def test_a_crash_in_a_plugin_is_survived_and_reduced(suite, wrapped):
     assert run_program(build_program(Path("found.c")), INTEL).returncode == 0
 
 
+def test_a_plugin_with_no_fault_passes(suite, wrapped):
+    done = suite("fuzz", "wrapped", "--seed", 0, "--seconds", 3)
+    assert done.code == 0, done.text
+
+
 def test_a_device_that_does_not_open_tests_nothing(suite):
     done = suite("fuzz", "toy", "--seconds", 1)
     assert done.code == 2

@@ -12,8 +12,6 @@ class WrappedSession(ForwardingSession):
 
     def enqueue(self, name, send, queue, wait_for):
         before, self.last = self.last, name
-        if FAULT == "copy_after_fill_is_dropped" and (before, name) == ("fill", "copy"):
-            return self.inner.marker(queue, wait_for)
         if FAULT == "rect_after_write_crashes" and (before, name) == ("write", "copy_rect"):
             os.abort()
         return send(queue, wait_for)

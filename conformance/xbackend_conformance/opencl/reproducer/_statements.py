@@ -75,8 +75,11 @@ class Statements:
             case Call() if is_query(step):
                 yield from self._query(step)
             case Call():
-                yield from self._call(step)
-                yield from ["overwrite_temporaries();"] * step.transient
+                for statement in self._call(step):
+                    yield from [
+                        statement,
+                        *["overwrite_temporaries();"] * ("temporary(" in statement and step.transient),
+                    ]
             case Remark(text):
                 yield from ("", f"// {text}")
             case Look():

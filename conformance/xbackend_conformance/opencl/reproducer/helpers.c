@@ -176,17 +176,18 @@ static void *value(size_t start, size_t size) {
     return memory;
 }
 
-// A copy of an argument, which the program overwrites as soon as the call has returned.
+// Holds copies of arguments, which the program overwrites as soon as their call has returned.
 static _Thread_local _Alignas(128) unsigned char scratch[1 << 16];
 static _Thread_local size_t scratch_used;
+static void overwrite_temporaries(void) {
+    memset(scratch, 0xa5, scratch_used);
+    scratch_used = 0;
+}
+
 static void *temporary(const void *argument, size_t size) {
     unsigned char *copy = memcpy(scratch + scratch_used, argument, size);
     scratch_used += (size + 127) / 128 * 128;
     return copy;
-}
-static void overwrite_temporaries(void) {
-    memset(scratch, 0xa5, scratch_used);
-    scratch_used = 0;
 }
 
 // For bytes that are too many to spell out. The checksum is zlib's CRC-32.
