@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 20
     strategy:
       matrix:
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.13", "3.14"]
     container: python:${{ matrix.python }}-bookworm # Debian 12, for PoCL 3.1
     steps:
       - uses: actions/checkout@v4
