@@ -36,7 +36,9 @@ def upset(call, point, action):
     counter, reached = itertools.count(), []
 
     def hook(frame, event, argument):
-        if event in ("call", "c_return") and next(counter) == point:
+        # dpctl's Cython functions report to the hook too, but they never look for signals.
+        is_python = not frame.f_code.co_filename.endswith((".pyx", ".pxi"))
+        if event in ("call", "c_return") and is_python and next(counter) == point:
             sys.setprofile(None)
             reached.append(True)
             action()

@@ -154,7 +154,7 @@ class Transfers:
             operation.writes = [host.dense_span(array, data)]
         return operation
 
-    def own_download(self, region: Region) -> tuple[Operation, Any, Any]:
+    def own_download(self, region: Region) -> tuple[Operation, np.ndarray[Any, Any], Any]:
         """Return a download for a caller that waits for it, its new array, and any chunk that holds that.
 
         If there is a chunk, the caller must copy the array before dropping the chunk.
