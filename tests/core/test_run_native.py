@@ -12,7 +12,10 @@ from bindings import SOURCE, binding
 import xbackend as xb
 from xbackend.plugin import ForwardingSession
 
-pytestmark = pytest.mark.filterwarnings("ignore:Non-empty compiler output")
+pytestmark = [
+    pytest.mark.one_device_per_backend,
+    pytest.mark.filterwarnings("ignore:Non-empty compiler output"),
+]
 PATIENCE = 30
 RAMP = np.arange(60, dtype="u4")
 

@@ -7,6 +7,7 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.one_device_per_backend
 PATIENCE, N = 30, 64
 RAMP = np.arange(N, dtype="u4")
 sycl_only = pytest.mark.backend("sycl")

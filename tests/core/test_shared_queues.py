@@ -100,6 +100,7 @@ def test_after_a_map(altered, discrete, host_visible):
     assert s.seen() == [2, 3, 4]
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("out_of_order", [False, True])
 @pytest.mark.parametrize("wrapper", [None, WithoutGates])
 def test_after_commands_of_any_queue_or_none(altered, other, wrapper, out_of_order):
@@ -234,6 +235,7 @@ def test_a_tensor_that_is_copied_in_a_recording_is_copied_once(ctx):
     assert out.get(PATIENCE)[0] == 1
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("discrete", [False, True])
 def test_random_programs(altered, discrete):
     """Our commands on three queues and native work on one of them, against a model."""

@@ -62,8 +62,9 @@ def order_with_native_work(command: Command, operation: Operation, wait_for: Seq
         is_felt = queue.in_order and (command.is_exposed or _is_observable(operation))
         own = queue.home if is_felt or operation.place == BARRIER else None
     streams = list(command.device.shared) if command.is_exposed else [own] if own else []
-    if not operation.is_awaited and any(stream.gates for stream in streams):
-        command.needs_ends = True  # in the driver, it would hold up unrelated work for as long as the gate
+    # In the driver it would hold up unrelated work, and dropping its event could wait for the gate.
+    if operation.place != BARRIER and any(stream.gates for stream in streams):
+        command.needs_ends = True
     earlier = [*command.after, *wait_for]
     is_held = _is_held(command, operation, earlier)
     if queue is not None and queue.in_order and not is_held:  # it goes into its own queue now
