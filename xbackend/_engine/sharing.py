@@ -59,8 +59,8 @@ def order_with_native_work(command: Command, operation: Operation, wait_for: Seq
     """Have a new command follow the native work that could tell, and precede what comes later."""
     queue, own = command.queue, None
     if queue is not None and queue.home.is_shared:
-        is_felt = queue.in_order and (command.is_exposed or _is_observable(operation))
-        own = queue.home if is_felt or operation.place == BARRIER else None
+        is_ordered = queue.in_order and (command.is_exposed or _is_observable(operation))
+        own = queue.home if is_ordered or operation.place == BARRIER else None
     streams = list(command.device.shared) if command.is_exposed else [own] if own else []
     # In the driver it would hold up unrelated work, and dropping its event could wait for the gate.
     if operation.place != BARRIER and any(stream.gates for stream in streams):
