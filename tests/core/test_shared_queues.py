@@ -161,6 +161,14 @@ def test_two_wrappers_of_one_native_queue(ctx):
     assert s.seen() == [2, 3, 4]
 
 
+def test_while_a_native_function_has_another_shared_queue(ctx):
+    s, gate, busy = Shared(ctx), ctx.user_event(), ctx.create_queue()
+    busy.native()
+    busy.run_native(lambda _: (ctx.queue.fill(s.x, 2, wait_for=[gate]), s.look())).wait(PATIENCE)
+    gate.complete()
+    assert s.seen() == [2]
+
+
 @pytest.mark.parametrize("end", ["fail", "drop", "close"])
 def test_native_work_goes_on_after_a_failure(ctx, end):
     s, gates = Shared(ctx), [ctx.user_event()]

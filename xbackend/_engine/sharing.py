@@ -124,13 +124,20 @@ def _to_gate(
                     f"queue that native code shares, since {lack}. Use another queue"
                 )
         return []
-    if any(stream.is_lent for stream in list(command.device.shared)):  # it may follow that function's work
-        return []
+    # A gate would hold the rest of a native function's work, which the command may follow.
+    if lent := [_native(stream) for stream in list(command.device.shared) if stream.is_lent]:
+        streams = [stream for stream in streams if _native(stream) not in lent]
     sure = [stream for stream in streams if stream is own or stream.gates]
     if len(sure) < len(streams):
         shut = [next(iter(stream.gates)) for stream in streams if stream.gates]
         command.held_by = stalls.user_behind([*earlier, *shut])
     return streams if command.held_by is None else sure
+
+
+def _native(stream: Stream) -> object:
+    """Return the binding's queue, which is equal for two streams that wrap the same one."""
+    assert stream.device.session.interop is not None
+    return stream.device.session.interop.export("queue", stream.native)
 
 
 def _why_no_gates(device: Device) -> str:
