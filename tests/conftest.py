@@ -123,14 +123,14 @@ def selectors_of(test):
     """Return the devices that a test runs on. pyproject.toml describes the markers."""
     backend = test.get_closest_marker("backend")
     selectors = [each for each in SELECTORS if backend is None or each.startswith(backend.args)]
-    if NAMED or test.get_closest_marker("every_device"):
+    spreads = ("one_device", "one_device_per_backend", "every_device")
+    nearest = next((marker.name for marker in test.iter_markers() if marker.name in spreads), "every_device")
+    if NAMED or nearest == "every_device":
         return selectors
-    if test.get_closest_marker("one_device_per_backend"):
-        firsts = {}
-        for each in selectors:
-            firsts.setdefault(each.partition(":")[0], each)
-        return list(firsts.values())
-    return selectors[:1] if test.get_closest_marker("one_device") else selectors
+    firsts = {}
+    for each in selectors:
+        firsts.setdefault(each.partition(":")[0], each)
+    return selectors[:1] if nearest == "one_device" else list(firsts.values())
 
 
 def pytest_generate_tests(metafunc):
@@ -145,6 +145,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in unwanted]
     ranks = {name: rank for rank, name in enumerate(LONG_FILES)}
     items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+
+
+def pytest_collection_finish():
+    """Many tests call `gc.collect()`, which would otherwise look through all that pytest has loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)

@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from xbackend_conformance._check import all_checks
 from xbackend_conformance._patterns import matches
 from xbackend_conformance.report.expectations import SHIPPED, read_expectations
@@ -81,6 +83,7 @@ def test_a_file_that_is_no_driver_is_an_error(suite):
     assert "fake.so" in done.error
 
 
+@pytest.mark.one_device
 def test_a_library_check_gets_a_context(suite, results, selector):
     id = next(id for id in all_checks() if id.startswith("library.user_event."))
     assert suite("conformance", selector, "-k", id, "--json", "report.json").code == 0

@@ -118,6 +118,7 @@ def test_a_used_kernel_still_refuses(ctx):
         kernel(out, tile, global_size=4)
 
 
+@pytest.mark.one_device
 def test_sizes_that_change(ctx):
     program, out, group = ctx.program(SOURCE), ctx.zeros(1, "u4"), [1]
     for size in (1, 2, 4):

@@ -28,6 +28,7 @@ SLOW_CALLBACKS = """
 """
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("ending", ["", "ctx.close()"])
 def test_exit_waits_for_callbacks_which_may_still_read_their_results(python, selector, ending):
     done = python(f"{SLOW_CALLBACKS}    {ending}", XBACKEND=selector)

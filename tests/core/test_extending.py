@@ -5,6 +5,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.one_device_per_backend
+
 
 class Wrapper(xb.HasBuffer):
     def __init__(self, buffer):

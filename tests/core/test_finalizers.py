@@ -6,6 +6,7 @@ import weakref
 from queue import SimpleQueue
 
 import numpy as np
+import pytest
 
 import xbackend as xb
 from xbackend.plugin import ForwardingSession
@@ -34,6 +35,7 @@ def test_finalizers_on_every_worker_may_wait_for_host_work(ctx):
     assert [results.get(timeout=PATIENCE) for _ in range(20)] == [4] * 20
 
 
+@pytest.mark.one_device_per_backend
 def test_finalizers_on_two_workers_may_both_close(python, selector):
     script = f"""
         import threading, weakref, numpy as np, xbackend as xb

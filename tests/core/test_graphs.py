@@ -59,6 +59,7 @@ def test_misuse(ctx, add):
         graph.launch()
 
 
+@pytest.mark.one_device
 def test_launches_that_cannot_fail_keep_only_the_events_that_time_them(altered):
     events, alive, timed = [], [], []
 
@@ -134,6 +135,7 @@ def test_a_placeholder_fills_any_dtype_and_view(ctx, with_host_work):
         assert array.tolist() == wanted.tolist()
 
 
+@pytest.mark.one_device
 def test_placeholders_for_vectors_and_structs(ctx):
     x, pair = ctx.zeros(1, "f4"), np.array((3, 4), "f4,i4")
     kernel = ctx.elementwise(

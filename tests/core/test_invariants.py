@@ -17,6 +17,8 @@ from xbackend._engine import Command, Memory, Operation
 from xbackend._engine.state import LOCK, STATE
 from xbackend.plugin import ForwardingSession
 
+pytestmark = pytest.mark.one_device_per_backend
+
 CORE = Path(xb.__file__).parent
 
 
@@ -84,6 +86,7 @@ def test_an_operation_is_data_that_running_leaves_unchanged(ctx, add):
     assert x.get(PATIENCE).tolist() == [21] * 4
 
 
+@pytest.mark.one_device
 def test_every_command_comes_in_one_way_on_the_usual_path_and_the_general_one(altered):
     ctx = altered(Recording)
     world, taken, kinds = World(ctx), ctx._engine.session.taken, set()

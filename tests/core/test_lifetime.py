@@ -61,6 +61,7 @@ def test_a_timeout_tells_the_chain(ctx, add):
     ]
 
 
+@pytest.mark.one_device_per_backend
 def test_ctrl_c_at_any_moment_leaves_the_context_usable(python, selector):
     script = """
         import signal, xbackend as xb
@@ -84,6 +85,7 @@ def test_ctrl_c_at_any_moment_leaves_the_context_usable(python, selector):
     assert (done.returncode, done.stdout) == (0, "[1 1 1 1]\n"), done.stderr
 
 
+@pytest.mark.one_device_per_backend
 def test_a_forked_child_can_exit_normally(python, selector):
     script = """
         import os, sys, numpy as np, xbackend as xb

@@ -2,6 +2,8 @@
 
 import textwrap
 
+import pytest
+
 SCRIPT = """
     import signal, sys, threading, numpy as np, xbackend as xb
     ctx, pressed, lost = xb.open(), [], []
@@ -44,6 +46,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.one_device_per_backend
 def test_ctrl_c_is_never_lost_and_leaves_nothing_locked_or_open(python, selector):
     done = python(textwrap.dedent(SCRIPT), XBACKEND=selector)
     assert (done.returncode, done.stdout, done.stderr) == (0, "[]\n", "")
