@@ -94,17 +94,19 @@ class Writer:
     def _reduced(self, reproducer: Reproducer, case: Case, whole: str) -> str:
         """Return the shortest program that shows the fault, or else the whole one."""
         cases = (case._replace(entries=entries) for entries in reproducer.shorter(case.entries))
-        programs = {reproducer.write(shorter): shorter for shorter in cases}
+        programs = {whole: case} | {reproducer.write(shorter): shorter for shorter in cases}
         for program in sorted(programs, key=reproducer.length):
-            shorter, is_shorter = programs[program], reproducer.length(program) < reproducer.length(whole)
-            if not is_shorter or (attempt := self.failing_attempt(shorter)) is None:
+            shorter = programs[program]
+            if (first := self.failing_attempt(shorter)) is None:
                 break
-            if attempt > 1:
-                return reproducer.write(
-                    shorter._replace(frequency=(1, attempt), attempts=_attempts(1, attempt))
-                )
-            if attempt:
+            if not first:
+                continue
+            second = self.failing_attempt(shorter)  # since the first may have been luck
+            if first == second == 1:
                 return program
+            shown, runs = (2, first + second) if second else (1, first)
+            attempts = _attempts(shown, runs) if second else _TRIAL_ATTEMPTS
+            return reproducer.write(shorter._replace(frequency=(shown, runs), attempts=attempts))
         return whole
 
 
