@@ -9,6 +9,8 @@ from icd import INTEL, build_program, run_program
 from xbackend_conformance.opencl.reproducer import CReproducer
 from xbackend_conformance.report.report import read_report
 
+QUICK = [word for feature in ("launch", "spin", "loop", "large") for word in ("--avoid", feature)]
+
 
 def findings(name="report.json"):
     *found, total = read_report(Path(name)).results
@@ -34,10 +36,10 @@ def test_a_plain_run_has_a_share_that_real_drivers_pass(suite, results, devices_
 def test_a_planted_fault_is_reduced_to_a_program_that_shows_it_and_is_then_avoided(suite, faulty):
     variables = {"PLANTED_FAULT": "a_repeated_fill_is_dropped", "PLANTED_SEQUENCES": "1"}
     command = ["fuzz", "opencl", "--driver", faulty, "--json", "report.json"]
-    done = suite(*command, "--seed", 0, "--program", "40..200", "--reproduce", "out", **variables)
+    done = suite(*command, "--seed", 0, "--program", "0..200", *QUICK, "--reproduce", "out", **variables)
     assert done.code == 1, done.text
     (found,) = findings()
-    assert found.id in ("driver.fuzz.wrong_data[fill]", "driver.fuzz.wrong_data[fill.loop]")
+    assert found.id == "driver.fuzz.wrong_data[fill]"
     assert found.summary in done.text
     assert (found.flaky, found.note) == (False, "Its C program shows it too.")
     assert CReproducer().length(found.reproducer) < 50
@@ -54,7 +56,7 @@ def test_a_planted_fault_is_reduced_to_a_program_that_shows_it_and_is_then_avoid
 
 
 def test_a_crash_in_a_plugin_is_survived_and_reduced(suite, wrapped):
-    arguments = ["wrapped", "--seed", 0, "--program", "0..200", "--json", "report.json"]
+    arguments = ["wrapped", "--seed", 0, "--program", "0..200", *QUICK, "--json", "report.json"]
     assert suite("fuzz", *arguments, WRAPPED="rect_after_write_crashes").code == 1
     (found,) = findings()
     assert (found.id, found.outcome) == ("driver.fuzz.crash[copy_rect]", "crash")
