@@ -94,6 +94,7 @@ def test_dask_workers_share_the_cache(python, devices_under_test, tmp_path):
         XBACKEND_CACHE_DIR=tmp_path / "cache",
     )
     assert "230631 takes the most steps: 442" in done.stdout, done.stderr
-    assert re.findall(r"signature_hits=(\d)", done.stdout) == ["0", "1"]
+    first, second = re.findall(r"parses=(\d+), signature_hits=(\d+)", done.stdout)
+    assert int(first[0]) > 0 and (first[1], second) == ("0", ("0", first[0]))
     if devices_under_test[0] == "opencl:intel":
         assert re.findall(r"cache_hits=(\d)", done.stdout) == ["0", "1"]

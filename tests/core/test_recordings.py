@@ -159,7 +159,6 @@ WRITES = {
     "set of a view": lambda ctx, x: x[1:].set(np.full(1, 5, "u4")),
     "another queue": lambda ctx, x: ctx.create_queue().fill(x, 5),
     "a map": write_in_a_map,
-    "native": lambda ctx, x: x.native(),
 }
 
 
@@ -174,6 +173,16 @@ def test_a_write_at_once_to_what_is_recorded_raises(ctx, name, use, comes_first)
         first()
         with pytest.raises(xb.StateError, match=r"leave|reads what"):
             second()
+
+
+@pytest.mark.parametrize("use", ["read", "written"])
+def test_what_is_recorded_cannot_be_handed_to_native_code(ctx, use):
+    x, y = ctx.zeros(2, "u4"), ctx.zeros(2, "u4")
+    with ctx.queue.record():
+        for _ in ("before", "after"):
+            with pytest.raises(xb.StateError, match="leave out"):
+                x.native()
+            ctx.queue.copy(*((y, x) if use == "read" else (x, y)))
 
 
 def test_a_write_at_once_to_anything_else_runs(ctx, bump):

@@ -284,10 +284,10 @@ def _clean_up(cleanup: contextlib.ExitStack, owner: int) -> None:
 def _kill(popen: subprocess.Popen[bytes]) -> None:
     if popen.returncode is None:  # afterwards its number may be another process's
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            if sys.platform == "win32":
-                popen.kill()
-            else:
+            if hasattr(os, "killpg"):
                 os.killpg(popen.pid, signal.SIGKILL)
+            else:
+                popen.kill()
 
 
 def _reap(popen: subprocess.Popen[bytes]) -> int | None:

@@ -47,7 +47,8 @@ class ForwardingSession(Session):
         return _ForwardingKernel(self, self.inner.kernel(program, name))
 
     def reaches(self, other: Session) -> bool:
-        return self.inner.reaches(other.inner if isinstance(other, ForwardingSession) else other)
+        """Say no, so that a copy between contexts is a read and a write, which each wrapper sees."""
+        return False
 
 
 class _ForwardingKernel(Kernel):

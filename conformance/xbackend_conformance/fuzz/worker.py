@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import mmap
-import resource
 import tempfile
 import time
 from collections import deque
@@ -142,6 +141,8 @@ class _Server:
     """The child's side. It notes its progress in shared memory, which outlives a crash."""
 
     def __init__(self, fields: Mapping[str, Any], descriptor: int) -> None:
+        import resource  # which Windows lacks
+
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         self._shared = _shared_numbers(descriptor)
         device = xb.Device(**{**fields, "capabilities": frozenset(map(Capability, fields["capabilities"]))})
