@@ -205,10 +205,33 @@ def no_collections():
     gc.enable()
 
 
+@pytest.fixture(scope="module")
+def contexts_of_the_file():
+    contexts = {}
+    yield contexts
+    for context in contexts.values():
+        context.close()
+
+
 @pytest.fixture
-def ctx(selector):
-    with xb.open(selector) as context:
-        yield context
+def open_context(request, contexts_of_the_file):
+    """Opens a context for this test. With the marker `shared_context`, a file has one for each `purpose`."""
+    marker, own = request.node.get_closest_marker("shared_context"), {}
+    contexts = contexts_of_the_file if marker and all(marker.args) else own
+
+    def context(selector, purpose=""):
+        if (selector, purpose) not in contexts:
+            contexts[selector, purpose] = xb.open(selector)
+        return contexts[selector, purpose]
+
+    yield context
+    for each in reversed(own.values()):
+        each.close()
+
+
+@pytest.fixture
+def ctx(selector, open_context):
+    return open_context(selector)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def run(python, tmp_path, code, **variables):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.every_device
+@pytest.mark.one_device_per_backend
 def test_the_readme(python, tmp_path, selector):
     run(python, tmp_path, blocks(PAGES[0]), XBACKEND=selector)
 
@@ -67,7 +67,6 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
-@pytest.mark.one_device_per_backend
 def test_async_loop(python, selector):
     done = python([ROOT / "examples/async_loop.py"], XBACKEND=selector)
     assert f"9975 rounds on {selector}, all correct" in done.stdout, done.stderr

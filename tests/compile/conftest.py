@@ -23,19 +23,18 @@ def opencl():
 
 
 @pytest.fixture
-def one(opencl):
-    with xb.open(opencl) as context:
-        yield context
+def one(opencl, open_context):
+    return open_context(opencl, "one")
 
 
 @pytest.fixture(params=["cpu", "gpu"])
-def laid_out(request, one, monkeypatch):
+def laid_out(request, opencl, open_context, monkeypatch):
     """A context that shares out the work as for each kind of device."""
-    described = xb.Context.device
+    context, described = open_context(opencl, request.param), xb.Context.device
     monkeypatch.setattr(
         xb.Context, "device", property(lambda c: described.fget(c)._replace(kind=request.param))
     )
-    return one
+    return context
 
 
 @pytest.fixture

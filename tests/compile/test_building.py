@@ -184,7 +184,7 @@ def test_programs_refuse_pickling(one):
         pickle.dumps(one.program(HELD))
 
 
-@pytest.mark.one_device_per_backend
+@pytest.mark.one_device
 def test_exit_with_builds_queued(selector, python):
     done = python(
         """

@@ -13,6 +13,8 @@ import pytest
 from xbackend._build.reader import ask_driver
 from xbackend._lang.opencl_c import standard
 
+pytestmark = pytest.mark.shared_context
+
 SEEDS = range(int(os.environ.get("XBACKEND_TEST_SEEDS", "2")))
 VERSIONS = ([], ["-cl-std=CL2.0"], ["-cl-std=CL1.2", "-cl-fast-relaxed-math"], ["-cl-std=CL3.0"])
 NUMBERS = ("char", "short", "int", "long", "uchar", "ushort", "uint", "ulong", "float", "double")
@@ -132,6 +134,7 @@ def run_untouched(ctx, text, options, out, *values):
     return out
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.backend("opencl")
 @pytest.mark.filterwarnings("ignore:Non-empty compiler output")
 @pytest.mark.parametrize("seed", SEEDS)

@@ -5,6 +5,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 PARAMS = "float *y, const float *x, const int *at, int n"
 HELPERS = """
 #define AT(p) p[i]

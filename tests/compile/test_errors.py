@@ -6,9 +6,12 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 GOOD = "kernel void good(global int *out) { out[0] = 1; }\n"
 
 
+@pytest.mark.shared_context(False)
 def test_the_message_has_the_users_file_line_and_text(ctx, answer, tmp_path):
     (tmp_path / "a.h").write_text("// one\n// two\nint helper(void) { return in_header; }\n")
     main = tmp_path / "my kernels.cl"
@@ -57,6 +60,7 @@ def test_a_bad_option_is_named(ctx, answer):
         answer(ctx, ctx.program(GOOD, options=["-cl-no-such-option"])["good"])
 
 
+@pytest.mark.shared_context(False)
 def test_a_plugin_that_gives_no_log_gets_libclangs(one, answer, monkeypatch):
     def build(source, options):
         raise xb.BuildError("it failed")
@@ -75,6 +79,7 @@ def test_warnings_are_silent_unless_they_are_made_errors(ctx, answer, capfd):
         ctx.program("int noisy(void) {} kernel void k() { noisy(); }", options="-Werror").build().wait()
 
 
+@pytest.mark.shared_context(False)
 def test_places_are_the_users_when_a_compiler_ignores_line_directives(one, answer, monkeypatch):
     session = one._engine.session
     real = session.build

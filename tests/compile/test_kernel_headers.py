@@ -8,6 +8,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 ALL = "".join(f"#include <xbackend/{name}.h>\n" for name in ("random", "complex", "atomic"))
 
 # The counter, the key and the result, as the authors of Philox publish them with Random123.
@@ -16,17 +18,6 @@ KNOWN_ANSWERS = """
     ffffffff ffffffff ffffffff ffffffff  ffffffff ffffffff  408f276d 41c83b0e a20bc7c6 6d5451fd
     243f6a88 85a308d3 13198a2e 03707344  a4093822 299f31d0  d16cfe09 94fdcceb 5001e420 24126ea1
 """
-
-
-@pytest.fixture(scope="module")
-def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture(autouse=True)
-def cache_dir(shared_cache, monkeypatch):
-    """One cache for all these tests, so that each driver is asked about its macros once."""
-    monkeypatch.setenv("XBACKEND_CACHE_DIR", str(shared_cache))
 
 
 def test_philox_gives_the_published_answers(ctx):

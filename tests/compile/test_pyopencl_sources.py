@@ -6,7 +6,7 @@ import pytest
 
 import xbackend as xb
 
-pytestmark = pytest.mark.one_device_per_backend
+pytestmark = [pytest.mark.one_device_per_backend, pytest.mark.shared_context]
 
 COMPLEX = """
 #include <pyopencl-complex.h>
@@ -90,6 +90,7 @@ def test_random123_at_a_global_offset(ctx):
     assert out.get().tolist() == [0, 0x9C6CA96A]
 
 
+@pytest.mark.shared_context(False)
 def test_without_pyopencl_the_error_says_where_they_come_from(one, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyopencl", None)
     with pytest.raises(xb.BuildError, match=r"(?s)pyopencl-complex\.h.*comes with the package pyopencl"):

@@ -7,6 +7,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 BEST = """typedef struct { float value; long index; } best;
 best make(float value, long index) { best made = {value, index}; return made; }"""
 LARGER = "a.value > b.value || (a.value == b.value && a.index < b.index) ? a : b"
@@ -244,6 +246,7 @@ def test_strided_views_are_written_back(one):
     np.testing.assert_array_equal(x.get(), data)
 
 
+@pytest.mark.shared_context(False)
 def test_a_result_may_overwrite_its_input_and_is_traced_by_name(one, tmp_path):
     x = one.to_device(np.ones(MANY, "f4"))
     with xb.trace(tmp_path / "trace.json"):
@@ -254,6 +257,7 @@ def test_a_result_may_overwrite_its_input_and_is_traced_by_name(one, tmp_path):
         dot(one)
 
 
+@pytest.mark.shared_context(False)
 def test_a_neutral_struct_need_not_be_a_constant_to_the_driver(one, monkeypatch):
     session = one._compiler._builder.session
     real, nvidias = session.build, "#undef INFINITY\n#define INFINITY as_float(0x7f800000) * fabs(1.f)\n"

@@ -5,6 +5,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 # x[0] * x[1] - x[2] is 2**-24 if the two operations are fused, and 0 if they are not.
 X = np.array([1 + 2**-12, 1 + 2**-12, 1 + 2**-11], "f4")
 NEIGHBOURS = """

@@ -5,6 +5,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 MANY = 200_003  # several groups on every device
 # The composition of maps x -> p * x + q, which doesn't commute.
 COMPOSE = "(uint2)(a.x * b.x, a.y * b.x + b.y)"
@@ -97,6 +99,7 @@ def test_compaction_in_place(one):
         one.scan("uint *x", *keep, "if (item != before) x[before] = x[i]")
 
 
+@pytest.mark.shared_context(False)
 def test_working_in_place_takes_next_to_no_memory(one):
     x, scan = one.zeros(1 << 22, "u4"), running(one)
     x.get()

@@ -5,6 +5,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 TYPES = """
 typedef float real;
 typedef const real fixed;
@@ -23,6 +25,7 @@ WIDE = np.dtype(
 )
 
 
+@pytest.mark.shared_context(False)
 def test_types_spaces_and_accesses(ctx):
     found = [(p.name, p.space, p.dtype, p.lanes, p.access) for p in ctx.program(TYPES)["every"].params]
     assert found == [
@@ -94,6 +97,7 @@ def test_conditions_on_the_drivers_macros(ctx, options):
     assert set(out.get()) == {2, 8}
 
 
+@pytest.mark.shared_context(False)
 def test_the_driver_is_asked_only_about_macros_that_it_may_define(one):
     assert one.program(
         "#ifndef N\n#define N 4\n#endif\n#if M\nkernel void k() {}\n#endif", defines={"M": 1}

@@ -9,7 +9,7 @@ import pytest
 
 import xbackend as xb
 
-pytestmark = pytest.mark.one_device
+pytestmark = [pytest.mark.one_device, pytest.mark.shared_context]
 
 HEADER = "// Größe\n#define STEP \\\n  2\n"
 MAIN = '// Maß\n#include "step.h"\nkernel void k(global int *out) { out[get_global_id(0)] = STEP; } // end'

@@ -5,6 +5,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 SOURCE = """
 typedef enum { OFF, ON } Flag;
 typedef struct { int id; float2 at; short tag; } Inner;

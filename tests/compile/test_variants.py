@@ -6,7 +6,7 @@ import pytest
 
 import xbackend as xb
 
-pytestmark = pytest.mark.one_device_per_backend
+pytestmark = [pytest.mark.one_device_per_backend, pytest.mark.shared_context]
 
 # In each, `k` stores its global id at that id less the offset.
 OFFSET = {
@@ -54,6 +54,7 @@ OFFSET = {
 
 
 @pytest.mark.parametrize("source", OFFSET.values(), ids=OFFSET)
+@pytest.mark.shared_context(False)
 def test_a_global_offset_reaches_every_function(ctx, source):
     kernel, out = ctx.program(source)["k"], ctx.zeros(5, "i8")
     kernel(out, global_size=2, global_offset=7)

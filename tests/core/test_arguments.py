@@ -6,6 +6,8 @@ import pytest
 import xbackend as xb
 from xbackend._ops import arguments as _arguments
 
+pytestmark = pytest.mark.shared_context
+
 SOURCE = """
 typedef struct { float re, im; } pair;
 #define ECHO(name, type) kernel void name(global type *out, type value) { out[0] = value; }
@@ -80,6 +82,7 @@ def test_buffers(ctx):
 
 
 @pytest.mark.one_device
+@pytest.mark.shared_context(False)
 def test_a_used_kernel_still_refuses(ctx):
     kernel, out, freed = ctx.program(SOURCE)["scratch"], ctx.zeros(1, "u4"), ctx.zeros(1, "u4")
     tile = xb.Local(4)

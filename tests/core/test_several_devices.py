@@ -200,6 +200,7 @@ def test_what_belongs_to_one_context_stays_there(ctx, other):
             mistake()
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("discrete", [False, True])
 def test_a_large_copy_is_staged_in_little_memory(altered, other, discrete):
     ctx = altered(without=["unified_memory"] * discrete)

@@ -5,9 +5,12 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 COUNT = "uint *x", "x[i] += i + 1;"
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize(
     ("params", "body", "dtype", "shape"),
     [

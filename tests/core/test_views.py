@@ -62,6 +62,7 @@ def exercise(ctx, dtype, shape, rounds):
     assert [np.asarray(real).tobytes() for real in reals] == [model.tobytes() for model in models]
 
 
+@pytest.mark.one_device
 def test_indexing_agrees_with_numpy(ctx):
     array = np.arange(120, dtype="i4").reshape(4, 5, 6)
     buffer = ctx.to_device(array)
@@ -99,6 +100,7 @@ def test_indexing_agrees_with_numpy(ctx):
         np.testing.assert_array_equal(got.get(), wanted)
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize(
     ("dtype", "shape"),
     [("u4", (4, 6, 9)), ("u1,u2", (9, 40))] + [("c16", (3, 4, 3, 70)), ("u1", (5000, 48))] * (ROUNDS > 50),
@@ -129,6 +131,7 @@ def test_mistakes_with_a_transpose(ctx):
             use()
 
 
+@pytest.mark.one_device
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_transposes_through_tiles(altered, kind):
     ctx, rng = altered(kind=kind, max_global_size=1024), np.random.default_rng(0)

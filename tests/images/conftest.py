@@ -1,13 +1,9 @@
 import pytest
 
-import xbackend as xb
-
 
 @pytest.fixture
-def software(selector, monkeypatch):
+def software(selector, open_context, monkeypatch):
     """The device, with its images in buffers whatever the driver offers."""
     with monkeypatch.context() as patch:
         patch.setenv("XBACKEND_IMAGES", "software")
-        context = xb.open(selector)
-    with context:
-        yield context
+        return open_context(selector, "software images")

@@ -6,6 +6,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 PLANE = np.arange(24, dtype="f4").reshape(4, 6)
 
 

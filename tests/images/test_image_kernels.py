@@ -5,6 +5,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 PLANE = np.arange(24, dtype="f4").reshape(4, 6)
 SOURCE = """
 #define EDGE (CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST)
@@ -145,6 +147,7 @@ def test_calls_are_found_whatever_else_the_kernel_uses(ctx):
 
 
 @pytest.mark.one_device
+@pytest.mark.shared_context(False)
 def test_mistakes_are_named(ctx):
     program, image, out = ctx.program(SOURCE), ctx.to_image(PLANE), ctx.zeros(9, "f4")
     counts, sampler = ctx.to_image(PLANE.astype("u2")), xb.Sampler()

@@ -9,6 +9,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 PLACES = """
 constant sampler_t at_file_scope = FLAGS;
 const sampler_t merely_const = FLAGS;

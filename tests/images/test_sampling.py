@@ -8,6 +8,8 @@ import pytest
 
 import xbackend as xb
 
+pytestmark = pytest.mark.shared_context
+
 SOURCE = """
 kernel void look(IMAGE image, sampler_t sampler, global const float4 *at, global uint4 *out, int kind) {
     int i = get_global_id(0);
