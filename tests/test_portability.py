@@ -1,6 +1,7 @@
 """What can be known here of other platforms, and the boundary between the core and its users."""
 
 import ast
+import functools
 import json
 import os
 import re
@@ -25,6 +26,10 @@ for name in '''fork register_at_fork killpg setsid getpgid pread pwrite sched_ge
     delattr(os, name)
 del faulthandler.register
 sys.modules.update(resource=None, fcntl=None, dpctl=None)
+# Windows has its own versions of these two, which are chosen by `sys.platform` too.
+subprocess.Popen.kill = lambda popen: popen.send_signal(9)
+import xbackend._base.child
+xbackend._base.child._kill_when_closed = lambda pipe, group: None
 """
 
 
@@ -51,20 +56,23 @@ def test_the_suite_works_without_posix_or_says_why_not(without_posix):
     assert done.returncode == 0 or (done.returncode == 2 and "POSIX" in done.stderr), done
 
 
+@functools.cache
 def private_names_of_the_core():
     """Attributes and methods with a leading underscore, in the classes that the core exports."""
     exported = [getattr(module, name) for module in (xb, xb.plugin, xb.testing) for name in module.__all__]
     classes = {base.__name__ for cls in exported if isinstance(cls, type) for base in cls.__mro__}
+    names = set()
     for path in ROOT.glob("xbackend/**/*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ClassDef) and node.name in classes:
-                yield from re.findall(r"(?:def |self\.)(_[a-z]\w*)", ast.unparse(node))
+                names.update(re.findall(r"(?:def |self\.)(_[a-z]\w*)", ast.unparse(node)))
+    return names
 
 
 @pytest.mark.parametrize("folder", ["conformance", "backends", "examples"])
 def test_no_private_name_of_the_core_is_used(folder):
     """import-linter sees imports. This sees attributes too, and the scripts that checks run."""
-    private = set(private_names_of_the_core())
+    private = private_names_of_the_core()
     assert private
     for path in (ROOT / folder).glob("**/*.py"):
         text = path.read_text()

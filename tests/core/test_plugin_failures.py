@@ -54,7 +54,7 @@ class FaultyKernel(Kernel):
         self.launch = functools.partial(session.call, "launch", inner.launch)
 
 
-@pytest.mark.one_device_per_backend
+@pytest.mark.one_device
 @pytest.mark.parametrize("discrete", [False, True], ids=["unified", "discrete"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_call_fails_in_turn(altered, fault, discrete):
