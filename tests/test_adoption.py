@@ -53,7 +53,10 @@ def test_a_plugin_written_outside(python, install, tmp_path, devices_under_test)
     backend, _, terms = devices_under_test[0].partition(":")
     variables = {"PYTHONPATH": install(ROOT / "examples/shuffle_plugin")[1], "SHUFFLE_BACKEND": backend}
     variables |= {"XBACKEND": f"shuffle:{terms}", "SHUFFLE_SEED": 1}
-    done = python(["-m", "xbackend", "conformance", "--json", "r.json"], 280, **variables)
+    # These checks are slow, and say nothing about the order of commands. The real devices run them.
+    slow = ["driver.measure", "driver.latency", "driver.leak", "driver.copy.large", "library.image"]
+    options = [f"--exclude={pattern}" for pattern in slow]
+    done = python(["-m", "xbackend", "conformance", *options, "--json", "r.json"], 280, **variables)
     assert done.returncode == 0, done.stdout + done.stderr
     device, found = outcomes(tmp_path / "r.json")
     assert device["backend"] == "shuffle"

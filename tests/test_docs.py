@@ -24,13 +24,8 @@ def run(python, tmp_path, code, **variables):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.one_device_per_backend
-def test_the_readme(python, tmp_path, selector):
-    run(python, tmp_path, blocks(PAGES[0]), XBACKEND=selector)
-
-
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES[1:] if blocks(p) and p.name not in {*OWN_DEVICES, QUOTED}], ids=lambda p: p.name
+    "page", [p for p in PAGES if blocks(p) and p.name not in {*OWN_DEVICES, QUOTED}], ids=lambda p: p.name
 )
 def test_page(python, tmp_path, page, selector):
     run(python, tmp_path, blocks(page), XBACKEND=selector)

@@ -84,6 +84,7 @@ def test_ctrl_c(ctx, name):
     assert ctx.pool.stats().used_bytes == 0
 
 
+@pytest.mark.one_device
 @each_scenario
 def test_a_handler_that_uses_everything(ctx, name):
     world, scenario = World(ctx), SCENARIOS[name]

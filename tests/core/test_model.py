@@ -371,6 +371,7 @@ def test_random_programs_match_the_model(ctx):
     check([ctx], 0)
 
 
+@pytest.mark.one_device
 def test_on_two_contexts_of_which_one_stages_its_transfers(altered, other):
     check([altered(without=["unified_memory", "shared_memory"]), other], 1000)
 

@@ -129,7 +129,7 @@ def test_writes_round_and_saturate(ctx, shape):
         np.testing.assert_allclose(stored.ravel().astype("f8"), wanted.ravel(), 0, slack, err_msg=str(image))
 
 
-@pytest.mark.one_device_per_backend
+@pytest.mark.one_device
 def test_no_coordinate_leaves_a_software_image(software):
     shape, wild = SHAPES[1], [np.nan, np.inf, -np.inf, 3e38, -3e38, 2**31, -(2**31), 0.5]
     image = software.to_image(np.full(shape, 7, "f4"))
