@@ -6,6 +6,8 @@ import pytest
 import xbackend.array as xp
 from xbackend.array._devices import state_of
 
+pytestmark = pytest.mark.one_device
+
 
 @pytest.fixture(params=["own kernels", "the other kind's kernels"])
 def either(request, contexts, selector):
@@ -16,6 +18,7 @@ def either(request, contexts, selector):
     return lambda host: xp.asarray(host, device=context)
 
 
+@pytest.mark.one_device_per_backend
 def test_sums_along_any_axes(either, same, rng):
     for shape in [(), (0, 3), (7,), (3, 40_000), (40_000, 3), (300, 70), (5, 6, 7)]:
         host = rng.integers(-9, 9, shape)
@@ -55,6 +58,7 @@ def test_cumulative_sums(up, same, rng):
     )
 
 
+@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("dtype", ["f4", "i8"])
 def test_sorting_is_stable(either, same, rng, dtype):
     for shape, axis in [((0,), 0), ((9, 40), 0), ((3, 4100), 1), ((70_001,), 0)]:
@@ -78,6 +82,7 @@ def test_searching_and_sets(up, same, rng):
     same(xp.searchsorted(up(table), up(wanted), side="right"), np.searchsorted(table, wanted, "right"))
 
 
+@pytest.mark.one_device_per_backend
 def test_matrix_products(either, same, rng):
     for first, second in [
         ((130, 19), (19, 140)),

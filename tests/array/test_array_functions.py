@@ -11,6 +11,8 @@ import xbackend.array as xp
 from xbackend.array._formulas import FORMULAS
 from xbackend.array._source import ctype, prelude
 
+pytestmark = pytest.mark.one_device
+
 REALS = [0.0, -0.0, 1, -1, 0.5, -0.25, 2, -3, 0.1, 7.5, 1e-12, -1e12, np.inf, -np.inf, np.nan]
 
 
@@ -160,6 +162,7 @@ def test_random_numbers(ctx):
         rng.integers(0, 257, dtype="u1")
 
 
+@pytest.mark.every_device
 def test_a_seed_gives_the_same_numbers_on_every_device(ctx):
     rng = xp.random.default_rng(7, device=ctx)
     assert rng.integers(1000, size=4).tolist() == [124, 608, 779, 928]

@@ -6,6 +6,8 @@ import pytest
 import xbackend as xb
 import xbackend.array as xp
 
+pytestmark = pytest.mark.one_device
+
 HOST = np.arange(3 * 4 * 5).reshape(3, 4, 5)
 
 
@@ -56,6 +58,7 @@ def test_a_scatter_may_read_its_target(up, same, rng):
     same(x, host)
 
 
+@pytest.mark.one_device_per_backend
 def test_an_index_out_of_bounds_fails_what_depends_on_it(ctx, up, same):
     whole = up(np.arange(12))
     x = whole[4:8]
@@ -64,7 +67,7 @@ def test_an_index_out_of_bounds_fails_what_depends_on_it(ctx, up, same):
             x[key]
     taken = x[up([0, 4])]
     for result in (taken, taken + taken, taken):
-        with pytest.raises(IndexError, match="index 4 is out of bounds"):
+        with pytest.raises(IndexError, match="axis 0, whose length is 4"):
             result.get()
     with pytest.raises(xb.EventFailed):
         taken.buffer.get()
@@ -72,7 +75,7 @@ def test_an_index_out_of_bounds_fails_what_depends_on_it(ctx, up, same):
     same(x[up([-4, 3])], [4, 7])
 
     x[up([1, -5])] = up([50, 60])
-    with pytest.raises(IndexError, match="index -5"):
+    with pytest.raises(IndexError, match="out of bounds"):
         x.get()
     whole.buffer.clear_error()
     same(whole, [0, 1, 2, 3, 4, 50, 6, 7, 8, 9, 10, 11])

@@ -12,6 +12,8 @@ import xbackend as xb
 import xbackend.array as xp
 from xbackend.array._devices import state_of
 
+pytestmark = pytest.mark.one_device
+
 
 def test_an_array_is_taken_as_a_buffer(ctx, up, same):
     x = up(np.zeros((3, 4), "f4"))
@@ -57,11 +59,14 @@ def test_array_code_can_be_recorded(ctx, up):
 
 
 def test_a_loops_memory_stays_flat(ctx, up):
-    x, sizes = up(np.ones(1 << 18, "f4")), []
-    for _ in range(30):
-        float((x - x - x)[0])
-        sizes.append(ctx.pool.stats().used_bytes + ctx.pool.stats().idle_bytes)
-    assert sizes[-1] - sizes[0] <= 4 * x.nbytes
+    """Nothing in the loop waits, so the host runs ahead of the device."""
+    x, backwards = up(np.arange(1 << 19)), up(np.arange(1 << 19)[::-1])
+    before = ctx.pool.stats()
+    for _ in range(100):
+        x = x[backwards] + x
+    after = ctx.pool.stats()
+    assert after.used_bytes + after.idle_bytes - before.used_bytes - before.idle_bytes <= 16 * x.nbytes
+    assert int(x[0]) == 0
 
 
 def test_python_and_numpy_see_values(up):

@@ -44,14 +44,11 @@ def test_as_strided_stays_inside_the_buffer(ctx):
 
 
 def test_a_check_fails_only_its_results_and_can_be_recorded(ctx):
-    def must_be_zero(flag):
-        if flag:
-            raise IndexError(int(flag))
-
+    error = IndexError("the cause")
     flag, result, other = ctx.zeros((), "i4"), ctx.zeros(2, "i4"), ctx.zeros(2, "i4")
     with ctx.queue.record() as graph:
         ctx.queue.fill(result, 3)
-        ctx.queue.check(must_be_zero, flag, [result])
+        ctx.queue.check(flag, error, [result])
     for value in (0, 7, 0):
         ctx.queue.fill(flag, value)
         graph.launch()
@@ -60,11 +57,27 @@ def test_a_check_fails_only_its_results_and_can_be_recorded(ctx):
             continue
         with pytest.raises(xb.EventFailed) as failure:
             result.get()
-        assert failure.value.__cause__.args == (7,)
+        assert failure.value.__cause__ is error
 
     ctx.queue.fill(flag, 1)
-    ctx.queue.check(must_be_zero, flag, [result])
+    ctx.queue.check(flag, error, [result])
     ctx.queue.fill(other, 5)
     with pytest.raises(xb.EventFailed):
         result.copy().get()
     assert other.get().tolist() == [5, 5] and flag.item() == 1
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_failed_check_is_not_lost_among_later_commands(ctx, recorded):
+    flag, state, other = ctx.zeros((), "i4"), ctx.zeros(2, "i4"), ctx.create_queue()
+    with ctx.queue.record() as graph:
+        ctx.queue.check(flag, IndexError(), [state])
+    copies = [ctx.empty(2, "i4") for _ in range(100)]
+    for turn, copy in enumerate(copies):
+        ctx.queue.fill(flag, turn == 50)
+        graph.launch() if recorded else ctx.queue.check(flag, IndexError(), [state])
+        other.copy(copy, state)
+    for copy in copies[:49:-1]:
+        with pytest.raises(xb.EventFailed):
+            copy.get()
+    assert not any(copy.get().any() for copy in copies[:50])

@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 from .._base.errors import ArgumentError, StateError
 from .._base.live import Live
 from .._base.values import Timeout, describe, seconds
 from .._engine import BARRIER, MARKER, Call, Operation, QueueOrder
 from .._memory.region import Region
-from .._ops.host import HostCheck
 from .._ops.native import NativeCall
 from .._ops.recording import RECORDINGS
-from .._ops.sequences import sequence
 from .._ops.transfers import between, check_match, check_writable, elsewhere
 from .buffer import BUFFERS, Buffer, HasBuffer, host_operand, own_region
 from .event import Event, commands_of, event_for
@@ -175,24 +171,29 @@ class Queue(Live):
 
     def check(
         self,
-        fn: Callable[[NDArray[Any]], object],
-        buffer: Buffer | HasBuffer,
+        flag: Buffer | HasBuffer,
+        error: Exception,
         results: Iterable[Buffer | HasBuffer] = (),
         wait_for: Iterable[Event] | None = (),
     ) -> Event:
-        """Download a buffer, and call `fn(array)` on a worker thread. What it raises fails the `results`.
+        """Fail with `error` if the one element of `flag` is not zero, and so fail readers of `results`.
 
-        This is how a kernel reports a mistake that only it can see. `fn` must not wait for the device.
+        This is how a kernel reports a mistake that only it can see. Later commands don't wait for the answer.
+        As after an abort by the driver, they may run, and are reported as failed.
         """
-        if not callable(fn):
-            raise ArgumentError(f"check takes a function, not {describe(fn)}")
-        region = own_region(self._context, buffer, "what is checked")
-        array = np.empty(region.shape, region.dtype)
-        steps = [
-            self._transfers.download(array, region),
-            HostCheck(fn, array, self._regions(results, "results")),
-        ]
-        return self._run(sequence("a check", steps), wait_for)
+        region, guarded = own_region(self._context, flag, "the flag"), self._regions(results, "results")
+        if region.nbytes != region.itemsize or region.dtype.kind not in "biu":
+            raise ArgumentError(f"a flag is one integer, not {flag!r}")
+        if not isinstance(error, Exception):
+            raise ArgumentError(f"check takes an exception, not {describe(error)}")
+        value = self._context.empty_pinned(region.shape, region.dtype)
+        operation = self._transfers.download(value, region, True)
+        operation.writes = [span for each in guarded for span in each.spans()]
+        operation.reads, operation.regions = [region.span, *operation.writes], (region, guarded)
+        operation.label, operation.is_simple = "a check", False
+        operation.deliver = lambda: error if value.item() else None
+        operation.needs_ends = self.is_recording  # or a replay could overwrite the value of the one before
+        return self._run(operation, wait_for)
 
     def _regions(self, operands: object, name: str) -> list[Region]:
         if isinstance(operands, (*BUFFERS, Image)) or not isinstance(operands, Iterable):

@@ -179,12 +179,12 @@ def _retire_first(stream: Stream, code: int) -> None:
         if code == 0 and stream.device.polls_each and command.earlier:
             code = _worst_step(stream, command)
         if code < 0:
-            _abort(command, code)
+            _abort(command, _aborted(command, code))
     if command.cause is None:
         if stream.is_profiling:
             command.times = _profile(command)
-        if command.deliver is not None:
-            command.deliver()
+        if command.deliver is not None and isinstance(found := command.deliver(), Exception):
+            _abort(command, found)
     _end(command, command.cause)
 
 
@@ -195,11 +195,11 @@ def _worst_step(stream: Stream, command: Command) -> int:
         return 0  # the last step's status was given
 
 
-def _abort(command: Command, code: int) -> None:
+def _abort(command: Command, error: BaseException) -> None:
     """Look at all later commands at once, or a lost device would cost the square of their number."""
     affected = [other for stream in BUSY_STREAMS for other in stream.sent if other.number >= command.number]
     affected.sort(key=operator.attrgetter("number"))
-    aborted = {command: _aborted(command, code)}
+    aborted = {command: error}
     for other in affected[1:]:
         other.is_plain = False
         if other.device is command.device and (found := _status(other)) < 0:

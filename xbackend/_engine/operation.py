@@ -83,7 +83,10 @@ class Operation:
     is_simple = True
     """It must be False unless the operation is one call `ON_DEVICE`, and asks for none of the following."""
     deliver: Callable[[], object] | None = None
-    """The host's share of the work, once the driver's has succeeded. It may be called twice."""
+    """The host's share of the work, once the driver's has succeeded. It may be called twice.
+
+    If it returns an exception, the command fails with that, as if the driver had aborted it.
+    """
     uses_host_early = False
     """`send` touches a host array during the call, and not when the device reaches the command."""
     needs_ends = False

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import numpy as np
 
 from .._engine import HOST, ON_HOST, Operation, Span, Times
 from .._memory.foreign import at_address
-from .._memory.region import Region, extent, pattern_of
+from .._memory.region import extent, pattern_of
 
 _BYTE: Final = np.dtype(np.uint8)
 _addressof: Final[Any] = ctypes.addressof
@@ -78,20 +77,4 @@ class HostCopy(Operation):
             np.copyto(target.reshape(source.shape), source)
         else:
             np.copyto(target, source.reshape(target.shape))
-        return {"start": start, "end": time.perf_counter_ns()}
-
-
-class HostCheck(Operation):
-    """Calls a function with an array. It counts as an update of the results, so they fail if it raises."""
-
-    label, where, is_simple = "a check", ON_HOST, False
-
-    def __init__(self, function: Callable[[Any], object], array: Any, results: Sequence[Region]) -> None:
-        self.function, self.array, self.regions = function, array, results
-        self.writes = [span for region in results for span in region.spans()]
-        self.reads = [*self.writes, span_of(array)] if array.size else self.writes
-
-    def work(self) -> Times | None:
-        start = time.perf_counter_ns()
-        self.function(self.array)
         return {"start": start, "end": time.perf_counter_ns()}

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.typing import NDArray
 
 import xbackend as xb
 
@@ -166,27 +163,22 @@ def _move(
     """Run a statement in `at`, the index in the buffer that the picks lead to, and `is_inside`."""
     context, body = result.device, "long at = start; bool is_inside = true;\n"
     checked = [pick for pick in picks if not pick.is_trusted] if layout.size else []
-    if checked:  # it gets a bad index for each pick. No index of 0 is bad unless the axis is empty.
-        operands["out_bad"] = context.empty(len(picks), _dtypes.int64)
-        context.queue.fill(operands["out_bad"], 0)
+    if checked:
+        operands["out_flag"] = context.empty((), _dtypes.int32)
+        context.queue.fill(operands["out_flag"], 0)
     for k, pick in enumerate(picks):
-        if layout.size:
-            _position(0, pick.axis, pick.length)
         operands |= {f"index{k}": pick.indices, f"n{k}": pick.length, f"step{k}": pick.stride}
-        report = f"out_bad[{k}] = index{k};" if checked else ""
         body += (
             f"const ulong p{k} = index{k} < 0 ? index{k} + n{k} : index{k};\n"
-            f"if (p{k} < (ulong)n{k}) at += p{k} * step{k}; else {{ is_inside = false; {report} }}\n"
+            f"if (p{k} < (ulong)n{k}) at += p{k} * step{k}; else is_inside = false;\n"
         )
+    body += "if (!is_inside) *out_flag = 1;\n" * bool(checked)
     run(context, name, body + statement, result.dtype, layout.shape, start=layout, **operands)
     if checked:
-        limits = [(pick.indices.dtype.kind, pick.axis, pick.length) for pick in picks]
-        context.queue.check(functools.partial(_raise_if_bad, limits), operands["out_bad"], [result._data])
-
-
-def _raise_if_bad(limits: Sequence[tuple[str, int, int]], found: NDArray[Any]) -> None:
-    for index, (kind, axis, length) in zip(found.tolist(), limits, strict=True):
-        _position(index % 2**64 if kind == "u" else index, axis, length)
+        axes = " or ".join(f"the axis {pick.axis}, whose length is {pick.length}" for pick in checked)
+        context.queue.check(
+            operands["out_flag"], BadIndex(f"an index is out of bounds for {axes}"), [result._data]
+        )
 
 
 def take(x: Array, indices: Any, /, axis: int | None = None) -> Array:

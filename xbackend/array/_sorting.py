@@ -18,6 +18,7 @@ from ._source import ctype, read
 
 _SHORT_ROW = 256
 _FEW_COMPARISONS = 1 << 20
+"""A GPU makes this many in less time than the launches of a radix sort take."""
 
 
 class _Kernels(NamedTuple):
@@ -56,7 +57,7 @@ def sort_rows(x: Array, descending: bool, with_values: bool, with_order: bool) -
         np.iinfo(bits).max * bool(descending),
         _kernels(context, x.dtype),
     )
-    if n <= _SHORT_ROW or n * x.size <= _FEW_COMPARISONS:
+    if n <= _SHORT_ROW or (kernels.group > 1 and n * x.size <= _FEW_COMPARISONS):
         kernels.by_counting(keys, values, order, flip, n, x.size, global_size=-(-x.size // 64) * 64)
         return results
 
