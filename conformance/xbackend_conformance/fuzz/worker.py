@@ -14,6 +14,7 @@ import xbackend as xb
 from xbackend.plugin import Capability, Child, ChildCrashed, ChildFailed
 from xbackend.testing import resolve_device
 
+from .. import opencl
 from ..record.steps import SET_UP, Call, Entry
 from ..runner import activity
 from ..runner.limits import START_SECONDS, Deadline, Limits
@@ -148,7 +149,7 @@ class _Server:
         device = xb.Device(**{**fields, "capabilities": frozenset(map(Capability, fields["capabilities"]))})
         backend, info = resolve_device(device)
         self._driver: Driver = (
-            OpenCLDriver(info) if device.backend == "opencl" else SessionDriver(backend, info)
+            OpenCLDriver(info) if device.backend == opencl.BACKEND else SessionDriver(backend, info)
         )
         self._offer = self._driver.offer()
         self._set_up: dict[int, Any] = {}
