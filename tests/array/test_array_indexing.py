@@ -43,6 +43,7 @@ def test_masks(up, same):
         host[mask], x[up(mask)] = -5, -5
         same(x, host)
     same(x[1, [True, False, True, False], ::-1], host[1, [True, False, True, False], ::-1])
+    same(xp.where(up(HOST[0, 0] > 2))[0], [3, 4])
     large = np.arange(70_000)
     same(up(large)[up(large % 3 == 1)], large[1::3])
     for ours, wanted in zip(xp.nonzero(up(HOST % 7 == 0)), np.nonzero(HOST % 7 == 0), strict=True):

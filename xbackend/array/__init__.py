@@ -43,7 +43,7 @@ from ._dtypes import (
     uint32,
     uint64,
 )
-from ._elementwise import clip, imag, pow, real, where
+from ._elementwise import clip, imag, pow, real
 from ._functions import *
 from ._indexing import take, take_along_axis
 from ._info import __array_namespace_info__
@@ -66,7 +66,7 @@ from ._manipulation import (
 )
 from ._products import matmul, tensordot, vecdot
 from ._searching import isin, repeat, searchsorted, unique_all, unique_counts, unique_inverse, unique_values
-from ._selection import nonzero
+from ._selection import nonzero, where
 from ._sorting import argsort, sort
 from ._statistics import (
     all,

@@ -162,10 +162,6 @@ def pow(x1: Any, x2: Any, /) -> Array:
     return apply("pow", (x1, x2))
 
 
-def where(condition: Array, x1: Any, x2: Any, /) -> Array:
-    return apply("where", (condition, x1, x2))
-
-
 def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
     x = asarray(x)
     if x.dtype.kind in "iu":  # a limit that the dtype can't reach limits nothing

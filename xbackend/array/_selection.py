@@ -1,6 +1,8 @@
-"""Selects by a mask. The result's length depends on the data, so these functions wait for the device."""
+"""Selects by a mask. Where the result's length depends on the data, the function waits for the device."""
 
 from __future__ import annotations
+
+from typing import Any, overload
 
 import xbackend as xb
 
@@ -51,3 +53,12 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
         indices.append(apply("remainder", (rest, n)))
         rest = apply("floor_divide", (rest, n))
     return rest, *reversed(indices)
+
+
+@overload
+def where(condition: Array, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: Array, x1: Any, x2: Any, /) -> Array: ...
+def where(condition: Array, x1: Any = None, x2: Any = None, /) -> Array | tuple[Array, ...]:
+    """Choose between two operands, which waits for nothing. With neither, it is `nonzero`, as in numpy."""
+    return nonzero(condition) if x1 is None and x2 is None else apply("where", (condition, x1, x2))
