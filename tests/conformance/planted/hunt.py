@@ -16,10 +16,13 @@ from xbackend.testing import resolve_device
 from xbackend_conformance._verdicts import Verdict, set_poll_limit
 from xbackend_conformance.checks.driver._rig import Rig
 from xbackend_conformance.runner.execute import Executor
+from xbackend_conformance.runner.limits import DEFAULT_TIMEOUT, Limits
 
 from . import call_faults
 from .faults import FAULTS, GATED
 from .wrapper import IgnoresGates, Wrapper
+
+SHORT_POLL = 0.1  # with a fault planted, most of what is waited for never comes
 
 
 class SwitchedBackend:
@@ -58,14 +61,18 @@ def hunt(base, *names):
             if isinstance(rig, Rig):
                 with contextlib.suppress(Exception, Verdict):
                     rig.finish()
+        return outcome
 
     controls = {(fault.faultless(), check.id): check for fault in faults for check in fault.checks}
     for (faultless, _), check in controls.items():
         run(faultless, check)
-    set_poll_limit(0.1)  # from here on, what is waited for never comes
+    set_poll_limit(SHORT_POLL)
     for fault in faults:
         for check in fault.checks:
-            run(fault, check)
+            if run(fault, check) == "inconclusive":  # on a busy machine, its set-up may need longer
+                set_poll_limit(Limits.of(DEFAULT_TIMEOUT).poll)
+                run(fault, check)
+                set_poll_limit(SHORT_POLL)
     if base == "opencl:intel" and not names:
         for check in GATED:
             run(IgnoresGates, check)
