@@ -69,13 +69,12 @@ def pytest_configure_node(node):
 
 
 def prepare_environment(scratch):
-    """Give the workers, and the hundreds of processes that tests start, one cache of kernels and bytecode."""
+    """Give the workers, and the hundreds of processes that tests start, one cache of kernels."""
     os.environ.pop("XBACKEND", None)
     os.environ.pop("XBACKEND_TRACE", None)
     os.environ["XBACKEND_CACHE_DIR"] = str(scratch / "cache")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or importing numpy starts threads that spin
-    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
-        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(scratch / "bytecode"))
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each would compile the library again
 
 
 def default_devices(vendors):

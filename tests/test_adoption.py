@@ -53,8 +53,9 @@ def test_a_plugin_written_outside(python, install, tmp_path, devices_under_test)
     backend, _, terms = devices_under_test[0].partition(":")
     variables = {"PYTHONPATH": install(ROOT / "examples/shuffle_plugin")[1], "SHUFFLE_BACKEND": backend}
     variables |= {"XBACKEND": f"shuffle:{terms}", "SHUFFLE_SEED": 1}
-    # These checks are slow, and say nothing about the order of commands. The real devices run them.
-    slow = ["driver.measure", "driver.latency", "driver.leak", "driver.copy.large", "library.image"]
+    # These checks are slow, and are not about the order of commands. The real devices run them.
+    slow = ["driver.measure", "driver.latency", "driver.leak", "driver.copy.large", "driver.fuzz"]
+    slow += ["library.image", "library.build", "library.process", "library.kernel"]
     options = [f"--exclude={pattern}" for pattern in slow]
     done = python(["-m", "xbackend", "conformance", *options, "--json", "r.json"], 280, **variables)
     assert done.returncode == 0, done.stdout + done.stderr

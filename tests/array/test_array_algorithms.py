@@ -58,7 +58,6 @@ def test_cumulative_sums(up, same, rng):
     )
 
 
-@pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("dtype", ["f4", "i8"])
 def test_sorting_is_stable(either, same, rng, dtype):
     for shape, axis in [((0,), 0), ((9, 40), 0), ((3, 4100), 1), ((70_001,), 0)]:

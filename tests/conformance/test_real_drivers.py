@@ -36,9 +36,10 @@ NO_SYCL_MEANING = re.compile(
 )
 
 
-def test_only_the_known_faults_are_found(suite, results, selector, lacking):
-    # The random programs have tests of their own.
+def test_only_the_known_faults_are_found(suite, results, selector, devices_under_test, lacking):
+    # The random programs have tests of their own. Measurements give no verdict, so one device takes them.
     options = ["--level", "driver", "--exclude", "driver.fuzz"]
+    options += ["--exclude", "driver.measure"] * (selector != devices_under_test[0])
     done = suite("conformance", selector, *options, "--json", "report.json")
     found, device = results(), read_report(Path("report.json")).runs[0].device
     assert found["driver.compiler.works"]["outcome"] == "pass", done.text
