@@ -30,6 +30,7 @@ def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[
     """Return a region's contents. After a timeout the next call takes the same download up again."""
     storage = region.storage
     context, engine = storage.owner, storage.engine
+    array: NDArray[Any]
     if limit == FOREVER and not storage.downloads:
         if RECORDINGS:
             context._dispatcher.note_unrecorded(region.spans(), ())

@@ -11,7 +11,7 @@ from typing import Final
 from .._base.errors import DriverError, Error
 from ..plugin import RUNNING
 from . import failures, history, streams
-from .operation import NATIVE, NOTHING, Times
+from .operation import NOTHING, Times
 from .state import BUSY_STREAMS, HELD, STATE, TODO
 from .timeline import ENDED, NO_COMMAND, SENT, WAITING, Command, Device, Stream
 
@@ -219,12 +219,7 @@ def _profile(command: Command) -> Times | None:
     profile = command.device.session.profile
     try:
         times = profile(command.native)
-        if not command.earlier:
-            return times
-        first = profile(command.earlier[0])
-        # Native work follows a marker, whose own start may come before what it waits for has run.
-        start = first["end" if command.operation.where == NATIVE else "start"]
-        return {**first, "start": start, "end": times["end"]}
+        return {**profile(command.earlier[0]), "end": times["end"]} if command.earlier else times
     except Error:
         return None
 
