@@ -30,14 +30,14 @@ def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[
     """Return a region's contents. After a timeout the next call takes the same download up again."""
     storage = region.storage
     context, engine = storage.owner, storage.engine
-    array: NDArray[Any]
     if limit == FOREVER and not storage.downloads:
         if RECORDINGS:
             context._dispatcher.note_unrecorded(region.spans(), ())
         operation, array, chunk = context._transfers.own_download(region)
         operation.is_awaited = True
         finish(engine.submit(operation, None, wait_for))
-        return array if chunk is None else array.copy()
+        result: NDArray[Any] = array if chunk is None else array.copy()
+        return result
     began, key = time.monotonic(), (region.start, region.shape, region.strides, region.dtype, *wait_for)
     if storage.downloads is None:
         storage.downloads = {}
