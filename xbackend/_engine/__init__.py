@@ -22,6 +22,7 @@ from .operation import (
     Span,
     Times,
 )
+from .sending import Fence
 from .tasks import awaited_by, current_task
 from .timeline import Command, QueueOrder
 from .trace_format import write_trace
@@ -42,6 +43,7 @@ __all__ = [
     "Call",
     "Command",
     "Engine",
+    "Fence",
     "Intervals",
     "Join",
     "Memory",

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from .._base.errors import ArgumentError, Unsupported
 from .._base.values import describe
-from .._engine import NATIVE, Operation
+from .._engine import NATIVE, Fence, Operation
 from .._memory.region import Region
 from ..plugin import Handle, Sharing
 from .sequences import covering, sequence
@@ -53,7 +53,9 @@ class NativeCall(Operation):
         call = Operation()
         call.reads = [span for region in self._operands for span in region.spans()]
         call.writes = [span for region in self._operands[len(reads) :] for span in region.spans()]
-        self.parts = [sequence(self.label, before) if before else transfers.nothing(self.label)]
+        # A plain marker won't do: its times may be from before its wait list has ended.
+        opening = sequence(self.label, before) if before else Fence(self._engine.session)
+        opening.label, self.parts = self.label, [opening]
         self.closing = sequence(self.label, after) if after else transfers.nothing(self.label)
         self.reads, self.writes = call.reads, call.writes
         if before:
