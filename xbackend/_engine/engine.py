@@ -16,7 +16,19 @@ from .._base.errors import ClosedError, Error, Unsupported
 from .._base.threads import Threads, pause_after
 from .._base.tokens import new_token, notice
 from ..plugin import RUNNING, Capability, DeviceInfo, Foreign, Handle, Interop, Session
-from . import awaiting, blocks, ending, failures, history, scheduler, stalls, streams, tasks, waiting
+from . import (
+    awaiting,
+    blocks,
+    ending,
+    failures,
+    history,
+    host_work,
+    scheduler,
+    stalls,
+    streams,
+    tasks,
+    waiting,
+)
 from .history import HOST, Memory, Wrapper
 from .operation import BESIDE, BY_HAND, TAIL, Join, Operation, Span
 from .serial import Serialized
@@ -138,9 +150,12 @@ class Engine(Device):
     submit = scheduler.submit
 
     def submit_native(self, operation: Operation, queue: QueueOrder, wait_for: Sequence[Command]) -> Command:
-        command = scheduler.submit_native(self, operation, queue, wait_for, tasks.current_task())
+        command = host_work.submit_native(self, operation, queue, wait_for, tasks.current_task())
         self.await_place(command)
         return command
+
+    def start_work(self, command: Command) -> None:
+        self.workers.submit(functools.partial(host_work.claim_and_work, command))
 
     def await_place(self, command: Command) -> None:
         if command.keeps_caller and not is_reentered():

@@ -14,7 +14,7 @@ from .._base import fork
 from .._base.errors import ClosedError, Error
 from . import ending, failures, history, sending, sharing, streams
 from .operation import BARRIER, BY_HAND, NATIVE, NOTHING, NOWHERE, ON_DEVICE, ON_HOST, Join, Operation
-from .state import BLOCKS, HELD, LOCK, STATE, TODO, as_worker, is_reentered, next_number
+from .state import HELD, LOCK, STATE, TODO, next_number
 from .timeline import (
     NEW,
     ON_THE_HOST,
@@ -29,7 +29,6 @@ from .timeline import (
     QueueOrder,
     Stream,
     held_command,
-    new_command,
 )
 
 T = TypeVar("T")
@@ -425,81 +424,5 @@ def _take_turn(command: Command) -> None:
             if (opening := command.after[-1].native) is not None:
                 command.earlier = [opening]
         if command.owner is None:  # otherwise the thread that enqueued it does the work
-            command.device.workers.submit(functools.partial(_claim_and_work, command))
+            command.device.start_work(command)
         command.state = OPEN
-
-
-# The host's share of a command
-
-
-def submit_native(
-    device: Device, operation: Operation, queue: QueueOrder, wait_for: Sequence[Command], task: object
-) -> Command:
-    """Submit a `NATIVE` operation. If nothing holds it, its function runs in this thread, and at once."""
-    if is_reentered():
-        return submit(device, operation, queue, wait_for)
-    command = new_command(device, operation.label)
-    command.owner = threading.get_ident(), task
-    try:
-        submit(device, operation, queue, wait_for, command)
-        if locked(device, _keep_if_due, command):
-            _work(command, Exception)
-    except BaseException as error:
-        TODO.append(functools.partial(_conclude, command, error))
-        device.watcher.post(None)
-        raise
-    return command
-
-
-def _keep_if_due(command: Command) -> bool:
-    if command.state != OPEN:
-        command.owner = None
-    return command.state == OPEN
-
-
-def _claim_and_work(command: Command) -> None:
-    if locked(command.device, _claim, command):
-        _work(command, BaseException)
-
-
-def _claim(command: Command) -> bool:
-    if command.state != OPEN or command.owner is not None:
-        return False
-    command.owner = threading.get_ident(), None
-    return True
-
-
-def _work(command: Command, caught: type[BaseException]) -> None:
-    operation, error = command.action, None
-    assert operation is not None
-    if command.record is not None:
-        command.record.start(None)
-    try:
-        if command.target is None:
-            command.times = as_worker(operation.work)
-        else:
-            command.origin = "whose function has not returned"
-            BLOCKS.add(command)
-            command.keep = operation.enqueue(command.target.native)
-    except caught as raised:
-        error = raised if command.target is not None else raised.with_traceback(None)
-    del operation
-    run(command.device, _conclude, command, error)
-
-
-def _conclude(command: Command, error: BaseException | None) -> None:
-    BLOCKS.discard(command)
-    operation, stream = command.action, command.target
-    if command.state != OPEN or operation is None:
-        command.owner = None
-        return
-    TODO.append(command)
-    if stream is None:
-        command.cause, command.is_concluded = error, True
-        return
-    stream.is_lent, command.origin = False, ""
-    if error is not None:  # the function may have enqueued some of its work
-        sending.replace(command, [sending.fence(stream)], error)
-        return
-    command.keep = command.keep, operation
-    command.action, command.owner, command.state = operation.closing, None, WAITING

@@ -64,6 +64,10 @@ class Device:
         self.wanted: set[Command] = set()
         """Sent commands whose end something is waiting to hear of."""
 
+    def start_work(self, command: Command) -> None:
+        """Under the lock: have a worker do the host's share of a command."""
+        raise NotImplementedError
+
     def await_place(self, command: Command) -> None:
         """Outside the lock: wait until a command that `keeps_caller` is ahead of later native work."""
         raise NotImplementedError
