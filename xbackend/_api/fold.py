@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from .kernel import Kernel
     from .queue import Queue
 
-_NO_EVENTS = ()
-
 
 class Fold(Live):
     def __init__(self, context: Context, kernel: Kernel, label: str, plan: Plan) -> None:
@@ -61,7 +59,7 @@ class Fold(Live):
         out: Buffer | None = None,
         global_size: SupportsIndex | None = None,
         queue: Queue | None = None,
-        wait_for: Iterable[Event] | None = _NO_EVENTS,
+        wait_for: Iterable[Event] | None = (),
     ) -> Buffer:
         """Enqueue the work over `global_size` indices, by default those of the first buffer mapped."""
         return self._run(args, out, global_size, queue, wait_for)[0]
@@ -72,7 +70,7 @@ class Fold(Live):
         out: Buffer | None = None,
         global_size: SupportsIndex | None = None,
         queue: Queue | None = None,
-        wait_for: Iterable[Event] | None = _NO_EVENTS,
+        wait_for: Iterable[Event] | None = (),
     ) -> tuple[Buffer, Event]:
         """Like a call, but return the command's event too, whose `profile` covers all of its launches."""
         result, command = self._run(args, out, global_size, queue, wait_for)
@@ -82,7 +80,7 @@ class Fold(Live):
         self, args: object, out: Buffer | None, size: object, queue: object, wait_for: Iterable[Event] | None
     ) -> tuple[Buffer, Any]:
         order = self._order if queue is None else self._context._order_of(queue)
-        commands = () if wait_for is _NO_EVENTS else commands_of(wait_for)
+        commands = commands_of(wait_for)
         if out is None:
             out = Buffer(self._reducer.new_result())
         else:

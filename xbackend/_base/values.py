@@ -7,7 +7,7 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
+from typing import Any, Final, SupportsFloat, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 """A shape or a size."""
 Timeout: TypeAlias = SupportsFloat | None
 """In seconds."""
+
+BYTE: Final[Any] = np.dtype(np.uint8)
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import ClosedError
+from .._base.values import BYTE
 from .._engine import Engine, Memory, Operation, Pattern, Span, Wrapper
 from ..plugin import Handle
 from .block import Block
@@ -57,7 +58,7 @@ class Storage:
         self.freed, self.writable_in = True, None
 
     def bytes(self, start: int, stop: int) -> Region:
-        return Region(self, start, (stop - start,), _BYTE, stop - start)
+        return Region(self, start, (stop - start,), BYTE, stop - start)
 
 
 class Region:
@@ -128,9 +129,6 @@ def accessing(operation: Operation, read: Region | None, written: Region | None)
     if written is not None:
         operation.writes = written.spans()
     return operation
-
-
-_BYTE = np.dtype(np.uint8)
 
 
 def count(shape: Shape) -> int:

@@ -8,11 +8,11 @@ from typing import Any, Final
 
 import numpy as np
 
+from .._base.values import BYTE
 from .._engine import HOST, ON_HOST, Operation, Span, Times
 from .._memory.foreign import at_address
 from .._memory.region import extent, pattern_of
 
-_BYTE: Final = np.dtype(np.uint8)
 _addressof: Final[Any] = ctypes.addressof
 _first_byte: Final[Any] = ctypes.c_char.from_buffer
 _ARRAY: Final[Any] = np.ndarray
@@ -20,7 +20,7 @@ _ARRAY: Final[Any] = np.ndarray
 
 def as_bytes(array: Any) -> Any:
     """Return the bytes of a contiguous array."""
-    return array.ravel().view(_BYTE)
+    return array.ravel().view(BYTE)
 
 
 def dense_span(array: Any, data: Any) -> Span:

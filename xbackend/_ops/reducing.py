@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Final
 
-import numpy as np
-
 from .._base.errors import ArgumentError
 from .._base.signature import Param
 from .._base.subscripts import Subscript, may_race
-from .._base.values import as_integers, describe
+from .._base.values import BYTE, as_integers, describe
 from .._engine import Command, Operation, QueueOrder
 from .._memory.region import Region
 from . import arguments
@@ -22,7 +20,6 @@ from .sequences import sequence
 from .sizing import Sizing
 from .transfers import Transfers
 
-_BYTE: Final[Any] = np.dtype(np.uint8)
 _UNSEEN: Final = object()
 
 
@@ -119,9 +116,7 @@ class Reducer:
             steps.append(self._first_pass.prepare((*values, None, out, size), group, None, None, recorded))
         else:
             groups = min((size - 1) // self._stretch + 1, self._most_groups)
-            partials = _Temporary(
-                self._transfers.allocate((groups * self._partial_size,), _BYTE, False, True)
-            )
+            partials = _Temporary(self._transfers.allocate((groups * self._partial_size,), BYTE, False, True))
             first = (*values, partials, None, size)
             steps.append(self._first_pass.prepare(first, groups * group, None, None, recorded))
             if not self._is_scan:

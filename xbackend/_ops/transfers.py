@@ -11,6 +11,7 @@ import numpy as np
 from .._base.errors import ArgumentError, OutOfMemory
 from .._base.placeholder import Placeholder
 from .._base.signature import KernelCode
+from .._base.values import BYTE
 from .._engine import Call, Engine, Memory, Operation
 from .._memory import views
 from .._memory.allocator import Allocator
@@ -28,7 +29,6 @@ _UNSTAGED: Final = 16 << 10  # drivers copy this much into the command itself
 _HALO: Final = 64 << 10  # a view this small crosses sooner in two commands than packed, bridged and unpacked
 _PRESET: Final = 64 << 10  # more would come from the system each time, in pages that have yet to fault
 _PADDING: Final[Any] = np.zeros(_PRESET // 8, np.uint8)  # the most that the pool adds
-_BYTE: Final = np.dtype(np.uint8)
 _UP: Final = "an upload"
 _DOWN: Final = "a download"
 
@@ -167,7 +167,7 @@ class Transfers:
         array = np.ndarray(region.shape, region.dtype, chunk)
         if not is_direct:
             return self.download(array, region, True), array, None
-        operation = Transfer(_DOWN, self._read, region, array.ravel().view(_BYTE) if chunk is None else chunk)
+        operation = Transfer(_DOWN, self._read, region, array.ravel().view(BYTE) if chunk is None else chunk)
         operation.reads = (region.span,)
         return operation, array, chunk
 
