@@ -140,6 +140,25 @@ def list_holds_back_later_commands(rig: Rig, out_of_order: bool) -> None:
 
 
 @check(
+    "driver.barrier.holds_back_past_later_barrier",
+    "A barrier still holds back the commands after a later barrier, whose wait list has ended.",
+    BARRIER,
+    forms=ORDERS,
+)
+def holds_back_past_later_barrier(rig: Rig, out_of_order: bool) -> None:
+    data, queue = rig.data(), rig.queue(out_of_order)
+    rig.wait(done := data.kernel(rig.queue()))
+    gate = rig.gate()
+    queue.barrier([data.kernel(rig.queue(), [gate])])
+    queue.barrier([done])
+    later = data.run("read", queue)
+    gate.expect_holds(later)
+    gate.open()
+    rig.wait(later)
+    data.verify()
+
+
+@check(
     "driver.barrier.series",
     "Barriers between its commands make an out-of-order queue run them in order.",
     BARRIER,
