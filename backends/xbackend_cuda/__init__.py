@@ -1,0 +1,1 @@
+"""The CUDA plugin, on cuda.bindings. Importing it loads no driver."""
