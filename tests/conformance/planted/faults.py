@@ -79,7 +79,9 @@ _ALSO_CAUGHT = {
     "read": "wait_list.fan_out copy.pipeline",
     "fill": "user_event.one_failure_among_several",
     "marker": "marker.waits_for_list",
-    "barrier": "barrier.waits_for_list barrier.list_holds_back_later_commands",
+    "barrier": """
+    barrier.waits_for_list barrier.list_holds_back_later_commands barrier.holds_back_past_later_barrier
+    """,
 }
 for _kind in COMMANDS:
     _catches = f"user_event.holds_back[{_kind}] wait_list.holds_back[{_kind}] {_ALSO_CAUGHT.get(_kind, '')}"
