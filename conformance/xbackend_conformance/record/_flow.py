@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
+from xbackend.plugin import start_thread
+
 from . import _actors, _objects
 from ._actors import Actor, acting, current, numbers
 from ._claims import Claim, Observed, ObservedInt, as_claim, conjunction, look, negate
@@ -76,7 +78,9 @@ class Task(Generic[T]):
         self._future: Future[T] = Future()
         self._actor = Actor(next(numbers))
         current.actor.act(Start(self._actor.number))
-        threading.Thread(target=self._run, args=[call], daemon=True).start()
+        started = threading.Event()
+        start_thread("check", lambda: self._run(call, started))
+        started.wait()  # or a check could take a thread that has not started for one that blocks
 
     def done(self) -> Claim:
         return Claim(look(Reading("done", self._actor.number)), self._future.done())
@@ -92,7 +96,8 @@ class Task(Generic[T]):
         if self._future.done():
             self._future.result()
 
-    def _run(self, call: Callable[[], T]) -> None:
+    def _run(self, call: Callable[[], T], started: threading.Event) -> None:
+        started.set()
         try:
             with acting(self._actor):
                 result = call()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import faulthandler
 import os
@@ -12,10 +11,12 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import xbackend as xb
+from xbackend.plugin import start_thread
 from xbackend.testing import resolve_device
 
 from .._check import all_checks
 from .._verdicts import set_poll_limit
+from ..checks.driver._threads import BYSTANDERS
 from ..checks.driver.compiler import WORKS
 from ..record import _actors
 from ..record._journal import Journal
@@ -59,8 +60,7 @@ class Worker:
             chosen, *resolve_device(chosen), seed, lambda name: os.write(commands, f"{name}\n".encode())
         )
         self._checks = all_checks([chosen.backend])
-        # Checks wait for each thread that `threading` knows to block or end, so it must not know this one.
-        _thread.start_new_thread(self._survey, (survey,))
+        BYSTANDERS.add(start_thread("survey", lambda: self._survey(survey)))
 
     def run(self, id: str, poll_limit: float, broken: Collection[str], one_record: bool) -> Reply:
         """Run a check. `broken` has the ids of the set-up checks that are known to be red."""

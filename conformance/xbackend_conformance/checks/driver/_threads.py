@@ -13,20 +13,27 @@ _SPIN_SECONDS = 0.01
 """A thread that has run for this long is spinning in the driver."""
 _BLIND_SECONDS = 0.05
 
+BYSTANDERS: set[threading.Thread] = set()
+"""The worker's own threads, which take no part in a check."""
+
 
 def let_threads_block() -> None:
     """Return when each other thread has ended, sleeps or spins.
 
     A call that should block and doesn't has then returned, however busy the machine is.
     """
-    if threading.active_count() > 1 and not Path("/proc/self/task").is_dir():
+    if _others() and not Path("/proc/self/task").is_dir():
         time.sleep(_BLIND_SECONDS)
         return
     first_seen: dict[int | None, float] = {}
     quiet = 0
-    while quiet < _LOOKS and (others := set(threading.enumerate()) - {threading.current_thread()}):
+    while quiet < _LOOKS and (others := _others()):
         time.sleep(_POLL_SECONDS)
         quiet = quiet + 1 if all(_blocked(thread.native_id, first_seen) for thread in others) else 0
+
+
+def _others() -> set[threading.Thread]:
+    return set(threading.enumerate()) - BYSTANDERS - {threading.current_thread()}
 
 
 def _blocked(thread: int | None, first_seen: dict[int | None, float]) -> bool:
