@@ -154,6 +154,13 @@ def test_merge_rewrites_only_the_matrix_of_a_page(suite, write_report):
     assert "would overwrite" in suite("merge", one, "--json", one).error
 
 
+@pytest.mark.parametrize("text", ["mine\n<!-- matrix -->\n", "<!-- end of matrix -->\n<!-- matrix -->\n"])
+def test_a_page_with_damaged_marker_lines_is_kept(suite, write_report, text):
+    Path("page.md").write_text(text)
+    done = suite("merge", write_report("one", ({}, {ID: "pass"})), "--markdown", "page.md")
+    assert (done.code, "left alone" in done.error, Path("page.md").read_text()) == (2, True, text)
+
+
 def test_a_report_and_expectations_of_the_first_release_still_open(suite):
     old = Path(__file__).with_name("format_1")
     arguments = ["-k", "set_only_once", "--expect", old / "expectations.toml", "--json", "new"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from xbackend import ArgumentError
 from xbackend.testing import one_line, printable
 
 from .causes import causes
@@ -29,6 +30,8 @@ def to_markdown(report: Report, page: str) -> str:
     block = "\n".join([BEGIN, "", *_causes(report), *(f"| {' | '.join(row)} |" for row in table), "", END])
     before, _, rest = page.partition(BEGIN)
     _, ended, after = rest.partition(END)
+    if not ended and (BEGIN in page or END in page):
+        raise ArgumentError(f"the page for --markdown was left alone: it needs {BEGIN} and then {END}")
     return before + block + after if ended else block + "\n"
 
 
