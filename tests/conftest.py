@@ -198,7 +198,7 @@ def tool(lacking):
 
 @pytest.fixture
 def no_collections():
-    """For a test that interrupts a call: Python drops a Ctrl-C that lands in other garbage's finalizers."""
+    """Keeps other tests' garbage out of a test. Python drops a Ctrl-C that lands in a finalizer."""
     gc.disable()
     yield
     gc.enable()

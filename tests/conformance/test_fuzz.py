@@ -10,6 +10,8 @@ from xbackend_conformance.opencl.reproducer import CReproducer
 from xbackend_conformance.report.report import read_report
 
 QUICK = [word for feature in ("launch", "spin", "loop", "large") for word in ("--avoid", feature)]
+UNTIL_FOUND = ["--seed", 0, "--program", "0..200", "--seconds", 250]
+"""These end at the first finding, so the time is only a bound."""
 
 
 def findings(name="report.json"):
@@ -30,13 +32,13 @@ def test_a_plain_run_has_a_share_that_real_drivers_pass(suite, results, devices_
     assert done.code == 0, done.text
     assert [result.outcome for result in read_report(Path("report.json")).results] == ["pass"] * len(
         devices_under_test
-    )
+    ), done.text
 
 
 def test_a_planted_fault_is_reduced_to_a_program_that_shows_it_and_is_then_avoided(suite, faulty):
     variables = {"PLANTED_FAULT": "a_repeated_fill_is_dropped", "PLANTED_SEQUENCES": "1"}
     command = ["fuzz", "opencl", "--driver", faulty, "--json", "report.json"]
-    done = suite(*command, "--seed", 0, "--program", "0..200", *QUICK, "--reproduce", "out", **variables)
+    done = suite(*command, *UNTIL_FOUND, *QUICK, "--reproduce", "out", **variables)
     assert done.code == 1, done.text
     (found,) = findings()
     assert found.id == "driver.fuzz.wrong_data[fill]"
@@ -56,7 +58,7 @@ def test_a_planted_fault_is_reduced_to_a_program_that_shows_it_and_is_then_avoid
 
 
 def test_a_crash_in_a_plugin_is_survived_and_reduced(suite, wrapped):
-    arguments = ["wrapped", "--seed", 0, "--program", "0..200", *QUICK, "--json", "report.json"]
+    arguments = ["wrapped", *UNTIL_FOUND, *QUICK, "--json", "report.json"]
     assert suite("fuzz", *arguments, WRAPPED="rect_after_write_crashes").code == 1
     (found,) = findings()
     assert (found.id, found.outcome) == ("driver.fuzz.crash[copy_rect]", "crash")
@@ -67,7 +69,7 @@ def test_a_crash_in_a_plugin_is_survived_and_reduced(suite, wrapped):
 
 
 def test_a_plugin_with_no_fault_passes(suite, wrapped):
-    done = suite("fuzz", "wrapped", "--seed", 0, "--seconds", 3)
+    done = suite("fuzz", "wrapped", "--seed", 0, "--program", "0..99", "--seconds", 3)
     assert done.code == 0, done.text
 
 

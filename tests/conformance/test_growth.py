@@ -8,6 +8,8 @@ import pytest
 from xbackend_conformance._verdicts import Verdict
 from xbackend_conformance.checks.driver._growth import expect_no_growth
 
+pytestmark = pytest.mark.usefixtures("no_collections")  # as in a check: freed garbage would hide growth
+
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 

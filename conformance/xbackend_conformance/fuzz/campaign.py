@@ -28,6 +28,8 @@ from .worker import CannotStart, Worker
 
 _PROGRAMS_PER_PROCESS = 400
 """A fault may need all that its process has run, so this bounds what has to be run again."""
+_OVERTIME = 30.0
+"""A finding that comes at the end of a run still gets this many seconds to be reduced."""
 
 
 class Settings(NamedTuple):
@@ -49,7 +51,7 @@ class Budget(NamedTuple):
     """Whether to start again after the last of them."""
     findings: int = 1 << 62
     reduction: float = 90.0
-    """The seconds for reducing one program."""
+    """The most seconds for reducing one program."""
     only_confirmed: bool = False
     """Whether to pass over a failure that doesn't show a second time."""
 
@@ -91,7 +93,8 @@ class _Campaign:
         self._known = known_combinations(settings.expectations, self._device)
         self._avoided = list(settings.avoided)
         self._causes: list[Cause] = []
-        self._repeats: list[str] = []
+        self._repeats: set[str] = set()
+        self._unconfirmed: list[str] = []
         self._counts: Counter[str] = Counter()
         self._start = time.monotonic()
 
@@ -112,12 +115,13 @@ class _Campaign:
                 self._counts.update(refused=1)
                 refusal = outcome.failure.happened
             elif outcome.failure:
-                reducer = Reducer(self._worker, self._offer, self._limits, budget.reduction, self._show)
+                seconds = min(budget.reduction, max(budget.seconds - self._elapsed, _OVERTIME))
+                reducer = Reducer(self._worker, self._offer, self._limits, seconds, self._show)
                 self._show(len(history[-1]))
                 reduced = reducer.reduce(history, outcome.failure)
                 self._worker.restart()
                 if not reduced.confirmed and budget.only_confirmed:
-                    self._counts.update(unconfirmed=1)
+                    self._unconfirmed.append(f"program {number} ({outcome.failure.happened})")
                     continue
                 yield from self._report(
                     reduced, range(max(budget.programs[0], number - reduced.earlier), number + 1)
@@ -136,7 +140,7 @@ class _Campaign:
         """Yield the finding unless its cause is known. Later programs avoid its features."""
         cause, rerun_line = Cause.of(reduced), self._rerun(numbers)
         if earlier := next(filter(cause.is_like, self._causes), None):
-            self._repeats.append(cause.id)
+            self._repeats.add(cause.id)
             self._avoided += filter(None, [cause.core & earlier.core or cause.features])
             return
         self._causes.append(cause)
@@ -151,19 +155,22 @@ class _Campaign:
         words = ["--seed", str(self._settings.seed), *self._settings.options]
         if numbers:
             words += ["--program", f"{numbers[0]}..{numbers[-1]}" if numbers[1:] else str(numbers[0])]
-            words += [word for each in self._avoided for word in ("--avoid", ".".join(sorted(each)))]
+        avoided = self._avoided if numbers else self._settings.avoided
+        words += [word for each in avoided for word in ("--avoid", ".".join(sorted(each)))]
         return rerun.command_line(self._target, "fuzz", *words, timeout=self._settings.timeout)
 
     def _total(self, refusal: str) -> Result:
         counts = self._counts
         parts = ["{programs:,} programs made {calls:,} calls".format_map(counts)]
-        parts += [f"taken for a fault that is reported: {', '.join(self._repeats)}"] * bool(self._repeats)
+        parts += [f"taken for a fault that is reported: {', '.join(sorted(self._repeats))}"] * bool(
+            self._repeats
+        )
         parts += [f"{counts['refused']} were given up ({refusal})"] * bool(refusal)
-        parts += [f"{counts['unconfirmed']} failed once and not again"] * bool(counts["unconfirmed"])
+        parts += [f"{each} failed once and not again" for each in self._unconfirmed]
         avoided = sorted({".".join(sorted(each)) for each in (*self._known, *self._avoided)})
         parts += [f"left out: {', '.join(avoided)}"] * bool(avoided)
         outcome = "inconclusive" if 2 * counts["refused"] > counts["programs"] else "pass"
-        outcome = "info" if self._causes or counts["unconfirmed"] else outcome
+        outcome = "info" if self._causes or self._unconfirmed else outcome
         result = Result(PROGRAMS_ID, "driver", outcome, message="; ".join(parts), rule=RULE, clause=CLAUSE)
         result.seconds, result.rerun = round(self._elapsed, 2), self._rerun(None)
         return result

@@ -79,6 +79,8 @@ class Cause(NamedTuple):
         """Whether two findings are likely to be one fault."""
         symptoms = {self.symptom, other.symptom}
         shows_alike = len(symptoms) == 1 or symptoms == {"wrong_data", "wrong_status"}
+        if self.id == other.id:  # a report has one result for each id
+            return True
         if self.error != other.error:
             return False
         if not self.features:
@@ -128,6 +130,8 @@ def result_of(reduced: Reduced, offer: Offer, writer: Writer) -> Result:
             if attempt:
                 chosen = form
                 break
+    if reduced.unfinished:
+        result.note = f"{result.note} Its reduction ran out of time.".strip()
     writer.attach(result, Evidence(chosen, complete=True, statuses={}), least_attempts=_LEAST_ATTEMPTS)
     return result
 

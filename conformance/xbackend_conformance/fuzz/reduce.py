@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import itertools
 import random
 import time
@@ -37,6 +36,8 @@ class Reduced(NamedTuple):
     """How many of the programs before it the fault needed."""
     confirmed: bool = True
     """If not, the fault did not show again, and the program is as it was generated."""
+    unfinished: bool = False
+    """Whether the time ran out while smaller programs were still being tried."""
 
 
 class _OutOfTime(Exception):
@@ -49,7 +50,7 @@ class Reducer:
     ) -> None:
         """`progress` is told the length of each smaller program."""
         self._worker, self._offer, self._limits, self._progress = worker, offer, limits, progress
-        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+        self._seconds, self._deadline = seconds, 0.0
         self._kept: list[tuple[list[Step], Failure]] = []
         """The programs that showed the fault, each smaller than the one before."""
         self._tried: set[int] = set()
@@ -79,9 +80,11 @@ class Reducer:
                 self._symptom = outcome.failure.symptom
                 self._kept.append((program, outcome.failure))
                 self._deadline = time.monotonic() + self._seconds
-                with contextlib.suppress(_OutOfTime):
+                try:
                     self._choose_tries(outcome)
                     self._shrink()
+                except _OutOfTime:
+                    return self._confirm(count - 1)._replace(unfinished=True)
                 return self._confirm(count - 1)
         return Reduced(history[-1], failure, (1, runs), confirmed=False)
 

@@ -19,6 +19,7 @@ from ..record.steps import SET_UP, Call, Entry
 from ..runner import activity
 from ..runner.limits import START_SECONDS, Deadline, Limits
 from ..runner.targets import Target
+from ..runner.worker import WORKER_ENVIRONMENT
 from .api import Offer
 from .opencl_driver import OpenCLDriver
 from .program import Program
@@ -100,7 +101,7 @@ class _Process:
         with tempfile.TemporaryFile() as file:
             file.truncate((_STAGE + 1) * _SLOT_BYTES)
             self._shared = _shared_numbers(file.fileno())
-            environment, descriptor = target.environment, file.fileno()
+            environment, descriptor = {**WORKER_ENVIRONMENT, **target.environment}, file.fileno()
             self.child = Child(
                 _Server, target.device, descriptor, environment=environment, pass_fds=[descriptor]
             )
