@@ -244,3 +244,12 @@ def test_a_graph_keeps_the_memory_of_the_buffers_that_it_made(ctx, add):
         for _ in range(4):  # each would take over a dropped block
             ctx.zeros(out.size, "u4")
     assert set(out.get(PATIENCE)) == {7}
+
+
+def test_the_event_of_a_recorded_command_cannot_be_added_to_a_buffer(ctx):
+    x = ctx.zeros(4, "u4")
+    with ctx.queue.record():
+        recorded = ctx.queue.fill(x, 1)
+    with pytest.raises(xb.StateError, match=r"graph\.launch"):
+        x.add_event(recorded)
+    assert not x.get().any()

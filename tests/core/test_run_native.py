@@ -10,6 +10,7 @@ import pytest
 from bindings import SOURCE, binding
 
 import xbackend as xb
+from xbackend._engine import host_work
 from xbackend.plugin import ForwardingSession
 
 pytestmark = [
@@ -284,8 +285,41 @@ def test_its_function_may_use_the_library(kit, kind, how):
     assert (seen, x.get(PATIENCE)[0]) == ([4, 1], 5)
 
 
-def test_more_waiting_functions_than_workers(kit):
+def test_functions_that_are_released_together_take_turns(kit, monkeypatch):
+    ctx, _, _ = kit
+    gate, entered, refused = ctx.user_event(), threading.Event(), threading.Semaphore(0)
+    inside, seen, take_turn = [], [], host_work._take_turn
+    monkeypatch.setattr(host_work, "_TURN", float("inf"))
+    monkeypatch.setattr(host_work, "_take_turn", lambda *given: take_turn(*given) or refused.release())
+
+    def visit(_):
+        inside.append(None)
+        if not entered.is_set():
+            entered.set()
+            assert refused.acquire(timeout=PATIENCE)
+        seen.append(len(inside))
+        inside.pop()
+
+    events = [ctx.create_queue().run_native(visit, wait_for=[gate]) for _ in range(3)]
+    gate.complete()
+    assert entered.wait(PATIENCE)
+    xb.wait_all([*events, ctx.queue.run_native(visit)], PATIENCE)
+    assert seen == [1] * 4
+
+
+def test_a_function_may_wait_for_another_in_a_way_of_its_own(kit, monkeypatch):
+    ctx, _, _ = kit
+    monkeypatch.setattr(host_work, "_TURN", 0.05)
+    gate, both = ctx.user_event(), threading.Barrier(2, timeout=PATIENCE)
+    events = [ctx.create_queue().run_native(lambda _: both.wait(), wait_for=[gate]) for _ in range(2)]
+    gate.complete()
+    xb.wait_all(events, PATIENCE)
+    assert not both.broken
+
+
+def test_more_waiting_functions_than_workers(kit, monkeypatch):
     ctx, theirs, _ = kit
+    monkeypatch.setattr(host_work, "_TURN", float("inf"))
     start, go, x = ctx.user_event(), ctx.user_event(), ctx.zeros(4, "u4")
     events = [ctx.create_queue().run_native(lambda _: x.get(), wait_for=[start]) for _ in range(10)]
     ctx.queue.run_native(theirs.step, writes=[x], wait_for=[go])

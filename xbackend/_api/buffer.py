@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from .._base.errors import ArgumentError
+from .._base.errors import ArgumentError, StateError
 from .._base.placeholder import Placeholder
 from .._base.values import Integers, Timeout, as_dtype, as_integers, describe, seconds
 from .._engine import FOREVER
@@ -17,6 +17,7 @@ from .._memory import views
 from .._memory.region import Region
 from .._ops import snapshots
 from .._ops.broadcasts import assignment
+from .._ops.recording import RECORDED
 from .._ops.transfers import check_match, elsewhere
 from . import downloads
 from .event import Event, commands_of, event_for, finish
@@ -236,6 +237,8 @@ class Buffer(DeviceData):
     def add_event(self, event: Event) -> None:
         """Count an event as a pending write: later commands wait for it, and readers fail if it does."""
         region, context, commands = self._checked(), self.context, commands_of([event])
+        if commands[0].label is RECORDED:
+            raise StateError("a recorded command has no event of its own; add that of graph.launch()")
         operation = context._transfers.nothing("an added event")
         operation.reads = operation.writes = region.spans()
         context._engine.submit(operation, None, commands)

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 from collections.abc import Sequence
+from typing import Final
 
-from . import sending
+from .._base.threads import pause_after
+from . import sending, stalls, waiting
 from .operation import Operation
 from .scheduler import locked, run, submit
 from .state import BLOCKS, TODO, as_worker, is_reentered
 from .timeline import OPEN, WAITING, Command, Device, QueueOrder, new_command
+
+_TURN: Final = 2.0
+"""The seconds after which a native function no longer holds up others, since it may be waiting for them."""
+
+_running: Final[dict[Command, tuple[int, float, bool]]] = {}
+"""The native functions that are running: the thread, the start, and whether the thread is a worker."""
 
 
 def submit_native(
@@ -24,7 +33,7 @@ def submit_native(
     try:
         submit(device, operation, queue, wait_for, command)
         if locked(device, _keep_if_due, command):
-            _work(command, Exception)
+            _work(command, False)
     except BaseException as error:
         TODO.append(functools.partial(_conclude, command, error))
         device.watcher.post(None)
@@ -40,7 +49,7 @@ def _keep_if_due(command: Command) -> bool:
 
 def claim_and_work(command: Command) -> None:
     if locked(command.device, _claim, command):
-        _work(command, BaseException)
+        _work(command, True)
 
 
 def _claim(command: Command) -> bool:
@@ -50,8 +59,28 @@ def _claim(command: Command) -> bool:
     return True
 
 
-def _work(command: Command, caught: type[BaseException]) -> None:
+def _take_turn(command: Command, is_worker: bool) -> bool:
+    """Start a native function, unless another is running and the user has not chosen that they overlap.
+
+    Native libraries are seldom thread-safe. dpnp deadlocks if two threads make its first call together.
+    """
+    me, now = threading.get_ident(), time.monotonic()
+    others = _running.values()
+    if all(thread != me for thread, _, _ in others):
+        for thread, began, on_worker in others:
+            awaited = stalls.WAITERS.get(thread)
+            needs_the_host = awaited is not None and waiting.frontier(awaited).state == OPEN
+            if (is_worker or on_worker) and now - began < _TURN and not needs_the_host:
+                return False
+    command.origin = "whose function has not returned"
+    BLOCKS.add(command)
+    _running[command] = me, now, is_worker
+    return True
+
+
+def _work(command: Command, is_worker: bool) -> None:
     operation, error = command.action, None
+    caught = BaseException if is_worker else Exception
     assert operation is not None
     if command.record is not None:
         command.record.start(None)
@@ -59,8 +88,9 @@ def _work(command: Command, caught: type[BaseException]) -> None:
         if command.target is None:
             command.times = as_worker(operation.work)
         else:
-            command.origin = "whose function has not returned"
-            BLOCKS.add(command)
+            began = time.monotonic()
+            while not locked(command.device, _take_turn, command, is_worker):
+                time.sleep(pause_after(time.monotonic() - began))
             command.keep = operation.enqueue(command.target.native)
     except caught as raised:
         error = raised if command.target is not None else raised.with_traceback(None)
@@ -70,6 +100,7 @@ def _work(command: Command, caught: type[BaseException]) -> None:
 
 def _conclude(command: Command, error: BaseException | None) -> None:
     BLOCKS.discard(command)
+    _running.pop(command, None)
     operation, stream = command.action, command.target
     if command.state != OPEN or operation is None:
         command.owner = None
