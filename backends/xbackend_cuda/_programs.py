@@ -1,0 +1,157 @@
+"""Builds OpenCL C for CUDA: NVIDIA's OpenCL compiler makes PTX, which is rewritten, assembled and loaded."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import json
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from xbackend import BuildError, Error, Unsupported
+from xbackend.plugin import Binaries, DriverError, Fault
+
+from . import _grid, _ptx, _self_test
+from ._capi import Context, check, cu
+from ._opencl import OpenCLCompiler, missing
+
+__all__ = ["FAULTS", "MACRO_PREFIXES", "Compiler", "Function", "Program", "extensions", "missing"]
+
+MACRO_PREFIXES = ("NV_", "NVCL_")
+FAULTS = frozenset[Fault]()
+
+_EXTENSIONS = """
+    cl_khr_byte_addressable_store cl_khr_fp64 cl_khr_global_int32_base_atomics
+    cl_khr_global_int32_extended_atomics cl_khr_int64_base_atomics cl_khr_int64_extended_atomics
+    cl_khr_local_int32_base_atomics cl_khr_local_int32_extended_atomics cl_nv_pragma_unroll
+"""
+_MOST_DROPPED = 64
+
+_opening = threading.Lock()
+_compilers: dict[int, OpenCLCompiler] = {}
+"""The compiler of each device that has passed the self-test."""
+
+
+def extensions(device: object) -> tuple[str, ...]:
+    """Return the language's extensions, which the compiler has on every device that CUDA supports."""
+    return tuple(_EXTENSIONS.split())
+
+
+class Program:
+    """A loaded module."""
+
+    def __init__(self, context: Context, binary: bytes) -> None:
+        described, _, cubin = binary.partition(b"\n")
+        self.binary, self.log, self._context = binary, "", context
+        self._entries: dict[str, Any] = json.loads(described)
+        self.module = context.call(cu.cuModuleLoadData, cubin)
+
+    def function(self, name: str) -> Function:
+        if name not in self._entries:
+            raise DriverError(f"the program has no kernel named {name!r}")
+        native = self._context.call(cu.cuModuleGetFunction, self.module, name.encode())
+        return Function(self, native, _ptx.Entry(*self._entries[name]))
+
+
+class Function:
+    """A kernel, which keeps its program alive."""
+
+    place = staticmethod(_grid.place)
+
+    def __init__(self, program: Program, native: Any, entry: _ptx.Entry) -> None:
+        self._program, self.native, self.prints = program, native, entry.prints
+        self.parameter_sizes = tuple(entry.parameter_sizes)
+        self.required_local_size = entry.required_local_size and tuple(entry.required_local_size)
+
+    def flush(self, stream: Any) -> None:
+        """Make the stream write out what its kernels have printed. The context must be current.
+
+        CUDA gives the text to C's `stdout` before it calls a host function, and this one is C's `fflush`.
+        """
+        launch, fflush, stdout = _flushing()
+        check((cu.CUresult(launch(int(stream), fflush, stdout)),))
+
+
+@functools.cache
+def _flushing() -> tuple[Any, Any, ctypes.c_void_p]:
+    """The binding's `cuLaunchHostFunc` won't do: its wrapper takes the GIL, and can be called only once."""
+    libc, launch = ctypes.CDLL(None), ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc
+    launch.argtypes = [ctypes.c_void_p] * 3
+    return launch, libc.fflush, ctypes.c_void_p.in_dll(libc, "stdout")
+
+
+class Compiler(Binaries):
+    """A session's programs. A binary is a line of JSON about the kernels, and then a cubin."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._dropped: list[Any] = []
+        """Modules that nothing uses. Unloading one may wait for the whole device, so a finalizer can't."""
+
+    def build(self, source: str, options: Sequence[str]) -> Program:
+        ptx, log = self._tested_compiler().compile(source, options)
+        program = self.build_binary(self._assemble(ptx, options), options)
+        program.log = log
+        return program
+
+    def binary(self, program: Program) -> bytes:
+        return program.binary
+
+    def build_binary(self, binary: bytes, options: Sequence[str]) -> Program:
+        if not binary.partition(b"\n")[2].startswith(b"\x7fELF"):
+            raise BuildError("this is not a binary of the CUDA backend's")
+        if len(self._dropped) >= _MOST_DROPPED:
+            self.close()
+        program = Program(self._context, binary)
+        weakref.finalize(program, self._dropped.append, program.module)
+        return program
+
+    def close(self) -> None:
+        """Unload the modules that have been dropped."""
+        with contextlib.suppress(IndexError, Error):  # a lost context has no modules
+            while True:
+                self._context.call(cu.cuModuleUnload, self._dropped.pop())
+
+    def _tested_compiler(self) -> OpenCLCompiler:
+        context = self._context
+        with _opening:
+            if context.ordinal not in _compilers:
+                compiler = OpenCLCompiler(bytes(check(cu.cuDeviceGetUuid(context.device)).bytes))
+                try:
+                    binary = self._assemble(compiler.compile(_self_test.SOURCE, ())[0], ())
+                    function = Program(context, binary).function(_self_test.KERNEL)
+                    problem = _self_test.run(context, function.native)
+                except BuildError as error:
+                    problem = f"did not build: {error}\n{error.log}"
+                if problem:
+                    raise Unsupported(
+                        "this driver's OpenCL compiler makes code that the CUDA backend can't use, so use "
+                        f"the OpenCL backend instead. A test kernel {problem}"
+                    )
+                _compilers[context.ordinal] = compiler
+            return _compilers[context.ordinal]
+
+    def _assemble(self, ptx: str, options: Sequence[str]) -> bytes:
+        """Return the binary for the OpenCL compiler's PTX."""
+        ptx, entries = _ptx.rewrite(ptx)
+        call, jit, log = self._context.call, cu.CUjit_option, bytearray(1 << 14)
+        settings = {jit.CU_JIT_ERROR_LOG_BUFFER: log, jit.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: len(log)}
+        for option in options:
+            name, _, value = option.partition("=")
+            if name == "-cl-nv-maxrregcount" and value.isdecimal():
+                settings[jit.CU_JIT_MAX_REGISTERS] = int(value)
+        linker = call(cu.cuLinkCreate, len(settings), list(settings), list(settings.values()))
+        try:
+            text, kind = ptx.encode() + b"\0", cu.CUjitInputType.CU_JIT_INPUT_PTX
+            call(cu.cuLinkAddData, linker, kind, text, len(text), b"program", 0, [], [])
+            address, size = call(cu.cuLinkComplete, linker)
+            return json.dumps(entries).encode() + b"\n" + ctypes.string_at(int(address), size)
+        except DriverError as error:
+            if said := log.partition(b"\0")[0].decode(errors="replace"):
+                raise BuildError(f"CUDA can't assemble this program: {error}", said) from None
+            raise
+        finally:
+            call(cu.cuLinkDestroy, linker)
