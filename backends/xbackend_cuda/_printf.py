@@ -20,6 +20,11 @@ _CONVERSION = re.compile(
     r"%%|%(?P<style>[-+ #0]*\d*(?:\.\d*)?)(?:v(?P<lanes>16|[2348]))?(?P<length>hh|hl|h|ll|l|)(?P<letter>.?)",
     re.DOTALL,
 )
+_VECTOR_STORE = re.compile(
+    r"""(?P<operation>(?:@\S+\s+)?\bst(?:\.local)?) \.v\d \.(?P<type>[bsuf](?P<bits>\d+)) \s+
+        \[(?P<base>%\w+)(?:\+(?P<offset>-?\d+))?\], \s* \{(?P<values>[^}]*)\};""",
+    re.VERBOSE,
+)
 _BITS = {"hh": 8, "h": 16, "hl": 32, "": 32, "l": 64, "ll": 64}
 _INTEGERS, _FLOATS, _POINTERS = frozenset("cdiouxX"), frozenset("aAeEfFgG"), frozenset("ps")
 
@@ -64,8 +69,24 @@ def expand(text: str) -> tuple[str, list[Value]]:
     return expanded, values
 
 
-def definition(ptx: str) -> str:
-    """Return the PTX of `FUNCTION` for a program."""
+def rewrite(ptx: str) -> tuple[str, str]:
+    """Return PTX that calls `FUNCTION` to print, and the definition that must follow it."""
+    ptx, calls = re.subn(r"(?<![\w$])vprintf(?![\w$])", FUNCTION, ptx)
+    if not calls:
+        return ptx, ""
+    # The compiler aligns the block to only 8 bytes, and then stores 16 at once, which would fault.
+    return _VECTOR_STORE.sub(_scalar_stores, ptx), _definition(ptx)
+
+
+def _scalar_stores(store: re.Match[str]) -> str:
+    start, size = int(store["offset"] or 0), int(store["bits"]) // 8
+    return " ".join(
+        f"{store['operation']}.{store['type']} [{store['base']}+{start + lane * size}], {value.strip()};"
+        for lane, value in enumerate(store["values"].split(","))
+    )
+
+
+def _definition(ptx: str) -> str:
     strings, cases = [], []
     for number, (name, listed) in enumerate(_STRING.findall(ptx)):
         text = bytes(map(int, listed.split(","))).partition(b"\0")[0].decode("latin-1")

@@ -65,9 +65,7 @@ def rewrite(ptx: str) -> tuple[str, dict[str, Entry]]:
     """Return PTX for CUDA, and its kernels by name."""
     ptx = _COMMENT.sub(r"\1", ptx).replace(", texmode_independent", "")
     _refuse_what_needs_opencl(ptx)
-    prints = re.search(r"(?<![\w$])vprintf(?![\w$])", ptx)
-    tail = _printf.definition(ptx) if prints else ""
-    ptx = re.sub(r"\.reg \.u64 %xb_\w+;", "", re.sub(r"(?<![\w$])vprintf(?![\w$])", _printf.FUNCTION, ptx))
+    ptx, printf = _printf.rewrite(re.sub(r"\.reg \.u64 %xb_\w+;", "", ptx))
     if re.search(r"\.ptr\s*\.const\b", ptx):
         # CUDA can't put an argument in constant memory, and one load may serve an argument and a variable.
         ptx = re.sub(r"\.const\b", ".global", re.sub(r"\bld\.const\b", "ld.global.nc", ptx))
@@ -80,7 +78,7 @@ def rewrite(ptx: str) -> tuple[str, dict[str, Entry]]:
         if function.kind == "entry":
             function.linkage = ".visible "
             _place_local_memory(function)
-    return "".join(map(str, parts)) + tail, entries
+    return "".join(map(str, parts)) + printf, entries
 
 
 def _refuse_what_needs_opencl(ptx: str) -> None:
@@ -158,7 +156,7 @@ def _describe(kernel: _Function, functions: list[_Function]) -> Entry:
 
 
 def _pass_grid(functions: list[_Function]) -> None:
-    """Load the registers of work_items.cl in each kernel, and pass them to functions that were not inlined."""
+    """Load the registers of work_items.cl in each kernel, and pass them to the functions that it calls."""
     helpers = [each for each in functions if each.kind == "func"]
     defined = {each.name for each in helpers if each.body is not None}
     passed = [name for name in _grid.FIELDS if any(f"%xb_{name};" in (each.body or "") for each in helpers)]
