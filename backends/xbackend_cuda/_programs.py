@@ -28,7 +28,6 @@ _EXTENSIONS = """
     cl_khr_global_int32_extended_atomics cl_khr_int64_base_atomics cl_khr_int64_extended_atomics
     cl_khr_local_int32_base_atomics cl_khr_local_int32_extended_atomics cl_nv_pragma_unroll
 """
-_MOST_DROPPED = 64
 
 _opening = threading.Lock()
 _compilers: dict[int, OpenCLCompiler] = {}
@@ -41,19 +40,21 @@ def extensions(device: object) -> tuple[str, ...]:
 
 
 class Program:
-    """A loaded module."""
+    """A module with all its kernels loaded. CUDA would load each later, and may wait for the device then."""
 
     def __init__(self, context: Context, binary: bytes) -> None:
         described, _, cubin = binary.partition(b"\n")
-        self.binary, self.log, self._context = binary, "", context
-        self._entries: dict[str, Any] = json.loads(described)
+        self.binary, self.log = binary, ""
         self.module = context.call(cu.cuModuleLoadData, cubin)
+        self._kernels = {
+            name: (context.call(cu.cuModuleGetFunction, self.module, name.encode()), _ptx.Entry(*entry))
+            for name, entry in json.loads(described).items()
+        }
 
     def function(self, name: str) -> Function:
-        if name not in self._entries:
+        if name not in self._kernels:
             raise DriverError(f"the program has no kernel named {name!r}")
-        native = self._context.call(cu.cuModuleGetFunction, self.module, name.encode())
-        return Function(self, native, _ptx.Entry(*self._entries[name]))
+        return Function(self, *self._kernels[name])
 
 
 class Function:
@@ -103,8 +104,7 @@ class Compiler(Binaries):
     def build_binary(self, binary: bytes, options: Sequence[str]) -> Program:
         if not binary.partition(b"\n")[2].startswith(b"\x7fELF"):
             raise BuildError("this is not a binary of the CUDA backend's")
-        if len(self._dropped) >= _MOST_DROPPED:
-            self.close()
+        self.close()
         program = Program(self._context, binary)
         weakref.finalize(program, self._dropped.append, program.module)
         return program
