@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from cuda.bindings import driver
@@ -13,18 +14,24 @@ cu: Any = driver
 push, pop = cu.cuCtxPushCurrent, cu.cuCtxPopCurrent
 
 OUT_OF_MEMORY, NOT_READY = 2, 600
+_FATAL = frozenset({214, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721})
+"""The results that CUDA gives for every call from then on, such as `CUDA_ERROR_ILLEGAL_ADDRESS`."""
 
 
-def describe(code: Any) -> str:
+def describe(code: int) -> str:
     """Return a result's name and the driver's sentence about it."""
-    _, text = cu.cuGetErrorString(code)
-    return f"{code.name} ({text.decode()})" if text else str(code.name)
+    result = cu.CUresult(code)
+    _, sentence = cu.cuGetErrorString(result)
+    text = f"{result.name} ({sentence.decode()})" if sentence else str(result.name)
+    if code in _FATAL:
+        text += ". The context is lost, and CUDA works again only in a new process"
+    return text
 
 
-def translate(code: Any) -> Error:
-    if code == OUT_OF_MEMORY:
-        return OutOfMemory(describe(code))
-    return DriverError(describe(code), -int(code))
+def translate(result: int) -> Error:
+    if result == OUT_OF_MEMORY:
+        return OutOfMemory(describe(result))
+    return DriverError(describe(result), -int(result))
 
 
 def check(result: tuple[Any, ...]) -> Any:
@@ -35,7 +42,10 @@ def check(result: tuple[Any, ...]) -> Any:
 
 
 class Context:
-    """A device's primary context, which the CUDA runtime, and so torch, CuPy and JAX, use too."""
+    """A device's primary context, which the CUDA runtime, and so torch, CuPy and JAX, use too.
+
+    Like the runtime, we keep it until the process ends. Memory that has been handed out needs it.
+    """
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
@@ -45,14 +55,21 @@ class Context:
     def call(self, function: Any, *arguments: Any) -> Any:
         """Call the driver in this context, and leave the thread's current context as it was."""
         try:
-            push(self.native)
+            push(self.native)  # inside the `try`, since Ctrl-C lands after a call
             return check(function(*arguments))
         finally:
             pop()
 
+    def release(self, function: Any, handle: Any) -> None:
+        """Call a function that destroys something. It fails only if the context, and the thing, is gone."""
+        self.call(lambda: (0, function(handle)))
+
     def attribute(self, name: str) -> int:
         """Return the device's `CU_DEVICE_ATTRIBUTE_<name>`."""
         return attribute(self.device, name)
+
+
+primary_context = functools.cache(Context)
 
 
 def attribute(device: Any, name: str) -> int:

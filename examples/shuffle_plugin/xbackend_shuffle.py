@@ -56,7 +56,7 @@ class Event:
 
 class ShuffleSession(plugin.ForwardingSession):
     # These groups would hand out, or be given, objects that bypass the shuffle.
-    maps = interop = dlpack = host_help = native_events = None
+    maps = graphs = interop = dlpack = host_help = native_events = None
 
     def __init__(self, inner):
         super().__init__(inner)

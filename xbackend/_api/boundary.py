@@ -53,24 +53,33 @@ class Boundary:
     def adopt_queue(self, foreign: Foreign) -> Queue:
         return Queue(self._context, self._engine.adopt_queue(self._context._queue_name(), foreign))
 
-    def consumers_queue(self, native: object) -> Queue:
+    def consumers_queue(self, stream: object) -> Queue:
         """Wrap a queue on which a library uses our memory. No user holds the wrapper, so it is kept here."""
         engine, kept = self._engine, self._consumers_queues
+        assert engine.session.dlpack is not None
+        native = engine.call(engine.session.dlpack.dlpack_queue, stream)
         foreign = engine.call(engine.interop.adopt, native)
         if foreign is None or foreign.kind != "queue":
-            raise ArgumentError(f"stream must be one of the binding's queues, not {describe(native)}")
+            raise ArgumentError(f"stream must be one of the binding's queues, not {describe(stream)}")
         kept[native] = queue = kept.pop(native, None) or self.adopt_queue(foreign)
         for oldest in list(kept)[:-_CONSUMERS_QUEUES]:
             kept.pop(oldest, None)
         return queue
 
     def default_stream(self) -> object:
-        """The binding's queue on which libraries work unless told another, or None. It becomes shared."""
+        """DLPack's `stream` on which libraries work unless told another, or None. It becomes shared."""
         dlpack = self._engine.session.dlpack
         native = None if dlpack is None else self._engine.call(dlpack.dlpack_stream)
         if native is not None:
             self.consumers_queue(native)
         return native
+
+    def all_queues(self) -> Queue | None:
+        """Return a queue whose barriers order the work of every native queue, if any. It becomes shared."""
+        dlpack = self._engine.session.dlpack
+        if dlpack is None or not dlpack.orders_all_queues:
+            return None
+        return self.consumers_queue(self._engine.call(dlpack.dlpack_stream))
 
     def adopt_memory(self, owner: object, foreign: Foreign, shape: Any = None, dtype: Any = None) -> Buffer:
         """`owner` is kept for as long as the memory is used."""
@@ -86,6 +95,7 @@ class Boundary:
             raise ArgumentError(
                 f"{dimensions} {element} takes {nbytes} bytes, and the memory has {foreign.nbytes}"
             )
+        self.all_queues()
         storage = foreign_memory.wrap(self._engine, owner, foreign)
         storage.owner = self._context
         buffer = Buffer(Region(storage, storage.first, (*dimensions, *element.shape), element.base, nbytes))
@@ -157,11 +167,12 @@ class Boundary:
         region.storage.check()
         context._resources.allocator.escape(region.storage.block)
         foreign_memory.note_export(region.storage)
+        self.all_queues()
         return region
 
 
 def _array_protocol(name: str, buffer: Buffer) -> object:
-    """Consumers of these protocols take the data as ready, so it waits for the buffer's commands."""
+    """Consumers of these protocols take the data as ready, so it waits unless their work can be held back."""
     region, engine, boundary = buffer._region, buffer.context._engine, buffer.context._boundary
     value: object = None
     if name in engine.info.array_protocols and region.nbytes and region.pattern is None:
@@ -171,6 +182,6 @@ def _array_protocol(name: str, buffer: Buffer) -> object:
         )
     if not value:
         raise AttributeError(f"{buffer!r} has no {name}")
-    boundary.hand_over(buffer, None, None)
+    boundary.hand_over(buffer, None, boundary.all_queues())
     buffer._exported = memory, sharing
     return value

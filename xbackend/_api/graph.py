@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Iterable, Mapping
 from types import TracebackType
@@ -13,6 +14,7 @@ from .._base.live import Live
 from .._base.placeholder import Placeholder
 from .._base.values import describe
 from .._engine import Operation
+from .._ops import graphs
 from .._ops.recording import Recording
 from .._ops.sequences import sequence
 from .event import Event, commands_of, event_for
@@ -50,7 +52,8 @@ class Graph(Block, Live):
         recording.close()
         if error is None:
             operations = recording.operations or [self._queue._transfers.nothing("an empty graph")]
-            whole = sequence(f"a graph of {self._length()}", operations)
+            lower = functools.partial(graphs.lower, recording.engine)
+            whole = sequence(f"a graph of {self._length()}", operations, lower=lower)
             self._names, self._whole = dict.fromkeys(whole.placeholders), whole
 
     def __len__(self) -> int:

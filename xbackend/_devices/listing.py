@@ -76,7 +76,7 @@ def devices(selector: str | None = None) -> list[Device]:
 
     Of comma-separated fallbacks, the first that matches anything counts.
     """
-    return next(candidates(selector))
+    return next(candidates(selector, every_backend=True))
 
 
 def local_device(selector: str | None = None, *, rank: int | None = None) -> Device:
@@ -92,7 +92,7 @@ def local_device(selector: str | None = None, *, rank: int | None = None) -> Dev
     elif not isinstance(rank, numbers.Integral) or rank < 0:
         raise ArgumentError(f"rank must be a non-negative integer, not {rank!r}")
     # One piece of hardware can be listed by several backends and platforms.
-    ranked = best_first(devices(selector))
+    ranked = best_first(next(candidates(selector)))
     best = ranked[0]
     peers = [d for d in ranked if (d.backend, d.platform, d.kind) == (best.backend, best.platform, best.kind)]
     return peers[rank % len(peers)]
@@ -102,14 +102,21 @@ def best_first(matches: list[Device]) -> list[Device]:
     return sorted(matches, key=lambda device: (*_selector.KINDS, device.kind).index(device.kind))
 
 
-def candidates(selector: str | None) -> Iterator[list[Device]]:
-    """Yield the matches of each fallback that has some, then raise the error for a miss."""
+def candidates(selector: str | None, *, every_backend: bool = False) -> Iterator[list[Device]]:
+    """Yield the matches of each fallback that has some, then raise the error for a miss.
+
+    With no selector, the backends that are not defaults are the fallback of the others, unless
+    `every_backend` is wanted at once.
+    """
     fork.check()
     origin = "the selector "
     if selector is None:
         selector, origin = os.environ.get("XBACKEND", "").strip() or None, "XBACKEND="
     if selector is None:
-        groups = [[Choice(name, ()) for name in backend_names()]]
+        groups: list[list[Choice]] = [[], []]
+        for name in backend_names():
+            groups[not _is_default(name)].append(Choice(name, ()))
+        groups = [groups[0] + groups[1]] if every_backend else groups
     else:
         groups = [[choice] for choice in _selector.parse(selector)]
     unavailable: dict[Choice, BackendUnavailable] = {}
@@ -177,6 +184,13 @@ def listed(backend: str) -> list[DeviceInfo]:
                     f"the backend {backend!r} can't list its devices: {type(error).__name__}: {error}"
                 ) from error
         return _listed[backend]
+
+
+def _is_default(backend: str) -> bool:
+    try:
+        return load_backend(backend).is_default
+    except BackendUnavailable:  # listing its devices says why
+        return True
 
 
 def _backend_name(spelling: str) -> str:

@@ -212,7 +212,8 @@ def _abort(command: Command, error: BaseException) -> None:
 
 
 def _aborted(command: Command, code: int) -> DriverError:
-    return DriverError(f"the driver aborted {command.describe()} with status {code}", code)
+    text, meaning = f"the driver aborted {command.describe()}", command.device.session.explain(code)
+    return DriverError(f"{text}: {meaning}" if meaning else f"{text} with status {code}", code)
 
 
 def _profile(command: Command) -> Times | None:

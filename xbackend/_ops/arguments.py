@@ -99,7 +99,7 @@ def _check_dtype(param: Param, dtype: np.dtype[Any]) -> None:
         reason = disagreement(param.struct._replace(size=max(param.struct.size, dtype.itemsize)), dtype)
     elif dtype.names is not None or (dtype.kind == "c" and param.lanes == 2):
         vector = Member("a component", 0, expected.str[1:], lanes=param.lanes, signless=param.signless)
-        reason = disagreement(Struct(_size(param), (vector,)), dtype)
+        reason = disagreement(Struct(value_size(param), (vector,)), dtype)
     elif (param.signless and dtype == _unsigned(expected)) or (dtype.kind == "b" and expected.itemsize == 1):
         reason = ""
     else:
@@ -133,7 +133,7 @@ def value_bytes(param: Param, value: Any) -> bytes:
     )
     if not is_sequence or len(value) != param.lanes:
         raise ValueError(f"a vector takes a sequence of {param.lanes} numbers")
-    return b"".join(_lane_bytes(param, dtype, lane) for lane in value).ljust(_size(param), b"\0")
+    return b"".join(_lane_bytes(param, dtype, lane) for lane in value).ljust(value_size(param), b"\0")
 
 
 def _lane_bytes(param: Param, dtype: np.dtype[Any], value: object) -> bytes:
@@ -160,7 +160,7 @@ def _struct_bytes(param: Param, value: object) -> bytes:
     return value
 
 
-def _size(param: Param) -> int:
+def value_size(param: Param) -> int:
     assert param.dtype is not None
     return param.dtype.itemsize * room(param.lanes)
 

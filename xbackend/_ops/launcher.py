@@ -169,7 +169,7 @@ class Launcher:
                 values.append(self._local(slot, arg, values))
             elif isinstance(arg, Placeholder):
                 blanks.append(Blank(arg, slot.index, functools.partial(self._value, slot)))
-                values.append(None)
+                values.append(bytes(arguments.value_size(slot.param)))
             else:
                 values.append(self._value(slot, arg))
         grid = self._sizing.grid(args, global_size, local_size, global_offset)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Final
 
 from .._engine import NOWHERE, ON_DEVICE, Intervals, Memory, Operation, Span
 
 _FEW: Final = 8  # spans, which are not worth merging
+
+Lower = Callable[[list[Operation]], list[Operation]]
+"""Returns steps that do the same as those that it is given."""
 
 
 class _Whole(Operation):
@@ -16,17 +19,18 @@ class _Whole(Operation):
 
     is_simple = False
 
-    def __init__(self, label: str, operations: Sequence[Operation], nbytes: int) -> None:
+    def __init__(self, label: str, operations: Sequence[Operation], nbytes: int, lower: Lower | None) -> None:
         self.label, self.nbytes = label, nbytes
         parts = [part for operation in operations for part in _parts_of(operation)]
         if all(map(_is_step, parts)):
-            self.steps = inner = [step for part in parts for step in part.steps or [part]]
+            steps = [step for part in parts for step in part.steps or [part]]
+            self.steps = inner = steps if lower is None else lower(steps)
         else:
             self.where = NOWHERE
             self.parts = inner = []
             for are_steps, group in itertools.groupby(parts, _is_step):
                 run = list(group)
-                inner += [_Whole(label, run, -1)] if are_steps and len(run) > 1 else run
+                inner += [_Whole(label, run, -1, lower)] if are_steps and len(run) > 1 else run
         self._open = [position for position, each in enumerate(inner) if each.placeholders]
         if self._open:
             self.placeholders = [name for each in inner for name in each.placeholders]
@@ -47,8 +51,10 @@ class _Whole(Operation):
         return twin
 
 
-def sequence(label: str, operations: Sequence[Operation], nbytes: int = -1) -> Operation:
-    return _taking_regions(covering(_Whole(label, operations, nbytes), operations), operations)
+def sequence(
+    label: str, operations: Sequence[Operation], nbytes: int = -1, lower: Lower | None = None
+) -> Operation:
+    return _taking_regions(covering(_Whole(label, operations, nbytes, lower), operations), operations)
 
 
 def relay(label: str, first: Operation, second: Operation, nbytes: int) -> Operation:

@@ -10,7 +10,7 @@ from .._base.signals import SignalAction, keep_signal_handlers
 from .._base.threads import Threads, start_thread
 from ._backend import Backend
 from ._forwarding import GROUPS, ForwardingSession
-from ._groups import Binaries, DLPack, HostHelp, Interop, Maps, NativeEvents, Rects
+from ._groups import Binaries, DLPack, Graphs, HostHelp, Interop, Maps, NativeEvents, Rects
 from ._images import ForeignImage, ImageFormat, Images
 from ._loading import backend_names, load_backend
 from ._records import (
@@ -58,6 +58,7 @@ __all__ = [
     "Foreign",
     "ForeignImage",
     "ForwardingSession",
+    "Graphs",
     "Handle",
     "HostHelp",
     "ImageFormat",

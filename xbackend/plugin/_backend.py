@@ -16,6 +16,8 @@ class Backend(ABC):
 
     interface_version: ClassVar[int]
     """The number that `INTERFACE_VERSION` had when the plugin was written."""
+    is_default: ClassVar[bool] = True
+    """If False, a program that names no backend gets these devices only if no other backend has one."""
 
     @abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._groups import Binaries, DLPack, HostHelp, Interop, Maps, NativeEvents, Rects
+from ._groups import Binaries, DLPack, Graphs, HostHelp, Interop, Maps, NativeEvents, Rects
 from ._images import Images
 from ._records import Handle
 from ._session import Kernel, Session
@@ -17,6 +17,7 @@ GROUPS: dict[str, type] = {
     "images": Images,
     "maps": Maps,
     "rects": Rects,
+    "graphs": Graphs,
     "binaries": Binaries,
     "interop": Interop,
     "dlpack": DLPack,

@@ -76,6 +76,30 @@ class Rects(ABC):
         """Copy to the host, as `read` does. The host's rows have no gaps between them."""
 
 
+class Graphs(ABC):
+    """Native graphs, which run many commands for the cost of one. Without them, a replay sends each."""
+
+    @abstractmethod
+    def create_graph(self) -> Handle:
+        """Return an empty graph, which `Kernel.launch`, `copy` and `fill` take in place of a queue.
+
+        Such a call has no wait list, and runs nothing. It adds a node after the last one and returns that,
+        or raises `Unsupported` if a graph can't hold the command.
+        """
+
+    @abstractmethod
+    def instantiate_graph(self, graph: Handle) -> None:
+        """Make a graph ready to launch. No node is added afterwards.
+
+        From now on, a launch may be made again with its node in place of a queue, and with other scalars.
+        That runs nothing either, but sets the scalars for the graph's later launches.
+        """
+
+    @abstractmethod
+    def launch_graph(self, queue: Handle, graph: Handle, wait_for: Sequence[Handle]) -> Handle:
+        """Run the nodes in order. The caller keeps the graph, and the kernels and memory of its nodes."""
+
+
 class Binaries(ABC):
     """Program binaries, for a driver that loads one faster than it builds. The core caches them on disk."""
 
@@ -138,13 +162,23 @@ class DLPack(ABC):
     has `Interop` too.
     """
 
+    orders_all_queues = False
+    """Whether a barrier in the queue of `dlpack_stream` orders the work of every queue, whoever made it.
+
+    That queue is then shared whenever memory crosses, and reading one of `array_protocols` doesn't wait.
+    """
+
     def dlpack_device(self) -> tuple[int, int] | None:
         """Return the device under which consumers can use the memory. With None they get host memory."""
         return None
 
     def dlpack_stream(self) -> object | None:
-        """Return the binding's queue on which libraries use the session's memory, unless told another."""
+        """Return the `stream` on which libraries use the session's memory, unless told another."""
         return None
+
+    def dlpack_queue(self, stream: object) -> object:
+        """Return what `Interop.adopt` takes for a `stream` of DLPack's."""
+        return stream
 
     @abstractmethod
     def dlpack_address(self, memory: Handle, offset: int, device: tuple[int, int]) -> int | None:

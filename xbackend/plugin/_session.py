@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import Unsupported
-from ._groups import Binaries, DLPack, HostHelp, Interop, Maps, NativeEvents, Rects
+from ._groups import Binaries, DLPack, Graphs, HostHelp, Interop, Maps, NativeEvents, Rects
 from ._images import Images
 from ._records import Bytes, Handle, Size
 from ._translator import Translator
@@ -61,6 +61,7 @@ class Session(ABC):
     images: Images | None = None
     maps: Maps | None = None
     rects: Rects | None = None
+    graphs: Graphs | None = None
     binaries: Binaries | None = None
     interop: Interop | None = None
     dlpack: DLPack | None = None
@@ -172,6 +173,10 @@ class Session(ABC):
     @abstractmethod
     def status(self, event: Handle) -> int:
         """Return `QUEUED`, `SUBMITTED`, `RUNNING`, `COMPLETE` or a negative code, without blocking."""
+
+    def explain(self, status: int) -> str:
+        """Return what a negative status means, for the message of the command's failure."""
+        return ""
 
     def profile(self, event: Handle) -> Mapping[str, int]:
         """Return a complete command's times in ns: "start", "end", and "queued" and "submit" if known."""

@@ -1,0 +1,147 @@
+"""A session on a device's primary context."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xbackend.plugin import COMPLETE, SUBMITTED, Bytes, Handle, Kernel, Session, keep_signal_handlers
+
+from ._capi import NOT_READY, check, cu, describe, primary_context
+from ._graphs import CudaGraphs, Graph
+from ._interop import CudaDLPack, CudaInterop
+from ._kernel import CudaKernel
+from ._memory import Memory, allocation, fill_kernel, fill_launch, shortest
+from ._native_events import CudaNativeEvents
+from ._programs import Compiler
+from ._streams import Clock, Stream
+
+_PORTABLE = 1  # pinned for every device
+_MEMSETS = {1: cu.cuMemsetD8Async, 2: cu.cuMemsetD16Async, 4: cu.cuMemsetD32Async}
+_query = cu.cuEventQuery
+
+
+class CudaSession(Session):
+    binaries: Compiler
+
+    def __init__(self, ordinal: int) -> None:
+        with keep_signal_handlers():
+            self._context = context = primary_context(ordinal)
+            self._fill_kernel = fill_kernel(context)  # loading it later might wait for running commands
+        self._clock = Clock(context)
+        self.binaries, self.graphs = Compiler(context), CudaGraphs(context)
+        self.interop, self.dlpack = CudaInterop(context), CudaDLPack(context)
+        self.native_events = CudaNativeEvents(context)
+
+    def allocate(self, nbytes: int) -> Handle:
+        return allocation(self._context, int(self._context.call(cu.cuMemAlloc, nbytes)), cu.cuMemFree)
+
+    def allocate_pinned(self, nbytes: int) -> tuple[Handle, Bytes]:
+        address = int(self._context.call(cu.cuMemHostAlloc, nbytes, _PORTABLE))
+        memory = allocation(self._context, address, cu.cuMemFreeHost)
+        return memory, np.asarray((ctypes.c_ubyte * nbytes).from_address(address))
+
+    def view(self, memory: Handle, offset: int, nbytes: int) -> Handle:
+        part = Memory(memory.value + offset)
+        part.whole = memory
+        return part
+
+    def free(self, memory: Handle) -> None:
+        memory.free()
+
+    def create_queue(self, *, out_of_order: bool = False, profiling: bool = False) -> Handle:
+        return Stream.create(self._context, profiling)
+
+    # CUDA may wait for the stream in a transfer from ordinary host memory, and always does in one to it.
+    # The core stages those through pinned memory, or sends them when the stream is idle.
+
+    def write(
+        self, queue: Handle, memory: Handle, offset: int, source: Bytes, wait_for: Sequence[Handle]
+    ) -> Handle:
+        return queue.run(wait_for, cu.cuMemcpyHtoDAsync, memory.value + offset, source, len(source))
+
+    def read(
+        self, queue: Handle, memory: Handle, offset: int, target: Bytes, wait_for: Sequence[Handle]
+    ) -> Handle:
+        return queue.run(wait_for, cu.cuMemcpyDtoHAsync, target, memory.value + offset, len(target))
+
+    def copy(
+        self,
+        queue: Handle,
+        target: Handle,
+        target_offset: int,
+        source: Handle,
+        source_offset: int,
+        nbytes: int,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        to, origin = target.value + target_offset, source.value + source_offset
+        if type(queue) is Graph:
+            return queue.copy(to, origin, nbytes)
+        return queue.run(wait_for, cu.cuMemcpyDtoDAsync, to, origin, nbytes)
+
+    def fill(
+        self,
+        queue: Handle,
+        memory: Handle,
+        offset: int,
+        nbytes: int,
+        pattern: bytes,
+        wait_for: Sequence[Handle],
+    ) -> Handle:
+        address, pattern = memory.value + offset, shortest(pattern)
+        if len(pattern) in _MEMSETS:
+            if type(queue) is Graph:
+                return queue.fill(address, nbytes, pattern)
+            value, count = int.from_bytes(pattern, "little"), nbytes // len(pattern)
+            return queue.run(wait_for, _MEMSETS[len(pattern)], address, value, count)
+        shape, parameters = fill_launch(address, nbytes, pattern)
+        if type(queue) is Graph:
+            return queue.launch(self._fill_kernel, shape, 0, ctypes.addressof(parameters))
+
+        def launch(stream: Any) -> Any:
+            return cu.cuLaunchKernel(self._fill_kernel, *shape, 0, stream, ctypes.addressof(parameters), 0)
+
+        return queue.run(wait_for, launch)
+
+    def barrier(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
+        return queue.run(wait_for)
+
+    marker = barrier
+
+    def reaches(self, other: Session) -> bool:
+        return isinstance(other, CudaSession) and other._context is self._context
+
+    def wait(self, events: Sequence[Handle]) -> None:
+        for event in events:
+            if event.native is None:
+                event.wait()
+            else:
+                check(cu.cuEventSynchronize(event.native))
+
+    def status(self, event: Handle) -> int:
+        if event.native is None:  # a user event
+            return COMPLETE if event.is_set else SUBMITTED
+        (result,) = _query(event.native)
+        return SUBMITTED if result == NOT_READY else -int(result)
+
+    def explain(self, status: int) -> str:
+        return describe(-status)
+
+    def profile(self, event: Handle) -> Mapping[str, int]:
+        return self._clock.times(event)
+
+    def build(self, source: str, options: Sequence[str]) -> Handle:
+        return self.binaries.build(source, options)
+
+    def build_log(self, program: Handle) -> str:
+        return str(program.log)
+
+    def kernel(self, program: Handle, name: str) -> Kernel:
+        return CudaKernel(self._context, program.function(name))
+
+    def close(self) -> None:
+        self.binaries.close()
