@@ -34,7 +34,7 @@ def _describe(ordinal: int) -> DeviceInfo:
     return DeviceInfo(
         handle=ordinal,
         name=check(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
-        platform="NVIDIA CUDA",
+        platform="CUDA",
         platform_version=f"CUDA {version}",
         driver_version=version,
         kind="gpu",

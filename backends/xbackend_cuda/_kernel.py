@@ -87,7 +87,7 @@ class CudaKernel(Kernel):
         values, shared = [], 0
         for value in arguments:
             if type(value) is LocalMemory:
-                start = shared + -shared % _LOCAL_ALIGNMENT
+                start = shared + -shared % _LOCAL_ALIGNMENT or _LOCAL_ALIGNMENT  # 0 could look like NULL
                 values.append(struct.pack("=Q", start))
                 shared = start + value.nbytes
             else:

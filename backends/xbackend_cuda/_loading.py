@@ -19,7 +19,7 @@ _NO_DEVICE = 100
 
 def initialise() -> Finding | None:
     """Start CUDA, or return why that can't be done. Something that is merely absent is no `problem`."""
-    if importlib.util.find_spec("cuda") is None or importlib.util.find_spec("cuda.bindings") is None:
+    if not _has_binding():
         return Finding("the cuda backend needs cuda-bindings, which is not installed", remedy=_INSTALL)
     try:
         ctypes.CDLL(LIBRARY)  # first, since the binding is slow to import
@@ -41,6 +41,13 @@ def initialise() -> Finding | None:
     if (version := cu.cuDriverGetVersion()[1]) < _OLDEST:
         return Finding(f"NVIDIA's driver has CUDA {spell(version)}, and 13.0 is needed", True, _DRIVER)
     return None
+
+
+def _has_binding() -> bool:
+    try:
+        return importlib.util.find_spec("cuda.bindings") is not None
+    except ModuleNotFoundError:  # of `cuda`
+        return False
 
 
 def spell(version: int) -> str:

@@ -56,6 +56,8 @@ def _unused_flags(context: Context) -> list[int]:
 
 
 class CudaNativeEvents(NativeEvents):
+    are_stream_operations = True
+
     def __init__(self, context: Context) -> None:
         self._context = context
 

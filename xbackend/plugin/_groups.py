@@ -219,6 +219,11 @@ class NativeEvents(ABC):
 
     are_host_tasks = False
     """Whether they are tasks of a runtime, which itself holds back the commands that wait for them."""
+    are_stream_operations = False
+    """Whether they are operations in a stream.
+
+    Then an unset user event may stall any call or queue, and a callback may not call the driver.
+    """
 
     @abstractmethod
     def user_event(self) -> Handle:
