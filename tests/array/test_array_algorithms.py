@@ -77,6 +77,7 @@ def test_searching_and_sets(up, same, rng):
     for ours, numpys in zip(xp.unique_all(up(host)), np.unique_all(host), strict=True):
         same(ours, numpys)
     same(xp.isin(up(wanted), up(host[0]), invert=True), np.isin(wanted, host[0], invert=True))
+    same(xp.isin(up([2**63 - 1, -1, 5]), up([2**63, 2**64 - 1, 5], "u8")), [False, False, True])
     table = np.sort(host[0])
     same(xp.searchsorted(up(table), up(wanted), side="right"), np.searchsorted(table, wanted, "right"))
 

@@ -87,15 +87,20 @@ def test_promotion_and_scalars(up, same):
         (operator.gt, small, -1),
         (operator.eq, small, 456),
         (operator.lt, np.array([2**63 - 1, -1, 5]), np.array([2**63, 2**64 - 1, 5], "u8")),
+        (operator.lt, np.array([2**63 - 1]), np.uint64(2**63)),
         (operator.mul, floats, small > 0),
         (operator.pow, floats, 2),
     ]:
-        same(
-            operation(*(up(each) if isinstance(each, np.ndarray) else each for each in (a, b))),
-            operation(a, b),
-        )
+        for _ in range(2):  # the second call finds the first one's plan
+            operands = [up(each) if isinstance(each, np.ndarray) else each for each in (a, b)]
+            same(operation(*operands), operation(a, b))
     same(xp.where(up(small) > 0.5, up(floats), 7), np.where(small > 0, floats, 7))
     same(xp.clip(up(floats), 0, 2), np.clip(floats, 0, 2))
+    same(xp.logical_and(up(small), 256), [False, True, True])
+    for dtype in ("u4", "u8"):
+        same(up(floats).astype(dtype), np.array([1, -2, 3]).astype(dtype))
+    with pytest.raises(OverflowError, match="300"):
+        up(small)[0] = np.int64(300)
     with pytest.raises(OverflowError, match="300"):
         up(small) + 300
     with pytest.raises(TypeError, match="float32"):
@@ -124,10 +129,25 @@ def test_overlapping_operands_give_numpys_result(ctx, up, same):
         xp.broadcast_to(x[0], (2, 300))[...] = 0
 
 
+def test_a_remembered_plan_skips_no_check(contexts, selector, up, same):
+    """Plans are found by layouts, which arrays that overlap or are of two contexts have in common."""
+    host = np.arange(5000, dtype="f4")
+    x, y, other = up(host), up(host), xp.asarray(host, device=contexts(selector, "another"))
+    x[1:] += y[:-1]
+    y[1:] += y[:-1]
+    same(y, x.get())
+    for operation in (operator.add, operator.iadd):
+        operation(x, y)
+        with pytest.raises(xb.ArgumentError, match="two contexts"):
+            operation(x, other)
+
+
 def test_complex_parts_are_views(up, same):
     z = up([1 + 2j, 3 + 4j], "c8")
     z[::-1].imag[0] = 9
     same(z, np.array([1 + 2j, 3 + 9j], "c8"))
+    z.real += 1
+    same(z, np.array([2 + 2j, 4 + 9j], "c8"))
     with pytest.raises(TypeError, match="imaginary"):
         z.astype("f4")
 
@@ -135,7 +155,9 @@ def test_complex_parts_are_views(up, same):
 def test_creation(ctx, up, same):
     same(xp.arange(5, -9, -3, device=ctx), np.arange(5, -9, -3))
     same(xp.arange(0, 1, 0.25, device=ctx), np.arange(0, 1, 0.25))
-    same(xp.linspace(1, 2, 7, device=ctx), np.linspace(1, 2, 7), 2)
+    same(xp.arange(-1, 1, 0.1, device=ctx), np.arange(-1, 1, 0.1))
+    same(xp.linspace(-3, 7, 31, device=ctx), np.linspace(-3, 7, 31))
+    same(xp.full((2, 2), [1, 2], device=ctx), np.full((2, 2), [1, 2]))
     same(xp.full((2, 1), 1j, device=ctx), np.full((2, 1), 1j))
     same(xp.zeros((0, 3), dtype=xp.bool, device=ctx), np.zeros((0, 3), bool))
     same(xp.asarray([up([1, 2]), [3, 4]]), np.array([[1, 2], [3, 4]]))
@@ -155,8 +177,10 @@ def test_random_numbers(ctx):
     counts = np.bincount(rng.integers(-2, 3, 50_000, endpoint=True).get() + 2)
     assert len(counts) == 6 and abs(counts - 50_000 / 6).max() < 400
     with ctx.queue.record() as graph:
-        drawn = rng.random(4, "f4")
-    first, second = (graph.launch() and drawn.get() for _ in range(2))
+        drawn = rng.normal(0, xb.Placeholder("scale"), 4, "f4")
+    graph.launch(values={"scale": 1}, wait_for=[gate := ctx.user_event()])
+    gate.fail()
+    first, second = (graph.launch(values={"scale": 2}) and drawn.get() for _ in range(2))
     assert not np.isin(first, second).any()
     with pytest.raises(ValueError, match="uint8"):
         rng.integers(0, 257, dtype="u1")

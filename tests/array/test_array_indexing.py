@@ -82,6 +82,55 @@ def test_an_index_out_of_bounds_fails_what_depends_on_it(ctx, up, same):
     same(whole, [0, 1, 2, 3, 4, 50, 6, 7, 8, 9, 10, 11])
 
 
+def test_indices_that_have_passed_are_checked_again_when_anything_changes(ctx, up, same):
+    x, indices = up([10, 20, 30]), up([0, 2])
+    with ctx.queue.record() as graph:
+        indices += 1
+
+    def passes():
+        indices[...] = [0, 2]
+        for _ in range(3):
+            same(x[indices], [10, 30])
+
+    def fails(array):
+        for _ in range(2):
+            with pytest.raises(IndexError):
+                array[indices].get()
+
+    for change in (graph.launch, lambda: indices[1:].fill(3), lambda: indices.buffer.set(np.array([0, 3]))):
+        passes()
+        change()
+        fails(x)
+    passes()
+    fails(x[:2])
+    with ctx.queue.record() as taking:
+        taken = x[indices]
+    graph.launch()
+    taking.launch()
+    with pytest.raises(IndexError):
+        taken.get()
+
+
+def test_a_placeholder_can_be_assigned_through_any_subscript(ctx, up, same):
+    x, indices = up([1, 2, 3, 4, 5, 6]), up([1])
+    with ctx.queue.record() as graph:
+        x[x > 5] = x[indices] = x[3:1:-1] = xb.Placeholder("value")
+    graph.launch(values={"value": 9})
+    same(x, [1, 9, 9, 9, 5, 9])
+
+
+def test_a_failed_selection_raises_the_index_error(up):
+    taken = up([1, 2])[up([2])]
+    with pytest.raises(IndexError):
+        taken[taken > 0]
+
+
+def test_ravel_copies_a_view_with_gaps(up, same):
+    x = up(HOST[0, 0])
+    x[::2].ravel().fill(-1)
+    same(x, HOST[0, 0])
+
+
 def test_each_replay_checks_its_indices(ctx, up, same):
     x, indices = up([10, 20, 30]), up([0, 1])
     with ctx.queue.record() as graph:

@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,19 @@ def test_array_code_can_be_recorded(ctx, up):
         x += xb.Placeholder("by")
         total = (x + x).sum()
     assert [graph.launch(values={"by": by}) and int(total) for by in (1, 10)] == [18, 78]
+
+
+def test_threads_share_arrays_and_plans(up):
+    table, order = up(np.arange(50)), up(np.arange(50)[::-1])
+
+    def work(k):
+        total = up(np.zeros(50 - k, "i8"))
+        for _ in range(20):
+            total += table[order][k:] + k
+        return int(total.sum())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(8))) == [20 * sum(range(k, 50)) for k in range(8)]
 
 
 def test_a_loops_memory_stays_flat(ctx, up):

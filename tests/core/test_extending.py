@@ -81,3 +81,33 @@ def test_a_failed_check_is_not_lost_among_later_commands(ctx, recorded):
         with pytest.raises(xb.EventFailed):
             copy.get()
     assert not any(copy.get().any() for copy in copies[:50])
+
+
+def test_every_write_changes_the_version(ctx):
+    x, other = ctx.zeros(4, "i4"), ctx.zeros(4, "i4")
+    add = ctx.elementwise("int *x, const int *y", "x[i] += y[i]")
+    with ctx.queue.record() as graph:
+        add(x, other)
+
+    def by_a_map():
+        with ctx.queue.map(x, "rw") as mapped:
+            mapped += 1
+
+    writes = [
+        lambda: add(x, other),
+        lambda: add(x[1:], other[1:]),
+        lambda: ctx.queue.fill(x[::2], 1),
+        lambda: x.set(np.ones(4, "i4")),
+        graph.launch,
+        by_a_map,
+    ]
+    is_known = []
+    for write in writes * 3:  # the later turns take the quicker paths
+        before = x.version
+        add(other, x).wait()
+        is_known.append(before is not None and x.version == before)
+        write()
+        assert before is None or x.version != before
+    assert any(is_known)
+    x.native()
+    assert x.version is None

@@ -78,6 +78,14 @@ class Buffer(DeviceData):
     def nbytes(self) -> int:
         return self._region.nbytes
 
+    @property
+    def version(self) -> object:
+        """A value that is unequal to earlier ones once a command that writes this memory has been enqueued.
+
+        It is None where that can't be told, as for memory that another library can write.
+        """
+        return self._region.storage.engine.version(self._region.span)
+
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentError("a buffer with no axes has no length")

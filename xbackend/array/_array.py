@@ -7,17 +7,17 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 import xbackend as xb
 
+from ._devices import State
 from ._dtypes import DType
 from ._layout import Layout, Shape, dense
+from ._operators import arithmetic, call, forward, in_place, prefix, reflected
 
 _xp: Any = sys.modules[__name__.rpartition(".")[0]]
 _VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
-_OPERANDS = xb.HasBuffer, float, int, complex, np.generic, np.ndarray, list, tuple, xb.Buffer, xb.Placeholder
 
 
 class BadIndex(xb.Error, IndexError):
@@ -28,57 +28,44 @@ class IndexFailed(xb.EventFailed, IndexError):
     """The data that was read depends on an index that the device found out of bounds."""
 
 
-def _forward(name: str) -> Callable[[Array, Any], Array]:
-    def method(self: Array, other: Any, /) -> Any:
-        return getattr(_xp, name)(self, other) if isinstance(other, _OPERANDS) else NotImplemented
-
-    return method
-
-
-def _operators(name: str) -> tuple[Callable[[Array, Any], Array], ...]:
-    """Return the methods for `x + other`, `other + x` and `x += other`, or their like."""
-
-    def reflected(self: Array, other: Any, /) -> Any:
-        return getattr(_xp, name)(other, self) if isinstance(other, _OPERANDS) else NotImplemented
-
-    def in_place(self: Array, other: Any, /) -> Any:
-        return _xp._elementwise.update(name, self, other) if isinstance(other, _OPERANDS) else NotImplemented
-
-    return _forward(name), reflected, in_place
-
-
 def _method(name: str) -> Callable[..., Array]:
     """Return a method for a function. As in numpy, the axis may be given by position."""
 
     def method(self: Array, axis: Any = ..., *, out: None = None, **options: Any) -> Any:
         if out is not None:
             raise xb.ArgumentError(f"{name} takes no out; assign its result with out[...] = result")
+        if not options and axis is ...:
+            return getattr(_xp, name)(self)
         if "ddof" in options:
             options["correction"] = options.pop("ddof")
         if options.get("dtype", ...) is None:
             del options["dtype"]
         return getattr(_xp, name)(self, **options, **({} if axis is ... else {"axis": axis}))
 
+    method.__name__ = method.__qualname__ = name
     return method
 
 
 class Array(xb.HasBuffer):
     """An array on a device. The functions of `xbackend.array` make them."""
 
-    __slots__ = ("__weakref__", "_buffer", "_data", "_device", "_layout")
+    __slots__ = ("__weakref__", "_buffer", "_data", "_last_check", "_layout", "_state")
     __array_ufunc__ = None  # so numpy neither computes on a download, nor takes over `scalar * array`
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, device: xb.Context, data: xb.Buffer, layout: Layout, is_whole: bool = False) -> None:
+    _last_check: Any
+    """Once it has been used as indices: what `_indexing` remembers of their check."""
+
+    def __init__(self, state: State, data: xb.Buffer, layout: Layout, is_whole: bool = False) -> None:
         """`data` is contiguous, and views share it. If `is_whole`, it has the layout's shape."""
-        self._device = device
+        self._state = state
         self._data = data
         self._layout = layout
         self._buffer = data if is_whole else None
 
     @property
     def device(self) -> xb.Context:
-        return self._device
+        return self._state.context
 
     @property
     def dtype(self) -> DType:
@@ -113,14 +100,18 @@ class Array(xb.HasBuffer):
     def buffer(self) -> xb.Buffer:
         """The same memory as a `Buffer`."""
         if self._buffer is None:
-            if not self._layout.fits_a_buffer:
+            layout, size = self._layout, self._layout.dtype.itemsize
+            if not layout.fits_a_buffer:
                 raise xb.ArgumentError("a reversed or broadcast array can't be a Buffer; use its copy()")
-            strides = [abs(stride) for stride in self.strides]
-            self._buffer = self._data.as_strided(self.shape, strides, self._layout.offset * self.itemsize)
+            if layout.is_contiguous and len(layout.shape) == 1 == self._data.ndim:
+                self._buffer = self._data[layout.offset : layout.offset + layout.size]
+            else:
+                strides = [abs(stride) * size for stride in layout.strides]
+                self._buffer = self._data.as_strided(layout.shape, strides, layout.offset * size)
         return self._buffer
 
     def _view(self, layout: Layout) -> Array:
-        return Array(self._device, self._data, layout)
+        return Array(self._state, self._data, layout)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in _VERSIONS:
@@ -133,15 +124,10 @@ class Array(xb.HasBuffer):
 
     def get(self, timeout: float | None = None) -> NDArray[Any]:
         """Wait for the data, and return it as a numpy array."""
-        try:
-            return (self if self._layout.fits_a_buffer else self.copy()).buffer.get(timeout)
-        except xb.EventFailed as failure:
-            if isinstance(cause := failure.__cause__, BadIndex):
-                raise IndexFailed(str(cause)) from cause
-            raise
+        return download((self if self._layout.fits_a_buffer else self.copy()).buffer, timeout)
 
-    def item(self, timeout: float | None = None) -> Any:
-        if self.size != 1:
+    def item(self, *, timeout: float | None = None) -> Any:
+        if self._layout.size != 1:
             raise xb.ArgumentError(
                 f"an array of the shape {self.shape} is not one number; use get, any or all"
             )
@@ -217,37 +203,29 @@ class Array(xb.HasBuffer):
     def __setitem__(self, key: Any, value: Any, /) -> None:
         _xp._indexing.set_item(self, key, value)
 
-    __add__, __radd__, __iadd__ = _operators("add")
-    __sub__, __rsub__, __isub__ = _operators("subtract")
-    __mul__, __rmul__, __imul__ = _operators("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
-    __mod__, __rmod__, __imod__ = _operators("remainder")
-    __pow__, __rpow__, __ipow__ = _operators("pow")
-    __and__, __rand__, __iand__ = _operators("bitwise_and")
-    __or__, __ror__, __ior__ = _operators("bitwise_or")
-    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
-    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
-    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
-    __matmul__, __rmatmul__ = _operators("matmul")[:2]
-    __eq__, __ne__ = _forward("equal"), _forward("not_equal")  # type: ignore[assignment]
-    __lt__, __le__ = _forward("less"), _forward("less_equal")
-    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __add__, __radd__, __iadd__ = arithmetic("add")
+    __sub__, __rsub__, __isub__ = arithmetic("subtract")
+    __mul__, __rmul__, __imul__ = arithmetic("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = arithmetic("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = arithmetic("floor_divide")
+    __mod__, __rmod__, __imod__ = arithmetic("remainder")
+    __pow__, __rpow__, __ipow__ = call("pow"), reflected("pow"), in_place("pow")
+    __and__, __rand__, __iand__ = arithmetic("bitwise_and")
+    __or__, __ror__, __ior__ = arithmetic("bitwise_or")
+    __xor__, __rxor__, __ixor__ = arithmetic("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = arithmetic("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = arithmetic("bitwise_right_shift")
+    __matmul__ = call("matmul")
+    __eq__, __ne__ = forward("equal"), forward("not_equal")
+    __lt__, __le__ = forward("less"), forward("less_equal")
+    __gt__, __ge__ = forward("greater"), forward("greater_equal")
+    __abs__, __neg__, __pos__, __invert__ = map(prefix, ("abs", "negative", "positive", "bitwise_invert"))
+
+    def __rmatmul__(self, other: Any, /) -> Array:
+        return _xp.matmul(other, self)  # type: ignore[no-any-return]
 
     def __imatmul__(self, other: Any, /) -> Array:
         return _xp._products.update(self, other)  # type: ignore[no-any-return]
-
-    def __abs__(self) -> Array:
-        return self._call("abs")
-
-    def __neg__(self) -> Array:
-        return self._call("negative")
-
-    def __pos__(self) -> Array:
-        return self._call("positive")
-
-    def __invert__(self) -> Array:
-        return self._call("bitwise_invert")
 
     # numpy's methods
 
@@ -270,9 +248,19 @@ class Array(xb.HasBuffer):
     def real(self) -> Array:
         return self._call("real")
 
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> Array:
         return self._call("imag")
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise xb.ArgumentError(f"an array of {self.dtype} has no imaginary part to set")
+        self.imag[...] = value
 
     def to_device(self, device: xb.Context, /, *, stream: None = None) -> Array:
         if stream is not None:
@@ -280,11 +268,11 @@ class Array(xb.HasBuffer):
         return self._call("asarray", device=device)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
-        return self._call("astype", dtype, copy=copy)
+        return _xp.astype(self, dtype, copy=copy)  # type: ignore[no-any-return]
 
     def copy(self) -> Array:
         """Return a new C-contiguous array with the same elements."""
-        return self._call("asarray", copy=True)
+        return _xp._copying.converted(self, self._layout.dtype)  # type: ignore[no-any-return]
 
     __copy__ = copy
 
@@ -292,13 +280,15 @@ class Array(xb.HasBuffer):
         return self.copy()
 
     def fill(self, value: Any) -> None:
-        self[...] = value
+        _xp._copying.assign(self, value)
 
     def reshape(self, *shape: Any, copy: bool | None = None) -> Array:
         return self._call("reshape", shape[0] if len(shape) == 1 else shape, copy=copy)
 
     def ravel(self) -> Array:
-        return self.reshape(-1)
+        if self._layout.is_contiguous and self.ndim == 1:
+            return self
+        return self.reshape(-1, copy=not self._layout.is_contiguous)
 
     def flatten(self) -> Array:
         return self.reshape(-1, copy=True)
@@ -331,18 +321,27 @@ class Array(xb.HasBuffer):
         return _xp.nonzero(self)  # type: ignore[no-any-return]
 
 
-def new(device: xb.Context, shape: Shape, dtype: DType) -> Array:
+def download(buffer: xb.Buffer, timeout: float | None = None) -> NDArray[Any]:
+    try:
+        return buffer.get(timeout)
+    except xb.EventFailed as failure:
+        if isinstance(cause := failure.__cause__, BadIndex):
+            raise IndexFailed(str(cause)) from cause
+        raise
+
+
+def new(state: State, shape: Shape, dtype: DType) -> Array:
     """Return an array with undefined contents."""
-    return Array(device, device.empty(shape, dtype), dense(dtype, shape), True)
+    return Array(state, state.context.empty(shape, dtype), dense(dtype, shape), True)
 
 
-def blank(device: xb.Context, shape: Shape, dtype: DType) -> Array:
+def blank(state: State, shape: Shape, dtype: DType) -> Array:
     """Return a new array for commands that can't promise to overwrite all of it.
 
     To the library they read it too, so after one failed replay of a recording all later ones would fail.
     A recorded fill prevents that.
     """
-    out = new(device, shape, dtype)
-    if device.queue.is_recording:
-        device.queue.fill(out._data, 0)
+    out, queue = new(state, shape, dtype), state.context.queue
+    if queue.is_recording:
+        queue.fill(out._data, 0)
     return out

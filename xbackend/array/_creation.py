@@ -12,9 +12,9 @@ import xbackend as xb
 
 from . import _dtypes
 from ._array import Array, new
-from ._copying import asarray, assign, together
-from ._devices import resolve
-from ._dtypes import checked, implied, result_type
+from ._copying import SCALARS, asarray, assign, together
+from ._devices import resolve, state_of
+from ._dtypes import checked, implied
 from ._layout import Layout, Shape, as_shape, dense
 from ._loop import run
 from ._source import convert
@@ -24,33 +24,37 @@ Device = xb.Context | None
 
 def empty(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
     context = resolve(device)
-    return new(
-        context,
-        as_shape(shape),
-        implied(_dtypes.float64, context) if dtype is None else checked(dtype, context),
-    )
+    dtype = implied(_dtypes.float64, context) if dtype is None else checked(dtype, context)
+    return new(state_of(context), as_shape(shape), dtype)
 
 
 def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: Device = None) -> Array:
-    context = fill_value.device if device is None and type(fill_value) is Array else resolve(device)
-    if dtype is None:
-        dtype = implied(result_type(fill_value), context)
-    assign(out := empty(shape, dtype=dtype, device=context), fill_value)
+    if type(fill_value) not in SCALARS:
+        fill_value = asarray(fill_value, dtype, device=device)
+        device, dtype = fill_value.device, fill_value.dtype
+    elif dtype is None and type(fill_value) is not xb.Placeholder:
+        dtype = implied(np.result_type(fill_value), resolve(device))
+    assign(out := empty(shape, dtype, device=device), fill_value)
+    return out
+
+
+def _filled(out: Array, value: int) -> Array:
+    out._state.context.queue.fill(out._data, value)
     return out
 
 
 def zeros(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
-    assign(out := empty(shape, dtype=dtype, device=device), 0)
-    return out
+    return _filled(empty(shape, dtype, device=device), 0)
 
 
 def ones(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
-    assign(out := empty(shape, dtype=dtype, device=device), 1)
-    return out
+    return _filled(empty(shape, dtype, device=device), 1)
 
 
 def empty_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
     x = asarray(x)
+    if dtype is None and device is None:
+        return new(x._state, x._layout.shape, x._layout.dtype)
     return empty(x.shape, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
 
 
@@ -60,15 +64,20 @@ def full_like(x: Array, /, fill_value: Any, dtype: Any = None, *, device: Device
 
 
 def zeros_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
-    return full_like(x, 0, dtype=dtype, device=device)
+    return _filled(empty_like(x, dtype, device=device), 0)
 
 
 def ones_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
-    return full_like(x, 1, dtype=dtype, device=device)
+    return _filled(empty_like(x, dtype, device=device), 1)
 
 
 def _number(value: Any) -> Any:
     return value.item() if isinstance(value, (Array, np.generic, np.ndarray)) else value
+
+
+def _times_i(step: str) -> str:
+    """Return a product that the compiler can't fuse with a sum, which would round otherwise than numpy."""
+    return f"fma((T)((R)i), {step}, (T)(0))"
 
 
 def arange(
@@ -77,19 +86,19 @@ def arange(
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
     if step == 0:
         raise xb.ArgumentError("the step of arange can't be 0")
-    context, are_integers = resolve(device), all(isinstance(each, int) for each in (start, stop, step))
+    context, are_integers = resolve(device), isinstance(start + stop + step, int)
     count = max(0, -((start - stop) // step) if are_integers else math.ceil((stop - start) / step))
     out = empty(count, dtype=_dtypes.int64 if dtype is None and are_integers else dtype, device=context)
     if out.dtype.kind in "iu":
         start, step = int(start), int(start + step) - int(start) if count > 1 else 0
-        np.array(
-            [start, start + (count - 1) * step] if count else [], out.dtype
-        )  # it raises if they don't fit
-        exact, start, step = _dtypes.uint64, start % 2**64, step % 2**64
+        for end in (start, start + (count - 1) * step) if count else ():
+            out.dtype.type(end)  # it raises if that doesn't fit
+        exact, start, step, offset = _dtypes.uint64, start % 2**64, step % 2**64, "i * by"
     else:
-        exact = implied(_dtypes.float64, context)
-    body = f"const T value = start + (T)i * by; out = {convert('value', exact, out.dtype)}"
-    run(context, "arange", body, exact, out.shape, out=out, start=exact.type(start), by=exact.type(step))
+        exact, offset = implied(_dtypes.float64, context), _times_i("by")
+        step = (start + step) - start if count > 1 else 0  # as numpy rounds it
+    body = f"const T value = start + {offset}; out = {convert('value', exact, out.dtype)}"
+    run(out._state, "arange", body, exact, out.shape, out=out, start=exact.type(start), by=exact.type(step))
     return out
 
 
@@ -102,10 +111,10 @@ def linspace(
     steps = max(out.size - bool(endpoint), 1)
     # Half of a step can't overflow, however far apart the ends are.
     numbers = {"start": start, "stop": stop, "half_step": (stop / 2 - start / 2) / steps}
-    value = "const T value = i == 0 ? start : i == steps ? stop : 2 * (start / 2 + (R)i * half_step);"
+    value = f"const T value = i == 0 ? start : i == steps ? stop : 2 * (start / 2 + {_times_i('half_step')});"
     body = f"{value} out = {convert('floor(value)' if out.dtype.kind in 'iu' else 'value', exact, out.dtype)}"
     scalars = {name: exact.type(number) for name, number in numbers.items()}
-    run(context, "linspace", body, exact, out.shape, out=out, steps=steps, **scalars)
+    run(out._state, "linspace", body, exact, out.shape, out=out, steps=steps, **scalars)
     return out
 
 
@@ -120,7 +129,7 @@ def eye(
 ) -> Array:
     out = empty((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
     body = f"out = {convert('(above == 0)', _dtypes.bool, out.dtype)}"
-    run(out.device, "eye", body, out.dtype, out.shape, out=out, above=_diagonals(out.shape, k))
+    run(out._state, "eye", body, out.dtype, out.shape, out=out, above=_diagonals(out.shape, k))
     return out
 
 
@@ -128,7 +137,7 @@ def _triangle(name: str, test: str, x: Array, k: int) -> Array:
     if (x := asarray(x)).ndim < 2:
         raise xb.ArgumentError(f"{name} needs two axes or more, and the shape is {x.shape}")
     out, body = empty_like(x), f"out = {test} ? x : (T)(0)"
-    run(x.device, name, body, x.dtype, x.shape, out=out, x=x, above=_diagonals(x.shape, k))
+    run(x._state, name, body, x.dtype, x.shape, out=out, x=x, above=_diagonals(x.shape, k))
     return out
 
 

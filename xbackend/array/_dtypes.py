@@ -27,10 +27,12 @@ PYTHON_SCALARS = builtins.bool, int, float, complex
 def checked(dtype: Any, context: xb.Context) -> DType:
     """Return a dtype that a caller has asked for, or raise if the device can't compute with it."""
     dtype = np.dtype(dtype)
-    found = ALL.get(dtype if dtype.isnative else dtype.newbyteorder())
+    found = ALL.get(dtype)
+    if found is None:
+        found = ALL.get(dtype.newbyteorder())
     if found is None:
         raise xb.ArgumentError(f"arrays don't have the dtype {dtype}, only {', '.join(map(str, ALL))}")
-    if not state_of(context).has_fp64 and found in _SINGLE:
+    if found in _SINGLE and not state_of(context).has_fp64:
         raise xb.Unsupported(f"{context.device.selector} has no fp64, so use {_SINGLE[found]}, not {found}")
     return found
 

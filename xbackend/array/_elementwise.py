@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,51 +13,47 @@ import xbackend as xb
 
 from . import _dtypes
 from ._array import Array
-from ._copying import apart_from, asarray, check_writable, context_of
-from ._devices import mixed, state_of
-from ._dtypes import PYTHON_SCALARS, DType, floating, implied, real_part, require
+from ._copying import SCALARS, apart_from, asarray, check_writable, context_of
+from ._devices import State, mixed
+from ._dtypes import DType, floating, implied, real_part, require
 from ._formulas import FORMULAS
-from ._layout import Layout, Shape, broadcast_shapes, dense
-from ._loop import Operand, covers, prepare
+from ._layout import common_shape, dense
+from ._loop import Loop, prepare
+from ._operators import forward
 from ._source import convert, ctype
 
-_SCALARS = frozenset({*PYTHON_SCALARS, xb.Placeholder, *(dtype.type for dtype in _dtypes.ALL)})
 _COMPARISONS = "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"
 
 
-class _Plan(NamedTuple):
-    kernel: xb.Kernel
-    constants: list[int]
-    size: int | Shape
-    layout: Layout
-    """Of the result."""
-    conversions: list[tuple[int, Callable[[Any], Any]]]
-    """The position of each scalar, and what makes it the kernel's argument."""
+@dataclasses.dataclass(slots=True)
+class _Plan:
+    loop: Loop
+    conversions: dict[int, Callable[[Any], Any]]
+    """For the position of each scalar, what makes it the kernel's argument."""
 
 
-def apply(name: str, operands: Sequence[Any], out: Array | None = None) -> Array:
-    """Compute a function of arrays and scalars. No operand may overlap `out` at another position."""
-    key: list[object] = [name, out is not None and (out._layout, covers(out))]
-    context, arguments = None, []
+def apply(name: str, operands: Sequence[Any], in_place: bool = False) -> Array:
+    """Compute a function of arrays and scalars, into a new array or into the first operand."""
+    key: list[object] = ["update", name] if in_place else [name]
+    state, arguments = None, []
     for operand in operands:
         if type(operand) is Array:
-            if context is None:
-                context = operand._device
-            elif context is not operand._device:
-                raise mixed(context, operand._device)
+            if state is None:
+                state = operand._state
+            elif state is not operand._state:
+                raise mixed(state.context, operand.device)
             key.append(operand._layout)
             arguments.append(operand._data)
-        elif type(operand) in _SCALARS:
+        elif type(operand) in SCALARS:
             key.append(type(operand))
             arguments.append(operand)
         else:
-            return apply(name, _on_device(operands), out)
-    if context is None:
-        return apply(name, [asarray(operands[0]), *operands[1:]], out)
-    state, signature = state_of(context), tuple(key)
-    plan = state.plans.get(signature) or state.remember(signature, _plan(context, name, operands, out))
-    kernel, constants, size, layout, conversions = plan
-    for position, conversion in conversions:
+            return apply(name, _on_device(operands), in_place)
+    if state is None:
+        return apply(name, [asarray(operands[0]), *operands[1:]])
+    signature = tuple(key)
+    plan = state.plans.get(signature) or state.remember(signature, _plan(state, name, operands, in_place))
+    for position, conversion in plan.conversions.items():
         try:
             arguments[position] = conversion(arguments[position])
         except OverflowError:
@@ -65,64 +62,85 @@ def apply(name: str, operands: Sequence[Any], out: Array | None = None) -> Array
             # No element can equal an integer that the dtype can't hold, so an infinity compares alike.
             beyond = np.float32(math.inf if operands[position] > 0 else -math.inf)
             return apply(name, [*operands[:position], beyond, *operands[position + 1 :]])
-    if out is None:
-        out = Array(context, context.empty(layout.shape, layout.dtype), layout, True)
-    if layout.size:
-        kernel(out._data, *arguments, *constants, global_size=size)
-    return out
+    if not in_place:
+        return plan.loop.result(*arguments)
+    plan.loop.launch(arguments[0], *arguments)
+    return operands[0]  # type: ignore[no-any-return]
 
 
 def update(name: str, x: Array, other: Any) -> Array:
     """Do `x += other` or its like."""
     check_writable(x)
-    if type(other) not in _SCALARS:
+    if type(other) not in SCALARS:
         other = apart_from(x, other if type(other) is Array else _on_device([x, other])[1])
-    return apply(name, (x, other), x)
+    return apply(name, (x, other), True)
 
 
 def _on_device(operands: Sequence[Any]) -> list[Any]:
     context = context_of(operands)
-    return [each if type(each) in _SCALARS else asarray(each, device=context) for each in operands]
+    return [each if type(each) in SCALARS else asarray(each, device=context) for each in operands]
 
 
-def _plan(context: xb.Context, name: str, operands: Sequence[Any], out: Array | None) -> _Plan:
-    formula = FORMULAS[name]
-    promoted = [each for each in operands[name == "where" :] if type(each) is not xb.Placeholder]
-    samples = [type(each)(0) if type(each) in PYTHON_SCALARS else each.dtype for each in promoted]
-    dtype = implied(np.result_type(*samples or [0.0]), context)
+def _plan(state: State, name: str, operands: Sequence[Any], in_place: bool) -> _Plan:
+    layouts = [each._layout if type(each) is Array else None for each in operands]
+    types = [(each.dtype, None) if type(each) is Array else (None, type(each)) for each in operands]
+    body, dtype, result, inputs, conversions = state.kernel(_statement, name, in_place, *types)
+    shape = common_shape(*[layout.shape for layout in layouts if layout])
+    out = operands[0]._layout if in_place else dense(result, shape)
+    if shape != out.shape:
+        raise xb.ArgumentError(f"{name} gives the shape {shape}, which can't update one of {out.shape}")
+    named = [("out", ("array", result, out))]
+    for (label, element), layout in zip(inputs, layouts, strict=True):
+        named.append((label, ("array" if layout else "scalar", element, layout)))
+    # An update reads the buffer that it writes, so it can claim to overwrite it and still clears no failure.
+    return _Plan(prepare(state, name, body, dtype, shape, named, True), conversions)
+
+
+class _Statement(NamedTuple):
+    """What the types of the operands decide, whatever their shapes are."""
+
+    body: str
+    dtype: DType
+    """The one in which it computes."""
+    result: DType
+    inputs: list[tuple[str, DType]]
+    conversions: dict[int, Callable[[Any], Any]]
+
+
+def _statement(state: State, name: str, in_place: bool, *types: tuple[Any, Any]) -> _Statement:
+    """Each operand is given as an array's dtype and None, or as None and a scalar's type."""
+    formula, context = FORMULAS[name], state.context
+    samples = [
+        own if kind is None else kind(0)
+        for own, kind in types[name == "where" :]
+        if kind is not xb.Placeholder
+    ]
+    dtype = _dtypes.bool if "logical" in name else implied(np.result_type(*samples or [0.0]), context)
     dtype = floating(dtype, context) if formula.converts_integers else dtype
     require(name, dtype, "".join(formula.code))
     result = {"same": dtype, "bool": _dtypes.bool, "real": real_part(dtype)}[formula.result]
-    shape = broadcast_shapes(*(each.shape for each in operands if type(each) is Array))
-    layout = dense(result, shape) if out is None else out._layout
-    if shape != layout.shape:
-        raise xb.ArgumentError(f"{name} gives the shape {shape}, which can't update one of {layout.shape}")
-    if not np.can_cast(result, layout.dtype, "same_kind"):
-        raise xb.ArgumentError(f"{name} gives {result}, which can't update an array of {layout.dtype}")
+    stored = types[0][0] if in_place else result
+    if not np.can_cast(result, stored, "same_kind"):
+        raise xb.ArgumentError(f"{name} gives {result}, which can't update an array of {stored}")
 
-    kinds, conversions, body = {"out": Operand("array", layout.dtype, layout)}, [], ""
-    for position, (label, each) in enumerate(zip("abc", operands, strict=False)):
-        wanted = _dtypes.bool if name == "where" and not position else dtype
-        if type(each) is Array:
-            kinds[f"in_{label}"] = Operand("array", each.dtype, each._layout)
-            body += f"const {ctype(wanted)} {label} = {convert(f'in_{label}', each.dtype, wanted)};\n"
-        else:
-            kinds[label] = Operand("scalar", wanted)
-            conversions += [] if type(each) is xb.Placeholder else [(position, _conversion(wanted))]
     code = formula.code[dtype.kind]
-    if (
-        name in _COMPARISONS
-        and dtype.kind == "f"
-        and [*kinds] == ["out", "in_a", "in_b"]
-        and all(each.dtype.kind in "iu" for each in operands)
-    ):
-        # Signed integers and uint64 promote to floats, in which neighbouring values would be equal.
+    # Signed integers and uint64 promote to floats, in which neighbouring values would be equal.
+    is_exact = name in _COMPARISONS and dtype.kind == "f" and len(samples) == 2
+    if is_exact := is_exact and all(np.result_type(each).kind in "iu" for each in samples):
         sign = code.split()[1]
         code = f"(in_a < 0) != (in_b < 0) ? (in_b < 0) {sign} (in_a < 0) : (ulong)in_a {sign} (ulong)in_b"
-    body += f"const {ctype(result)} value = {code};\n"
-    body += f"out = {convert('value', result, layout.dtype)}"
-    loop = prepare(context, name, body, dtype, shape, kinds, out is None or covers(out))
-    return _Plan(*loop, layout, conversions)
+    inputs, conversions, body = [], {}, ""
+    for position, (label, (own, kind)) in enumerate(zip("abc", types, strict=False)):
+        wanted = _dtypes.bool if name == "where" and not position else dtype
+        if kind is not None:
+            own = np.dtype(kind) if is_exact else wanted
+            conversions[position] = (
+                (lambda placeholder: placeholder) if kind is xb.Placeholder else _conversion(own)
+            )
+        inputs.append((f"in_{label}", own))
+        body += f"const {ctype(wanted)} {label} = {convert(f'in_{label}', own, wanted)};\n"
+    body += f"const {ctype(result)} value = {code};\nout = {convert('value', result, stored)}"
+    return _Statement(body, dtype, stored, inputs, conversions)
 
 
 def _conversion(dtype: DType) -> Callable[[Any], Any]:
@@ -133,6 +151,8 @@ def _conversion(dtype: DType) -> Callable[[Any], Any]:
 
 def unary(name: str) -> Callable[[Any], Array]:
     def function(x: Any, /) -> Array:
+        if type(x) is Array and (plan := x._state.plans.get((name, x._layout))):
+            return plan.loop.result(x._data)  # type: ignore[no-any-return]
         return apply(name, (x,))
 
     function.__name__ = function.__qualname__ = name
@@ -140,26 +160,24 @@ def unary(name: str) -> Callable[[Any], Array]:
 
 
 def binary(name: str) -> Callable[[Any, Any], Array]:
+    operator = forward(name)
+
     def function(x1: Any, x2: Any, /) -> Array:
-        # This is `apply` for two arrays with a known plan. On small arrays, Python takes most of the time.
-        if type(x1) is type(x2) is Array and (context := x1._device) is x2._device:
-            plan = state_of(context).plans.get((name, False, x1._layout, x2._layout))
-            if plan is not None and plan.size:
-                layout = plan.layout
-                data = context.empty(layout.size if len(layout.shape) == 1 else layout.shape, layout.dtype)
-                plan.kernel(data, x1._data, x2._data, *plan.constants, global_size=plan.size)
-                return Array(context, data, layout, True)
-        return apply(name, (x1, x2))
+        result = operator(x1, x2) if type(x1) is Array else NotImplemented
+        return apply(name, (x1, x2)) if result is NotImplemented else result
 
     function.__name__ = function.__qualname__ = name
     return function
 
 
+_square, _pow = unary("square"), binary("pow")
+
+
 def pow(x1: Any, x2: Any, /) -> Array:
-    # A square is the usual power. A product is exact where a driver's pow is not, and many times faster.
-    if type(x2) is int and x2 == 2 and type(x1) is Array and x1.dtype.kind != "b":
-        return apply("square", (x1,))
-    return apply("pow", (x1, x2))
+    # A square is the usual power, and a CPU's compiler makes vectors of a kernel that has no call of pow.
+    if type(x2) is int and x2 == 2 and type(x1) is Array and x1._layout.dtype.kind != "b":
+        return _square(x1)
+    return _pow(x1, x2)
 
 
 def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
@@ -191,4 +209,4 @@ def imag(x: Array, /) -> Array:
 def _part(x: Array, which: int) -> Array:
     dtype, strides = real_part(x.dtype), [2 * stride for stride in x._layout.strides]
     layout = dense(dtype, ()).restrided(x.shape, strides, 2 * x._layout.offset + which)
-    return Array(x.device, x._data.reshape(-1).view(dtype), layout)
+    return Array(x._state, x._data.reshape(-1).view(dtype), layout)

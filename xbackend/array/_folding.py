@@ -12,10 +12,11 @@ import xbackend as xb
 
 from ._array import Array, new
 from ._copying import assign
-from ._devices import state_of
+from ._devices import State
 from ._dtypes import DType
 from ._formulas import FORMULAS
 from ._layout import Layout, Shape, collapsed, dense
+from ._loop import Loop
 from ._source import addresses, convert, ctype, fill_in, prelude, read
 
 _GROUP = 256
@@ -51,21 +52,21 @@ class Fold(NamedTuple):
 def fold(how: Fold, x: Array, axes: Shape, keepdims: bool = False, y: Array | None = None) -> Array:
     """Reduce the terms of `x`, and of a `y` that broadcasts to its shape, along the axes."""
     y = x if y is None else y
-    state, key = state_of(x._device), (how, x._layout, y._layout, axes, keepdims)
-    plan = state.plans.get(key) or state.remember(key, _plan(how, x, y, tuple(sorted(axes)), keepdims))
-    return plan(x, y)  # type: ignore[no-any-return]
+    return x._state.plan(_plan, how, x._layout, y._layout, axes, keepdims)(x, y)
 
 
-def _plan(how: Fold, x: Array, y: Array, axes: Shape, keepdims: bool) -> Callable[[Array, Array], Array]:
-    context, kept = x.device, tuple(k for k in range(x.ndim) if k not in axes)
-    shape = tuple(1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k in kept)
-    first, second = (each._layout.broadcast(x.shape).permuted(kept + axes) for each in (x, y))
+def _plan(
+    state: State, how: Fold, of_x: Layout, of_y: Layout, axes: Shape, keepdims: bool
+) -> Callable[[Array, Array], Array]:
+    kept = tuple(k for k in range(len(of_x.shape)) if k not in axes)
+    shape = tuple(1 if k in axes else n for k, n in enumerate(of_x.shape) if keepdims or k in kept)
+    first, second = (each.broadcast(of_x.shape).permuted((*kept, *sorted(axes))) for each in (of_x, of_y))
     lengths, steps = collapsed(
         first.shape[len(kept) :], [each.strides[len(kept) :] for each in (first, second)]
     )
 
     def of_nothing(x: Array, y: Array) -> Array:
-        assign(out := new(context, shape, how.dtype), how.neutral)
+        assign(out := new(state, shape, how.dtype), how.neutral)
         return out
 
     def of_copies(x: Array, y: Array) -> Array:
@@ -74,44 +75,48 @@ def _plan(how: Fold, x: Array, y: Array, axes: Shape, keepdims: bool) -> Callabl
         other = other.copy() if y is not x and any(steps[1]) else other
         return fold(how, copy, tuple(range(len(kept), x.ndim)), y=other).reshape(shape)
 
-    if not x.size:
+    if not first.size:
         return of_nothing
     if len(lengths) > 1:  # no single stride visits the terms
         return of_copies
     x_step, y_step = (each[0] if each else 1 for each in steps)
     if math.prod(shape) == 1 and x_step == 1 and y_step in (0, 1):
-        return _to_one(context, how, first, second, y_step, shape)
+        return _to_one(state, how, first, second, y_step, shape)
     starts = [each.restrided(each.shape[: len(kept)], each.strides[: len(kept)]) for each in (first, second)]
-    return _to_many(context, how, starts, math.prod(lengths), (x_step, y_step), shape)
+    return _to_many(state, how, starts, math.prod(lengths), (x_step, y_step), shape)
 
 
 def _to_one(
-    context: xb.Context, how: Fold, first: Layout, second: Layout, y_step: int, shape: Shape
+    state: State, how: Fold, first: Layout, second: Layout, y_step: int, shape: Shape
 ) -> Callable[[Array, Array], Array]:
-    reduction = context.reduction(
-        "const X *x, const Y *y, long x_offset, long y_offset",
-        f"term(x[x_offset + i], y[y_offset + {y_step} * i], i)",
-        "combine(a, b)",
-        how.neutral,
-        how.dtype,
-        how.functions(first.dtype, second.dtype),
-        name=f"xp_reduce_{how.combine}",
-    )
-    layout = dense(how.dtype, shape)
+    reduction = state.kernel(_reduction, how, first.dtype, second.dtype, y_step).__call__
+    layout, x_offset, y_offset, size = dense(how.dtype, shape), first.offset, second.offset, first.size
 
     def run(x: Array, y: Array) -> Array:
         return Array(
-            context, reduction(x._data, y._data, first.offset, second.offset, global_size=first.size), layout
+            state, reduction(x._data, y._data, x_offset, y_offset, global_size=size), layout, not shape
         )
 
     return run
 
 
+def _reduction(state: State, how: Fold, x: DType, y: DType, y_step: int) -> xb.Reduction:
+    return state.context.reduction(
+        "const X *x, const Y *y, long x_offset, long y_offset",
+        f"term(x[x_offset + i], y[y_offset + {y_step} * i], i)",
+        "combine(a, b)",
+        how.neutral,
+        how.dtype,
+        how.functions(x, y),
+        name=f"xp_reduce_{how.combine}",
+    )
+
+
 def _to_many(
-    context: xb.Context, how: Fold, starts: list[Layout], terms: int, steps: tuple[int, int], shape: Shape
+    state: State, how: Fold, starts: list[Layout], terms: int, steps: tuple[int, int], shape: Shape
 ) -> Callable[[Array, Array], Array]:
     """`starts` are the layouts of the first terms of `x` and of `y`."""
-    (first, second), state = starts, state_of(context)
+    first, second = starts
     group, results = _GROUP if state.uses_groups else 1, first.size
     # Neighbouring work-items should read neighbouring elements: of one result if its terms are the closest.
     gaps = [abs(stride) for n, stride in zip(first.shape, first.strides, strict=True) if n > 1]
@@ -121,17 +126,21 @@ def _to_many(
     parts = -(-terms // chunk)
 
     params, code, constants = addresses(first.shape, {"x": first, "y": second}, "task - part * results")
-    source = f"#define GROUP {group}\n{how.functions(first.dtype, second.dtype)}"
-    source += fill_in(read("fold.cl"), params=params, addresses=code)
-    if (kernel := state.kernels.get(source)) is None:
-        kernel = state.kernels[source] = context.program(source)["xp_fold"].with_access(out="w")
+    kernel = state.kernel(_kernel, how, first.dtype, second.dtype, group, params, code)
     neutral = complex(how.neutral) if how.dtype.kind == "c" else how.neutral
     arguments = neutral, terms, *steps, results, chunk, shift, *constants
-    size, local_size = -(-(parts * results << shift) // _GROUP) * _GROUP, group if group > 1 else None
+    size = -(-(parts * results << shift) // _GROUP) * _GROUP
+    layout = dense(how.dtype, shape if parts == 1 else (parts, *shape))
+    loop = Loop(state, kernel, arguments, size, layout, group if group > 1 else None)
 
     def run(x: Array, y: Array) -> Array:
-        out = new(context, shape if parts == 1 else (parts, *shape), how.dtype)
-        kernel(out._data, x._data, y._data, *arguments, global_size=size, local_size=local_size)
+        out = loop.result(x._data, y._data)
         return out if parts == 1 else fold(Fold(how.combine, how.dtype), out, (0,))
 
     return run
+
+
+def _kernel(state: State, how: Fold, x: DType, y: DType, group: int, params: str, code: str) -> xb.Kernel:
+    source = f"#define GROUP {group}\n{how.functions(x, y)}"
+    source += fill_in(read("fold.cl"), params=params, addresses=code)
+    return state.context.program(source)["xp_fold"].with_access(out="w")

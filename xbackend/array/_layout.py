@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import xbackend as xb
 
@@ -18,7 +19,10 @@ from ._dtypes import DType
 Shape = tuple[int, ...]
 
 
-class Layout(NamedTuple):
+@dataclasses.dataclass(slots=True, eq=False)
+class Layout:
+    """Layouts are the keys of plans, so they compare by identity, which is quick. `_layout` makes them."""
+
     dtype: DType
     shape: Shape
     strides: Shape
@@ -32,8 +36,8 @@ class Layout(NamedTuple):
         if not plain.size:
             return plain
         if all(n == 1 or ours == usual for n, ours, usual in zip(shape, strides, plain.strides, strict=True)):
-            return Layout(self.dtype, plain.shape, plain.strides, self.offset + shift, plain.size, True)
-        return Layout(self.dtype, plain.shape, tuple(strides), self.offset + shift, plain.size, False)
+            return _layout(self.dtype, plain.shape, plain.strides, self.offset + shift, plain.size, True)
+        return _layout(self.dtype, plain.shape, tuple(strides), self.offset + shift, plain.size, False)
 
     def permuted(self, axes: Sequence[int]) -> Layout:
         return self.restrided([self.shape[k] for k in axes], [self.strides[k] for k in axes])
@@ -50,7 +54,8 @@ class Layout(NamedTuple):
     def reshaped(self, shape: Shape) -> Layout | None:
         """Return the same elements in a shape of the same size, or None if no strides describe that."""
         if self.is_contiguous:
-            return dense(self.dtype, shape)._replace(offset=self.offset)
+            plain = dense(self.dtype, shape)
+            return self.restrided(shape, plain.strides) if self.offset else plain
         lengths, (steps,) = collapsed(self.shape, [self.strides])
         left, stride, strides = 1, 0, []
         for n in reversed(shape):
@@ -74,10 +79,14 @@ class Layout(NamedTuple):
         )
 
 
+_layout = functools.lru_cache(maxsize=4096)(Layout)
+"""Return the same object for the same fields, unless it has long been out of use."""
+
+
 @functools.lru_cache(maxsize=1024)
 def dense(dtype: DType, shape: Shape) -> Layout:
     strides = [*itertools.accumulate(reversed(shape), operator.mul, initial=1)]
-    return Layout(dtype, shape, tuple(strides[-2::-1]), 0, strides[-1], True)
+    return _layout(dtype, shape, tuple(strides[-2::-1]), 0, strides[-1], True)
 
 
 def collapsed(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
@@ -110,12 +119,21 @@ def as_shape(shape: Any, least: int = 0) -> Shape:
 
 def as_axes(axis: Any, ndim: int) -> Shape:
     """Return the axes that an argument names, counted from the front. None names them all."""
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    return common_shape(*map(as_shape, shapes))
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    """`broadcast_shapes` for shapes that need no check."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
     result = []
-    for lengths in itertools.zip_longest(*(as_shape(shape)[::-1] for shape in shapes), fillvalue=1):
+    for lengths in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         if len(others := set(lengths) - {1}) > 1:
             raise xb.ArgumentError(f"the shapes {' and '.join(map(str, shapes))} don't broadcast together")
         result.append(math.prod(others))

@@ -5,16 +5,17 @@ The statement names its operands. What a name stands for depends on the operand:
     Array       the element at this position, after broadcasting. The statement assigns to `out`
     Layout      the index in its buffer of the element at this position
     Buffer      a pointer, which is `const` unless the name starts with `out`
-    a scalar    its value. Python's integers are `long`
+    a scalar    its value. Python's integers are `long`, and a `Placeholder` is a `T`
 
 It may also use `i`, the number of the position in C order, and what `_source.prelude` declares.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,77 +23,130 @@ import xbackend as xb
 
 from . import _dtypes
 from ._array import Array
-from ._devices import state_of
+from ._devices import State
 from ._dtypes import DType
 from ._layout import Layout, Shape, collapsed
 from ._source import addresses, ctype, prelude
 
 _WORTH_ROWS = 1 << 16
 _ROW_STEP = 32
+_ONE_GROUP = 1024
+"""A CPU's driver spreads groups over its threads, which takes longer than this many elements do."""
+_create = object.__new__
 
 
-class Operand(NamedTuple):
-    role: str
-    """One of "array", "index", "pointer" and "scalar"."""
-    dtype: DType
-    layout: Layout | None = None
+Operand = tuple[str, DType, Layout | None]
+"""Its role, which is "array", "index", "pointer" or "scalar", its dtype, and for the first two its layout."""
 
 
-class Loop(NamedTuple):
-    kernel: xb.Kernel
-    """It takes a buffer or a number for each operand that is not an index, and then the constants."""
-    constants: list[int]
-    size: int | Shape
-    """The global size."""
+class Loop:
+    """A kernel with its sizes. It takes a buffer or a number for each operand that is not an index."""
+
+    __slots__ = ("_call", "_constants", "_empty", "_group", "_layout", "_size", "_state")
+
+    def __init__(
+        self,
+        state: State,
+        kernel: xb.Kernel,
+        constants: Sequence[object],
+        size: int | Shape,
+        layout: Layout,
+        group: int | None,
+    ) -> None:
+        """The constants follow the other arguments. `layout` is that of what `result` returns."""
+        self._call: Callable[..., object] = kernel.__call__ if size else lambda *_, **__: None
+        self._state, self._empty, self._layout = state, state.context.empty, layout
+        self._constants, self._size, self._group = tuple(constants), size, group
+
+    def launch(self, *arguments: Any) -> None:
+        self._call(*arguments + self._constants, global_size=self._size, local_size=self._group)
+
+    def result(self, *arguments: Any) -> Array:
+        """Launch it with a new array as its first argument, and return that."""
+        out = _create(Array)  # it spares a call of `__init__`
+        out._state = self._state
+        out._layout = layout = self._layout
+        out._data = out._buffer = data = self._empty(layout.shape, layout.dtype)
+        self._call(data, *arguments, *self._constants, global_size=self._size, local_size=self._group)
+        return out
 
 
-def run(context: xb.Context, name: str, body: str, dtype: DType, shape: Shape, /, **operands: Any) -> None:
+def run(state: State, name: str, body: str, dtype: DType, shape: Shape, /, **operands: Any) -> None:
     """Run the body, in which `T` is the dtype. No input may overlap an output at another position."""
-    kinds: dict[str, Operand] = {}
+    kinds: list[Operand] = []
     arguments: list[Any] = []
-    for label, value in operands.items():
+    for value in operands.values():
         if type(value) is Array:
-            kinds[label] = Operand("array", value.dtype, value._layout)
+            kinds.append(("array", value._layout.dtype, value._layout))
             arguments.append(value._data)
         elif type(value) is Layout:
-            kinds[label] = Operand("index", _dtypes.int64, value)
+            kinds.append(("index", _dtypes.int64, value))
         else:
-            role = "pointer" if isinstance(value, xb.Buffer) else "scalar"
-            kinds[label] = Operand(role, _dtypes.int64 if type(value) is int else value.dtype)
+            role = "pointer" if type(value) is xb.Buffer else "scalar"
+            kinds.append(
+                (role, _dtypes.int64 if type(value) is int else getattr(value, "dtype", dtype), None)
+            )
             arguments.append(int(value) if type(value) is np.bool_ else value)
-    overwrites = "out" in operands and "return" not in body and covers(operands["out"])
-    state, key = state_of(context), (body, dtype, shape, overwrites, *kinds.items())
-    loop = state.plans.get(key) or state.remember(
-        key, prepare(context, name, body, dtype, shape, kinds, overwrites)
-    )
-    if loop.size:
-        loop.kernel(*arguments, *loop.constants, global_size=loop.size)
-
-
-def covers(out: object) -> bool:
-    """Whether writing an array overwrites all of its buffer, and so clears an earlier failure."""
-    return type(out) is Array and out._layout.size == out._data.size
+    out = operands.get("out")
+    # Only a kernel that overwrites all of a buffer clears an earlier failure.
+    overwrites = out is not None and "return" not in body and out._layout.size == out._data.size
+    named = tuple(zip(operands, kinds, strict=True))
+    state.plan(prepare, name, body, dtype, shape, named, overwrites).launch(*arguments)
 
 
 def prepare(
-    context: xb.Context,
+    state: State,
     name: str,
     body: str,
     dtype: DType,
     shape: Shape,
-    operands: Mapping[str, Operand],
+    operands: Sequence[tuple[str, Operand]],
     overwrites: bool,
+    numbers: Sequence[int] = (),
 ) -> Loop:
-    layouts = {label: each.layout.broadcast(shape) for label, each in operands.items() if each.layout}
+    """`numbers` are the values of the last operands, which a launch then leaves out."""
+    layouts = {label: layout.broadcast(shape) for label, (_, _, layout) in operands if layout}
     size: int | Shape = math.prod(shape)
     if all(layout.is_contiguous or not any(layout.strides) for layout in layouts.values()):
-        geometry, code, constants = _flat_addresses(layouts)
-    elif not state_of(context).uses_groups and (rows := _row_addresses(shape, layouts)):
+        offsets = [layout.offset for layout in layouts.values()]
+        constants = offsets if any(offsets) else []
+        geometry, code = _flat_addresses(
+            bool(constants), *[(label, layout.is_contiguous) for label, layout in layouts.items()]
+        )
+    elif not state.uses_groups and (rows := _row_addresses(shape, layouts)):
         geometry, code, constants, size = rows
     else:
         geometry, code, constants = addresses(shape, layouts, "i")
+    params = tuple([(label, role, element) for label, (role, element, _) in operands])
+    kernel = state.kernel(_kernel, name, body, dtype, params, geometry, code, overwrites)
+    return Loop(
+        state,
+        kernel,
+        [*numbers, *constants],
+        size,
+        next(iter(layouts.values())),
+        group_for(state, kernel, size),
+    )
+
+
+def group_for(state: State, kernel: xb.Kernel, size: int | Shape) -> int | None:
+    """Return the local size for an elementwise kernel, or None to leave it to the driver."""
+    is_small = type(size) is int and 0 < size <= _ONE_GROUP and not state.uses_groups
+    return min(_ONE_GROUP, kernel.max_local_size) if is_small else None
+
+
+def _kernel(
+    state: State,
+    name: str,
+    body: str,
+    dtype: DType,
+    operands: Sequence[tuple[str, str, DType]],
+    geometry: str,
+    code: str,
+    overwrites: bool,
+) -> xb.Kernel:
     params, store = [], ""
-    for label, (role, element, _) in operands.items():
+    for label, role, element in operands:
         kind, const = ctype(element), "" if label.startswith("out") else "const "
         if role == "index":
             code += f"const long {label} = {label}_at;\n"
@@ -102,24 +156,25 @@ def prepare(
             store += "" if const else f"{label}_data[{label}_at] = {label};"
         else:
             params.append(f"{const}{kind} *{label}" if role == "pointer" else f"{kind} {label}")
-    text = ", ".join(filter(None, [*params, geometry])), f"{code}{body};\n{store}"
-    kernels = state_of(context).kernels
-    if (kernel := kernels.get((text, dtype))) is None:
-        kernel = kernels[text, dtype] = context.elementwise(
-            *text, preamble=prelude(dtype, body), name=f"xp_{name}"
+    kernel = state.context.elementwise(
+        ", ".join(filter(None, [*params, geometry])),
+        f"{code}{body};\n{store}",
+        preamble=prelude(dtype, body),
+        name=f"xp_{name}",
+    )
+    return kernel.with_access(out_data="w") if overwrites else kernel
+
+
+@functools.cache
+def _flat_addresses(has_offsets: bool, *operands: tuple[str, bool]) -> tuple[str, str]:
+    """Like `addresses`, for operands that are either contiguous, as their flag says, or one element."""
+    params, code = [], ""
+    for label, is_contiguous in operands:
+        params += [f"long {label}_offset"] * has_offsets
+        code += (
+            f"const long {label}_at = {'i' if is_contiguous else 0}{f' + {label}_offset' * has_offsets};\n"
         )
-    return Loop(kernel.with_access(out_data="w") if overwrites else kernel, constants, size)
-
-
-def _flat_addresses(layouts: Mapping[str, Layout]) -> tuple[str, str, list[int]]:
-    """Like `addresses`, for operands that are contiguous or one element. Offsets of 0 need no arguments."""
-    places = {label: "i" if layout.is_contiguous else "0" for label, layout in layouts.items()}
-    params, offsets = "", [layout.offset for layout in layouts.values()]
-    if any(offsets):
-        params = ", ".join(f"long {label}_offset" for label in layouts)
-        places = {label: f"{place} + {label}_offset" for label, place in places.items()}
-    code = "".join(f"const long {label}_at = {place};\n" for label, place in places.items())
-    return params, code, offsets if params else []
+    return ", ".join(params), code
 
 
 def _row_addresses(shape: Shape, layouts: Mapping[str, Layout]) -> tuple[str, str, list[int], Shape] | None:

@@ -59,6 +59,8 @@ def moveaxis(x: Array, source: int | Shape, destination: int | Shape, /) -> Arra
     sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
     if len(sources) != len(destinations):
         raise xb.ArgumentError(f"can't move the axes {source} to {destination}: their numbers differ")
+    if sources == destinations:
+        return x
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for place, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(place, axis)
@@ -107,7 +109,8 @@ def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
         if (x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != (first.ndim, before, after):
             raise xb.ArgumentError(f"can't join the shapes {first.shape} and {x.shape} along the axis {axis}")
     shape = (*before, sum(x.shape[axis] for x in parts), *after)
-    out, start = blank(first.device, shape, result_type(*parts)), 0
+    dtype = first.dtype if all(x.dtype is first.dtype for x in parts) else result_type(*parts)
+    out, start = blank(first._state, shape, dtype), 0
     for x in parts:
         assign(along(out, axis, start, start := start + x.shape[axis]), x)
     return out

@@ -12,10 +12,10 @@ import xbackend as xb
 
 from ._array import Array, new
 from ._copying import asarray, assign, compact, together
-from ._devices import state_of
+from ._devices import State
 from ._dtypes import DType, result_type
 from ._folding import Fold, fold
-from ._layout import as_axes, broadcast_shapes
+from ._layout import as_axes, common_shape
 from ._manipulation import broadcast_to, moveaxis, reshape
 from ._source import prelude, read
 
@@ -31,28 +31,33 @@ _MULTIPLY_ADD = {
 
 def _promoted(x1: Any, x2: Any) -> tuple[Array, Array]:
     a, b = together(x1, x2)
+    if a._layout.dtype is b._layout.dtype:
+        return a, b
     dtype = result_type(a, b)
     return asarray(a, dtype=dtype), asarray(b, dtype=dtype)
 
 
 def _dot(a: Array, b: Array, term: str) -> Array:
     """Sum products along the last axis, with no array of them."""
-    shape = broadcast_shapes(a.shape, b.shape)
-    return fold(Fold("add", a.dtype, term), broadcast_to(a, shape), (len(shape) - 1,), y=b)
+    shape = common_shape(a.shape, b.shape)
+    a = a._view(a._layout.broadcast(shape))
+    return fold(Fold("add", a.dtype, term), a, (len(shape) - 1,), y=b)
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     a, b = (moveaxis(x, axis, -1) for x in _promoted(x1, x2))
     if a.shape[-1] != b.shape[-1]:
-        raise xb.ArgumentError(f"the shapes {x1.shape} and {x2.shape} differ along the axis {axis}")
+        raise xb.ArgumentError(f"the shapes {np.shape(x1)} and {np.shape(x2)} differ along the axis {axis}")
     return _dot(a, b, "xb_cmul(xb_conj(x), y)" if a.dtype.kind == "c" else _PRODUCT[a.dtype.kind])
 
 
 def matmul(x1: Array, x2: Array, /) -> Array:
     a, b = _promoted(x1, x2)
+    if len(a._layout.shape) == 1 and a._layout.shape == b._layout.shape:
+        return fold(Fold("add", a.dtype, _PRODUCT[a.dtype.kind]), a, (0,), y=b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise xb.ArgumentError(f"can't multiply matrices of the shapes {a.shape} and {b.shape}")
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = common_shape(a.shape[:-2], b.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     (m, k), n = a.shape[-2:], b.shape[-1]
@@ -63,7 +68,7 @@ def matmul(x1: Array, x2: Array, /) -> Array:
             return reshape(_dot(rows, columns, _PRODUCT[a.dtype.kind]), shape)
         return reshape(_dot(columns, rows, _PRODUCT[a.dtype.kind]), shape)
 
-    context, count, out = a.device, math.prod(batch), new(a.device, shape, a.dtype)
+    state, count, out = a._state, math.prod(batch), new(a._state, shape, a.dtype)
     if not count:
         return out
     steps = [0 if math.prod(x.shape[:-2]) == 1 else x.shape[-2] * x.shape[-1] for x in (a, b)]
@@ -72,24 +77,19 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     )
     arguments = out._data, compact(a), compact(b), m, n, k, *steps
     side = 128 if a.itemsize <= 4 else 64
-    if state_of(context).uses_groups and min(m, n) >= 32:
+    if state.uses_groups and min(m, n) >= 32:
         groups = count * -(-m // side) * -(-n // side)
-        _kernel(context, "tiles", a.dtype, side)(*arguments, global_size=256 * groups, local_size=256)
+        state.kernel(_kernel, "tiles", a.dtype, side)(*arguments, global_size=256 * groups, local_size=256)
     else:
         width = n if n < 16 else n + -n % 16
-        _kernel(context, "strips", a.dtype, side)(*arguments, global_size=(width, count * -(-m // 8)))
+        state.kernel(_kernel, "strips", a.dtype, side)(*arguments, global_size=(width, count * -(-m // 8)))
     return out
 
 
-def _kernel(context: xb.Context, name: str, dtype: DType, side: int) -> xb.Kernel:
-    kernels, key = state_of(context).kernels, ("matmul", name, dtype)
-    if key not in kernels:
-        formula = _MULTIPLY_ADD[dtype.kind]
-        source = f"{prelude(dtype, formula)}#define MULTIPLY_ADD(sum, p, q) {formula}\n{read('matmul.cl')}"
-        kernels[key] = context.program(source, defines={"SIDE": side})[f"xp_matmul_{name}"].with_access(
-            out="w"
-        )
-    return kernels[key]  # type: ignore[no-any-return]
+def _kernel(state: State, name: str, dtype: DType, side: int) -> xb.Kernel:
+    formula = _MULTIPLY_ADD[dtype.kind]
+    source = f"{prelude(dtype, formula)}#define MULTIPLY_ADD(sum, p, q) {formula}\n{read('matmul.cl')}"
+    return state.context.program(source, defines={"SIDE": side})[f"xp_matmul_{name}"].with_access(out="w")
 
 
 def update(x: Array, other: Any) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
@@ -35,12 +36,12 @@ _SEARCH = """
 
 def _search(name: str, table: Array, x: Array, side: str, result: Any, ending: str, **more: Any) -> Array:
     """Find the place `low` of each element `a` in a sorted table, and then run the ending."""
-    dtype, out = result_type(table, x), new(x.device, x.shape, result)
+    dtype, out = result_type(table, x), new(x._state, x.shape, result)
     entry = convert("table[middle]", table.dtype, dtype)
     goes_right = precedes(dtype.kind, "b", "a") if side == "left" else "!" + precedes(dtype.kind, "a", "b")
     body = _SEARCH.format(wanted=convert("x", x.dtype, dtype), entry=entry, goes_right=goes_right)
     body += ending.format(entry=entry, equal=FORMULAS["equal"].code[dtype.kind])
-    run(x.device, name, body, dtype, x.shape, out=out, x=x, table=compact(table), n=table.size, **more)
+    run(x._state, name, body, dtype, x.shape, out=out, x=x, table=compact(table), n=table.size, **more)
     return out
 
 
@@ -70,6 +71,10 @@ def searchsorted(x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | N
 
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
     x, members = _pair(x1, x2)
+    if x.dtype.kind in "iu" and members.dtype.kind in "iu" and result_type(x, members).kind == "f":
+        # Floats can't tell large integers apart. As int64, only negative values match wrongly.
+        x = x.astype(_dtypes.int64)
+        return (isin(x, members.astype(_dtypes.int64)) & (x >= 0)) ^ bool(invert)
     ending = "out = invert; if (low < n) {{ const long middle = low; const T b = {entry}; out ^= {equal}; }}"
     table = _sorted(members, False)[0]
     return _search("isin", table, x, "left", _dtypes.bool, ending, invert=int(bool(invert)))
@@ -93,7 +98,7 @@ def _firsts(ordered: Array) -> Array:
 
 
 def _inverse(firsts: Array, order: Array, like: Array) -> Array:
-    inverse = new(order.device, order.shape, _dtypes.int64)
+    inverse = new(order._state, order.shape, _dtypes.int64)
     inverse[Trusted(order)] = cumulative_sum(firsts) - 1
     return reshape(inverse, asarray(like).shape)
 
@@ -145,9 +150,9 @@ def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
         x, axis = reshape(x, -1), 0
     axis = normalize_axis_index(axis, x.ndim)
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if isinstance(repeats, int):
-        spread = broadcast_to(expand_dims(x, axis + 1), (*before, n, repeats, *after))
-        return reshape(spread, (*before, n * repeats, *after), copy=True)
+    if isinstance(repeats, numbers.Integral):
+        spread = broadcast_to(expand_dims(x, axis + 1), (*before, n, int(repeats), *after))
+        return reshape(spread, (*before, n * int(repeats), *after), copy=True)
     counts = broadcast_to(together(x, repeats)[1], (n,))
     if counts.dtype.kind not in "iu" or (n and counts.min().item() < 0):
         raise xb.ArgumentError("the numbers of repeats must be integers, and not negative")

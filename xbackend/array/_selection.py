@@ -7,9 +7,10 @@ from typing import Any, overload
 import xbackend as xb
 
 from . import _dtypes
-from ._array import Array
+from ._array import Array, download
 from ._copying import asarray, compact
-from ._devices import state_of
+from ._devices import State
+from ._dtypes import DType
 from ._elementwise import apply
 from ._layout import dense
 from ._source import ctype
@@ -20,29 +21,28 @@ _SMALL = 4096
 
 def select(mask: Array, x: Array | None = None) -> Array:
     """Return the elements of `x` where a mask of its shape is true. With no `x`, return their positions."""
-    context, dtype = mask.device, _dtypes.int64 if x is None else x.dtype
-    counter = "uint" if mask.size < 1 << 32 else "ulong"
-    kernels, key = state_of(context).kernels, ("select", x is None, dtype, counter)
-    if key not in kernels:
-        kernels[key] = context.scan(
-            f"const uchar *mask, const {ctype(dtype)} *x, {ctype(dtype)} *out, long room",
-            "mask[i] != 0",
-            "a + b",
-            0,
-            _dtypes.uint32 if counter == "uint" else _dtypes.uint64,
-            f"if (item != before && before < room) out[before] = {'i' if x is None else 'x[i]'}",
-            name="xp_select",
-        )
+    state, size, dtype = mask._state, mask._layout.size, _dtypes.int64 if x is None else x._layout.dtype
     # Counting first costs a launch, and saves memory.
-    room = mask.size if mask.size <= _SMALL else int(count_nonzero(mask))
-    data = context.empty(room, dtype)
+    room = size if size <= _SMALL else int(count_nonzero(mask))
+    data = state.context.empty(room, dtype)
     if room:
-        count = kernels[key](
-            compact(mask), None if x is None else compact(x), data, room, global_size=mask.size
-        )
-        if mask.size <= _SMALL:
-            data = data[: int(Array(context, count, dense(count.dtype, ()), True))]
-    return Array(context, data, dense(dtype, data.shape), True)
+        scan = state.kernel(_scan, x is None, dtype, _dtypes.uint32 if size < 1 << 32 else _dtypes.uint64)
+        count = scan(compact(mask), None if x is None else compact(x), data, room, global_size=size)
+        if size <= _SMALL:
+            data = data[: (room := download(count).item())]
+    return Array(state, data, dense(dtype, (room,)), True)
+
+
+def _scan(state: State, gives_positions: bool, dtype: DType, counter: DType) -> xb.Scan:
+    return state.context.scan(
+        f"const uchar *mask, const {ctype(dtype)} *x, {ctype(dtype)} *out, long room",
+        "mask[i] != 0",
+        "a + b",
+        0,
+        counter,
+        f"if (item != before && before < room) out[before] = {'i' if gives_positions else 'x[i]'}",
+        name="xp_select",
+    )
 
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:

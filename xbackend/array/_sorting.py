@@ -11,9 +11,9 @@ import xbackend as xb
 from . import _dtypes
 from ._array import Array, new
 from ._copying import asarray, compact, contiguous
-from ._devices import state_of
+from ._devices import State
 from ._dtypes import DType, require
-from ._manipulation import moveaxis
+from ._manipulation import moveaxis, reshape
 from ._source import ctype, read
 
 _SHORT_ROW = 256
@@ -30,12 +30,18 @@ class _Kernels(NamedTuple):
     tile: int
 
 
-def sort(x: Array, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
-    return contiguous(moveaxis(sort_rows(moveaxis(x, axis, -1), descending, True, False)[0], -1, axis))
+def sort(x: Array, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    return _along(x, axis, descending, False)
 
 
-def argsort(x: Array, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
-    return contiguous(moveaxis(sort_rows(moveaxis(x, axis, -1), descending, False, True)[0], -1, axis))
+def argsort(x: Array, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    return _along(x, axis, descending, True)
+
+
+def _along(x: Array, axis: int | None, descending: bool, gives_order: bool) -> Array:
+    x, axis = (reshape(x, -1), 0) if axis is None else (x, axis)
+    (rows,) = sort_rows(moveaxis(x, axis, -1), descending, not gives_order, gives_order)
+    return contiguous(moveaxis(rows, -1, axis))
 
 
 def sort_rows(x: Array, descending: bool, with_values: bool, with_order: bool) -> list[Array]:
@@ -46,7 +52,7 @@ def sort_rows(x: Array, descending: bool, with_values: bool, with_order: bool) -
         raise xb.Unsupported(f"sorting takes fewer than 2**31 elements, and the shape is {x.shape}")
     context, n, bits = x.device, x.shape[-1], np.dtype(f"u{x.itemsize}")
     results = [
-        new(context, x.shape, dtype) for dtype in [x.dtype] * with_values + [_dtypes.int64] * with_order
+        new(x._state, x.shape, dtype) for dtype in [x.dtype] * with_values + [_dtypes.int64] * with_order
     ]
     if not x.size:
         return results
@@ -55,7 +61,7 @@ def sort_rows(x: Array, descending: bool, with_values: bool, with_order: bool) -
     keys, flip, kernels = (
         compact(x).view(bits),
         np.iinfo(bits).max * bool(descending),
-        _kernels(context, x.dtype),
+        x._state.kernel(_kernels, x.dtype),
     )
     if n <= _SHORT_ROW or (kernels.group > 1 and n * x.size <= _FEW_COMPARISONS):
         kernels.by_counting(keys, values, order, flip, n, x.size, global_size=-(-x.size // 64) * 64)
@@ -82,19 +88,14 @@ def sort_rows(x: Array, descending: bool, with_values: bool, with_order: bool) -
     return results
 
 
-def _kernels(context: xb.Context, dtype: DType) -> _Kernels:
-    state, key = state_of(context), ("sort", dtype)
-    if key not in state.kernels:
-        group, tile = (256, 16384 // max(dtype.itemsize, 4)) if state.uses_groups else (1, 1 << 16)
-        bits = ctype(np.dtype(f"u{dtype.itemsize}"))
-        program = context.program(
-            read("sort.cl"), defines={"K": bits, "KIND": f"'{dtype.kind}'", "GROUP": group, "TILE": tile}
-        )
-        scan = context.scan(
-            "uint *counts", "counts[i]", "a + b", 0, "u4", "counts[i] = before", name="xp_places"
-        )
-        by_counting = program["xp_sort_by_counting"].with_access(sorted="w", order="w")
-        count = program["xp_count_digits"].with_access(counts="w")
-        scatter = program["xp_scatter_digits"].with_access(sorted="w", moved="w", order="w")
-        state.kernels[key] = _Kernels(by_counting, count, scatter, scan, group, tile)
-    return state.kernels[key]  # type: ignore[no-any-return]
+def _kernels(state: State, dtype: DType) -> _Kernels:
+    group, tile = (256, 16384 // max(dtype.itemsize, 4)) if state.uses_groups else (1, 1 << 16)
+    context, bits = state.context, ctype(np.dtype(f"u{dtype.itemsize}"))
+    program = context.program(
+        read("sort.cl"), defines={"K": bits, "KIND": f"'{dtype.kind}'", "GROUP": group, "TILE": tile}
+    )
+    scan = context.scan("uint *counts", "counts[i]", "a + b", 0, "u4", "counts[i] = before", name="xp_places")
+    by_counting = program["xp_sort_by_counting"].with_access(sorted="w", order="w")
+    count = program["xp_count_digits"].with_access(counts="w")
+    scatter = program["xp_scatter_digits"].with_access(sorted="w", moved="w", order="w")
+    return _Kernels(by_counting, count, scatter, scan, group, tile)

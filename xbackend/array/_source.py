@@ -35,6 +35,11 @@ def convert(value: str, source: DType, target: DType) -> str:
         raise xb.ArgumentError(
             f"converting {source} to {target} would drop the imaginary part; use real or abs"
         )
+    if source.kind == "f" and target.kind in "iu" and target.name not in ("int32", "int64"):
+        # In C a value that the target can't hold is undefined. Through a wider type it wraps, as in numpy.
+        if target.itemsize == 8:
+            return f"({value} < 0 ? (ulong)(long){value} : (ulong){value})"
+        value = f"({'long' if target.itemsize == 4 else 'int'}){value}"
     if target.kind != "c":
         return f"({ctype(target)}){value}"
     if source.kind == "c":

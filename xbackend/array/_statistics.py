@@ -14,8 +14,8 @@ from . import _dtypes
 from ._array import Array, blank
 from ._copying import asarray, compact, contiguous, together
 from ._creation import full
-from ._devices import state_of
-from ._dtypes import accumulator, floating, real_part, require
+from ._devices import State
+from ._dtypes import DType, accumulator, floating, real_part, require
 from ._elementwise import apply, update
 from ._folding import Fold, fold
 from ._layout import Shape, as_axes
@@ -56,7 +56,7 @@ def _extreme(which: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     x = asarray(x)
     require(f"the {which}", x.dtype, "biuf")
     axes = as_axes(axis, x.ndim)
-    if not _count(x, axes):
+    if not x._layout.size and not _count(x, axes):
         raise xb.ArgumentError(
             f"the shape {x.shape} has no elements along the axes {axes}, and so no {which}"
         )
@@ -117,30 +117,32 @@ def _cumulative(combine: str, x: Array, axis: int | None, dtype: Any, include_in
     x = asarray(x)
     if axis is None and x.ndim > 1:
         raise xb.ArgumentError(f"a cumulative function of an array of the shape {x.shape} needs an axis")
-    context, x = x.device, x if x.ndim else x[None]
-    axis, how = normalize_axis_index(axis or 0, x.ndim), Fold(combine, accumulator(x.dtype, dtype, context))
-    rows = moveaxis(x, axis, -1)
-    out, has_rows = blank(context, rows.shape, how.dtype), rows.size > rows.shape[-1]
-    kernels, key = state_of(context).kernels, ("scan", how, x.dtype, has_rows)
-    if key not in kernels:
-        kernels[key] = context.scan(
-            "const X *x, T *out, long length",
-            "term(x[i], x[i], i)",
-            "combine(a, b)",
-            how.neutral,
-            how.dtype,
-            "out[i] = item",
-            "i % length == 0" if has_rows else None,
-            how.functions(x.dtype, x.dtype),
-            name=f"xp_scan_{combine}",
-        )
-    if out.size:
-        kernels[key](compact(rows), out._data, rows.shape[-1], global_size=out.size)
+    state, x = x._state, x if x.ndim else x[None]
+    how = Fold(combine, accumulator(x.dtype, dtype, state.context))
+    axis, last = normalize_axis_index(axis or 0, x.ndim), x.ndim - 1
+    rows = x if axis == last else moveaxis(x, axis, last)
+    shape, size = rows.shape, rows.size
+    out = blank(state, shape, how.dtype)
+    if size:
+        scan = state.kernel(_scan, how, x.dtype, size > shape[-1])
+        scan(compact(rows), out._data, shape[-1], global_size=size)
     if include_initial:
-        out = concat(
-            [full((*rows.shape[:-1], 1), how.neutral, dtype=how.dtype, device=context), out], axis=-1
-        )
-    return contiguous(moveaxis(out, -1, axis))
+        out = concat([full((*shape[:-1], 1), how.neutral, how.dtype, device=state.context), out], axis=-1)
+    return out if axis == last else contiguous(moveaxis(out, last, axis))
+
+
+def _scan(state: State, how: Fold, dtype: DType, has_rows: bool) -> xb.Scan:
+    return state.context.scan(
+        "const X *x, T *out, long length",
+        "term(x[i], x[i], i)",
+        "combine(a, b)",
+        how.neutral,
+        how.dtype,
+        "out[i] = item",
+        "i % length == 0" if has_rows else None,
+        how.functions(dtype, dtype),
+        name=f"xp_scan_{how.combine}",
+    )
 
 
 def cumulative_sum(
