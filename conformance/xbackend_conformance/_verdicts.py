@@ -151,6 +151,10 @@ def set_poll_limit(seconds: float) -> None:
     _poll_seconds = seconds
 
 
+def poll_limit() -> float:
+    return _poll_seconds
+
+
 def eventually(condition: Callable[[], object], seconds: float | None = None) -> Claim:
     """Poll until the condition holds, or give up after `seconds`: by default, a tenth of the time limit.
 

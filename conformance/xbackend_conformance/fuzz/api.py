@@ -15,6 +15,7 @@ from .script import Script
 
 PINNED_BYTES = 1 << 20
 PIXELS = [(4, 1), (1, 1), (2, 1), (1, 2), (4, 2), (1, 4), (2, 4), (4, 4)]
+USER_EVENT_FEATURES = frozenset(["user_event", "set_user_event", "late_user_event", "no_pause"])
 
 
 class Offer(NamedTuple):
@@ -48,8 +49,7 @@ def common_features(device: DeviceInfo, pixels: dict[str, list[tuple[int, int]]]
         "profiling": has(Capability.PROFILING),
         "threads": has(Capability.THREADS),
         # A driver with no threads runs commands inside a flush, which an unset user event would block.
-        "user_event set_user_event late_user_event no_pause": has(Capability.USER_EVENTS)
-        and has(Capability.THREADS),
+        " ".join(USER_EVENT_FEATURES): has(Capability.USER_EVENTS) and has(Capability.THREADS),
         **{f"image {kind}": bool(formats) for kind, formats in pixels.items()},
     }
     return {name for names, present in groups.items() if present for name in names.split()}

@@ -12,7 +12,7 @@ from xbackend.testing import build_source
 
 from ..record.steps import Call, Host, Name, Noise, Ref, Release, Term
 from . import kernels
-from .api import PINNED_BYTES, PIXELS, Api, Enqueue, Offer, common_features
+from .api import PINNED_BYTES, PIXELS, USER_EVENT_FEATURES, Api, Enqueue, Offer, common_features
 from .memory import Mapping, Memory, Region
 from .program import NewQueue
 
@@ -195,6 +195,8 @@ class SessionDriver:
         }
         features = {name for names, present in optional.items() if present for name in names.split()}
         features |= common_features(device, pixels)
+        if session.native_events and session.native_events.are_stream_operations:
+            features -= USER_EVENT_FEATURES  # any call may wait for one, so a program could deadlock
         return Offer(False, frozenset(features), device.view_alignment, device.max_alloc, 16, pixels)
 
     def call(self, step: Call, arguments: list[Any], result: Term, keep: list[object]) -> Any:

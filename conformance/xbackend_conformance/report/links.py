@@ -8,6 +8,20 @@ _SPECIFICATIONS = {
     "OpenCL API": "https://registry.khronos.org/OpenCL/specs/3.0-unified/html/OpenCL_API.html",
     "SYCL 2020": "https://registry.khronos.org/SYCL/specs/sycl-2020/html/sycl-2020.html",
 }
+_CUDA = "https://docs.nvidia.com/cuda/cuda-driver-api/"
+_CUDA_PAGES = {
+    "API synchronization": "api-sync-behavior.html",
+    "Stream synchronization": "stream-sync-behavior.html",
+    "Value32": "group__CUDA__MEMOP.html",
+    "AllocAsync": "group__CUDA__MALLOC__ASYNC.html",
+    "cuLaunch": "group__CUDA__EXEC.html",
+    **{
+        word: f"group__CUDA__{word.upper()}.html"
+        for word in ("Stream", "Event", "Graph", "Mem", "Module", "Ctx")
+    },
+    "": "index.html",
+}
+"""The page for the first of these words that a clause has."""
 # Asciidoctor makes a section's anchor from its title, unless the source gives one.
 _ANCHORS = {
     "Accessing Mapped Regions of a Memory Object": "accessing-mapped-regions",
@@ -40,6 +54,8 @@ def links(clause: str) -> list[str]:
     for name, address in _SPECIFICATIONS.items():
         if cited := re.search(f"{name}: ([^,;]+)", clause):
             found.append(f"{address}#{_anchor(cited[1].strip())}")
+    if cited := re.search("CUDA driver API: ([^,;]+)", clause):
+        found.append(_CUDA + next(page for word, page in _CUDA_PAGES.items() if word in cited[1]))
     return found
 
 

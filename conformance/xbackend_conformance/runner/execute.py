@@ -77,6 +77,8 @@ class Executor:
         rig = Rig(bench, self._seed, check.id, self._note_command)
         self.abandoned.append(rig)
         verdict = self._run_body(check, rig)
+        if rig.stalled and verdict.symptom != "data":
+            verdict = Verdict("info", "a call or a queue waited for a held stream, which the driver may do")
         if is_clean(verdict) and not check.taints:
             rig.close()
             self.abandoned.remove(rig)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xbackend.plugin import COMPLETE, Capability, Handle
+from xbackend.plugin import COMPLETE, Capability, Handle, NativeEvents, start_thread
 
-from ..._verdicts import eventually, expect, inconclusive
+from ..._verdicts import eventually, expect, inconclusive, poll_limit
 from ...record import Task, as_claim
 from ._queue import Event, spell
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 FAILURE = -5
 """The status of a failed user event. It is one of OpenCL's own error codes, as event statuses should be."""
+_WATCH_SECONDS = 0.1
 
 
 class Gate(Event, ABC):
@@ -77,6 +80,35 @@ class UserGate(Gate):
 
     def fail(self) -> None:
         self.set(FAILURE)
+
+
+class Watchdog:
+    """Opens a check's user events once one of them has been closed for too long.
+
+    Where they are operations in a stream, any call or queue may wait for them. That is no hang of the driver.
+    """
+
+    def __init__(self, events: NativeEvents) -> None:
+        self.has_opened = False
+        self._events, self._stopped = events, threading.Event()
+        self._deadlines: list[tuple[UserGate, float]] = []
+        start_thread("watchdog", self._run)
+
+    def watch(self, gate: UserGate) -> None:
+        """The deadline comes before `eventually` would give up."""
+        self._deadlines.append((gate, time.monotonic() + poll_limit() / 2))
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        while not self._stopped.wait(_WATCH_SECONDS):
+            closed = [(gate, deadline) for gate, deadline in self._deadlines if gate.closed]
+            if closed and (self.has_opened or time.monotonic() > closed[0][1]):
+                self.has_opened = True
+                for gate, _ in closed:
+                    if (handle := gate.handle) is not None:
+                        self._events.set_user_event(handle, COMPLETE)
 
 
 class DeviceGate(Gate):

@@ -25,6 +25,18 @@ def require_driver_events(rig: Rig, why: str) -> None:
     """End as unsupported if user events are host tasks, for which OpenCL's rules don't hold."""
     if rig.has_host_tasks:
         unsupported(why)
+    require_event_objects(rig)
+
+
+def require_event_objects(rig: Rig) -> None:
+    """End as unsupported if user events are operations in a stream. The driver then has no rules for them."""
+    if rig.has_stream_operations:
+        unsupported("the driver has no user events or error codes like OpenCL's: a gate is a word in memory")
+
+
+def require_calls_from_callbacks(rig: Rig) -> None:
+    if rig.has_stream_operations:
+        unsupported("a host function in a stream must not call the driver")
 
 
 def expect_progress(rig: Rig, progress: Claim, expected: str, happened: object) -> None:

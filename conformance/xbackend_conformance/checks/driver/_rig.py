@@ -24,7 +24,7 @@ from ..._verdicts import all_equal, eventually, expect, expect_equal, fail, sett
 from ...record import Task
 from ._bench import SLAB_BYTES, Bench
 from ._data import Data, Kind
-from ._gates import DeviceGate, Gate, UserGate
+from ._gates import DeviceGate, Gate, UserGate, Watchdog
 from ._queue import Buffer, Event, Kernel, Queue, spell
 from ._threads import let_threads_block
 
@@ -67,6 +67,7 @@ class Rig:
         self._gates: list[Gate] = []
         self._tasks: list[Task[Any]] = []
         self._writable_maps: set[int] = set()
+        self._watchdog: Watchdog | None = None
         self._slab_used = 0
         self._noise_used = zlib.crc32(f"{seed} {id}".encode())
         gc.disable()  # it could release what an earlier check left
@@ -111,6 +112,11 @@ class Rig:
     def has_host_tasks(self) -> bool:
         """Whether user events and callbacks are tasks of a runtime above the driver."""
         return self.session.native_events is not None and self.native_events.are_host_tasks
+
+    @property
+    def has_stream_operations(self) -> bool:
+        """Whether user events and callbacks are operations in a stream, as in CUDA."""
+        return self.session.native_events is not None and self.native_events.are_stream_operations
 
     # Memory
 
@@ -185,9 +191,14 @@ class Rig:
     def user_event(self, handle: Handle = None) -> UserGate:
         """Return a new user event, or wrap the plugin's `handle` as one."""
         self.require(Capability.USER_EVENTS)
+        if self.has_stream_operations and self._watchdog is None:
+            self.keep((self.bench.program, self.bench.slab, self._scratch))  # making them may wait for a gate
+            self._watchdog = Watchdog(record.unwrapped(self.session).native_events or self.native_events)
         self._gates.append(
             gate := UserGate(self, self.native_events.user_event() if handle is None else handle)
         )
+        if self._watchdog is not None:
+            self._watchdog.watch(gate)
         return gate
 
     def gate(self) -> Gate:
@@ -266,6 +277,11 @@ class Rig:
         """Whether a command may have been terminated. OpenCL then lets every call on the context fail."""
         return bool(self._commands) and any(gate.failed for gate in self._gates)
 
+    @property
+    def stalled(self) -> bool:
+        """Whether the check could go on only because the watchdog opened its gates."""
+        return self._watchdog is not None and self._watchdog.has_opened
+
     def events(self) -> list[Event]:
         """Return the check's events that have not been released, oldest first."""
         return [thing for thing in self._kept if isinstance(thing, Event) and thing.handle is not None]
@@ -284,6 +300,8 @@ class Rig:
 
     def close(self) -> None:
         self.finish()
+        if self._watchdog is not None:
+            self._watchdog.stop()
         self.bench.last_queues = [queue.handle for queue in self._queues]
         for things in (self._kept, self._gates, self._queues):
             things.clear()

@@ -13,7 +13,7 @@ from ..._verdicts import all_of, eventually, expect, expect_equal, info, same
 from ._clauses import CALLBACK, CALLBACK_MEMORY
 from ._data import COMMANDS, Kind
 from ._forms import expect_refusal
-from ._premises import require_pending, status_if_called
+from ._premises import require_calls_from_callbacks, require_pending, status_if_called
 from ._queue import Event, spell
 from ._rig import Calls, Rig
 
@@ -187,6 +187,7 @@ def data_visible_inside(rig: Rig, memory: str) -> None:
     needs=NEEDS,
 )
 def status_inside(rig: Rig, stage: int) -> None:
+    require_calls_from_callbacks(rig)
     data, gate = rig.data(), rig.gate()
     event = data.kernel(rig.queue(), [gate])
     calls = rig.watch(event, stage, lambda: event.status)
@@ -276,6 +277,7 @@ def survives_release(rig: Rig) -> None:
     needs=[*NEEDS, Capability.THREADS],
 )
 def enqueues_from_inside(rig: Rig, where: str) -> None:
+    require_calls_from_callbacks(rig)
     data, queue, gate = rig.data(), rig.queue(), rig.gate()
     inner_queue = queue if where == "same_queue" else rig.queue()
     first = data.kernel(queue, [gate])
@@ -319,6 +321,7 @@ def sets_user_event_from_inside(rig: Rig) -> None:
     needs=NEEDS,
 )
 def registers_from_inside(rig: Rig) -> None:
+    require_calls_from_callbacks(rig)
     data, queue, gate, later_gate = rig.data(), rig.queue(), rig.user_event(), rig.user_event()
     later = data.run("fill", queue, [later_gate])
     outer = rig.watch(gate, then=lambda: rig.watch(later))

@@ -17,7 +17,7 @@ WORKS = "driver.compiler.works"
 @check(
     WORKS,
     "A small, valid program is built, and its kernel is launched, with no error.",
-    "OpenCL API: clBuildProgram",
+    "OpenCL API: clBuildProgram; CUDA driver API: cuModuleLoadData",
 )
 def works(rig: Rig) -> None:
     """It looks at no data, since then a fault in a transfer would stop every check with a kernel."""

@@ -8,7 +8,7 @@ from ._rig import Rig
 
 PROGRAMS_ID = "driver.fuzz.programs"
 RULE = "A valid program gives the results of running its commands one by one, and each of its calls succeeds."
-CLAUSE = "OpenCL API: Execution Model"
+CLAUSE = "OpenCL API: Execution Model; CUDA driver API: cuStreamWaitEvent"
 
 
 @check(PROGRAMS_ID, RULE, CLAUSE)

@@ -13,7 +13,7 @@ from ._rounds import Rounds
 
 RELEASE_OBJECT = (
     "OpenCL API: clReleaseMemObject, and the release function of each other object; "
-    "SYCL 2020: Common reference semantics"
+    "SYCL 2020: Common reference semantics; CUDA driver API: cuMemFree, and the like for other objects"
 )
 OBJECTS = {
     **dict.fromkeys(["buffer", "view", "sampler"], QUICK),

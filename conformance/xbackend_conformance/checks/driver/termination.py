@@ -7,6 +7,8 @@ its own, which is never released, and what happens to other commands afterwards 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 from xbackend.plugin import COMPLETE, Capability, DriverError
 
@@ -16,14 +18,28 @@ from ._clauses import CALLBACK, HOST_WAIT, PREREQUISITES, SET_USER_EVENT, TERMIN
 from ._data import ACCESSES, Data
 from ._forms import expect_failed_wait_list
 from ._gates import FAILURE
-from ._premises import blocked_by, require_pending, status_if_called
+from ._premises import blocked_by, require_event_objects, require_pending, status_if_called
 from ._queue import Event, spell
 from ._rig import Calls, Rig
 
 NEEDS = [Capability.USER_EVENTS, Capability.FAILED_STATUS]
 
-failure_check = functools.partial(check, needs=NEEDS, taints=True)
-callback_check = functools.partial(check, needs=[*NEEDS, Capability.CALLBACKS], taints=True)
+
+def failure_check(*about: str, **options: Any) -> Callable[[Callable[..., None]], object]:
+    """Declare a check that taints, and that needs user events which can fail."""
+
+    def declare(body: Callable[..., None]) -> object:
+        @functools.wraps(body)
+        def run(rig: Rig, *form: object) -> None:
+            require_event_objects(rig)
+            body(rig, *form)
+
+        return check(*about, **{"needs": NEEDS, "taints": True, **options})(run)
+
+    return declare
+
+
+callback_check = functools.partial(failure_check, needs=[*NEEDS, Capability.CALLBACKS])
 
 
 def await_end(rig: Rig, event: Event) -> None:

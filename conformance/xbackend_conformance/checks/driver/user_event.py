@@ -11,7 +11,7 @@ from ..._verdicts import all_of, eventually, expect
 from ._clauses import CREATE_USER_EVENT, HOST_WAIT, PREREQUISITES, SET_USER_EVENT
 from ._data import COMMANDS, Kind
 from ._forms import ORDERS, expect_refusal
-from ._premises import require_pending
+from ._premises import require_event_objects, require_pending
 from ._queue import spell
 from ._rig import Rig
 
@@ -25,6 +25,7 @@ NEEDS = [Capability.USER_EVENTS]
     needs=NEEDS,
 )
 def starts_submitted(rig: Rig) -> None:
+    require_event_objects(rig)
     status = rig.user_event().status
     expect(status == SUBMITTED, f"the status {spell(SUBMITTED)}", f"it is {spell(status)}")
 
@@ -36,6 +37,7 @@ def starts_submitted(rig: Rig) -> None:
     needs=NEEDS,
 )
 def completes(rig: Rig) -> None:
+    require_event_objects(rig)
     gate = rig.user_event()
     gate.open()
     rig.expect_complete(gate)
@@ -46,6 +48,7 @@ def completes(rig: Rig) -> None:
     "driver.user_event.set_only_once", "A user event can't be set a second time.", SET_USER_EVENT, needs=NEEDS
 )
 def set_only_once(rig: Rig) -> None:
+    require_event_objects(rig)
     gate = rig.user_event()
     gate.open()
     with expect_refusal("setting a user event again", "CL_INVALID_OPERATION", -59):
@@ -59,6 +62,7 @@ def set_only_once(rig: Rig) -> None:
     needs=NEEDS,
 )
 def rejects_other_status(rig: Rig) -> None:
+    require_event_objects(rig)
     gate = rig.user_event()
     with expect_refusal("setting a user event to running", "CL_INVALID_VALUE", -30):
         gate.set(RUNNING)
@@ -71,6 +75,7 @@ def rejects_other_status(rig: Rig) -> None:
     needs=NEEDS,
 )
 def rejects_command_event(rig: Rig) -> None:
+    require_event_objects(rig)
     event = rig.queue().marker([rig.user_event()])
     with expect_refusal("setting a marker's event", "CL_INVALID_EVENT", -58):
         rig.native_events.set_user_event(event.handle, COMPLETE)
@@ -240,6 +245,7 @@ def set_from_another_thread(rig: Rig) -> None:
     needs=[*NEEDS, Capability.THREADS],
 )
 def wakes_every_waiter(rig: Rig) -> None:
+    require_event_objects(rig)
     gate = rig.user_event()
     waits = [rig.start(functools.partial(rig.session.wait, [gate.handle])) for _ in range(4)]
     gate.settle()

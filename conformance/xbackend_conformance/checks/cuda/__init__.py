@@ -1,0 +1,1 @@
+"""Driver checks of what only CUDA has. Importing them loads no driver."""
