@@ -30,6 +30,9 @@ class CudaBackend(Backend):
         lack = run_function(initialise, timeout=60)
         return [] if lack is None else [lack]
 
+    def conformance_checks(self) -> Sequence[str]:
+        return ["xbackend_conformance.checks.cuda"]
+
     def driver_variables(self) -> Sequence[str]:
         return ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_*", "CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING"]
 
