@@ -105,7 +105,10 @@ def _split(ptx: str) -> Iterator[str | _Function]:
             end = _end_of_block(ptx, end)
             body = ptx[head.end() : end - 1]
         params = [param.strip() for param in head["params"].split(",") if param.strip()]
-        yield _Function(*head.group("linkage", "kind", "result", "name"), params, head["directives"], body)
+        linkage, kind, result, name, directives = head.group(
+            "linkage", "kind", "result", "name", "directives"
+        )
+        yield _Function(linkage, kind, result, name, params, directives, body)
     yield ptx[end:]
 
 

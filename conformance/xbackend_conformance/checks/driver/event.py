@@ -174,8 +174,8 @@ def tells_its_command(rig: Rig, kind: Kind) -> None:
     event = data.run(kind, rig.queue())
     rig.wait(event)
     data.verify()
-    wanted = {"kernel": "launch"}.get(kind, kind) if isinstance(kind, str) else data.commands[kind].told
     told = rig.native_events.event_origin(event.handle).command
+    wanted = {"kernel": "launch"}.get(kind, kind) if isinstance(kind, str) else data.commands[kind].told
     expect(told == wanted, f"the command type of a {wanted}", f"it is that of a {told}")
 
 
