@@ -57,8 +57,8 @@ def test_the_fault_turns_its_checks_red(hunt, name, lacking):
 
 def test_every_form_of_every_check_that_can_fail_has_a_fault():
     covered = {check.id for fault in FAULTS.values() for check in fault.checks}
-    # tests/sycl plants the faults for the checks that the SYCL plugin brings.
-    ids = {check.id for check in CHECKS if check.level == "driver" and check.backends != {"sycl"}}
+    # tests/sycl and tests/cuda plant the faults for the checks that those plugins bring.
+    ids = {check.id for check in CHECKS if check.level == "driver" and not check.backends & {"sycl", "cuda"}}
     covered.add("driver.fuzz.programs")  # icd/sequences.c has its faults
     assert ids - covered == set(filter(ONLY_INFO.search, ids))
 

@@ -35,7 +35,7 @@ def misbehave():
 
 class ToySession(ForwardingSession):
     host_help = None
-    are_host_tasks = False
+    are_host_tasks = are_stream_operations = False
 
     @property
     def native_events(self):

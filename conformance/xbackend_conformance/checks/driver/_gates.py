@@ -107,6 +107,7 @@ class Watchdog:
             if closed and (self.has_opened or time.monotonic() > closed[0][1]):
                 self.has_opened = True
                 for gate, _ in closed:
+                    gate.closed = False
                     if (handle := gate.handle) is not None:
                         self._events.set_user_event(handle, COMPLETE)
 
