@@ -20,7 +20,7 @@ from .._ops.broadcasts import assignment
 from .._ops.recording import RECORDED
 from .._ops.transfers import check_match, elsewhere
 from . import downloads
-from .event import Event, commands_of, event_for, finish
+from .event import NO_EVENTS, Event, commands_of, event_for, finish
 from .operators import DeviceData
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ class Buffer(DeviceData):
         if out is not None:
             downloads.into(region, host_operand(out, "out", written=True), limit, commands_of(wait_for))
             return out
-        return downloads.fetch(region, limit, commands_of(wait_for))
+        return downloads.fetch(region, limit, () if wait_for is NO_EVENTS else commands_of(wait_for))
 
     def get_async(
         self, *, wait_for: Iterable[Event] | None = (), out: NDArray[Any] | None = None
@@ -199,18 +199,22 @@ class Buffer(DeviceData):
         self, array: ArrayLike, timeout: Timeout = None, *, wait_for: Iterable[Event] | None = ()
     ) -> None:
         """Overwrite the buffer with an array of its dtype and size, in any layout, and wait for that."""
-        region, context, limit = self._checked(), self.context, seconds(timeout)
-        engine, dispatcher, private = context._engine, context._dispatcher, False
-        source, commands = snapshots.as_array(dispatcher, array), commands_of(wait_for)
+        region, limit = self._checked(), FOREVER if timeout is None else seconds(timeout)
+        storage = region.storage
+        context, engine = storage.owner, storage.engine
+        source, commands = snapshots.as_array(context._dispatcher, array), commands_of(wait_for)
         check_match(region, source)
-        earlier = [*engine.users(region.span), *commands] if region.nbytes else commands
+        earlier = engine.users(region.span) if region.nbytes else []
+        earlier += commands
         engine.check_may_wait(earlier)
         # After a timeout the caller has no event to tell when the array is theirs again.
         if not source.flags.c_contiguous or (earlier and timeout is not None):
-            source, private = snapshots.snapshot(dispatcher, source)
+            source, private = snapshots.snapshot(context._dispatcher, source)
+        else:  # nothing can come between this call's start and its end
+            private = not (earlier or timeout is not None or storage.wrapper or snapshots.may_be_used(engine))
         operation = context._transfers.upload(region, source, private)
         operation.is_awaited = True
-        finish(dispatcher.run_now(operation, commands), limit)
+        finish(context._dispatcher.run_now(operation, commands), limit)
 
     def __setitem__(self, index: Index, value: object) -> None:
         """Fill a view with a scalar, or copy a buffer or an array to it. It doesn't wait."""

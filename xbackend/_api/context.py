@@ -182,7 +182,7 @@ class Context(Live):
     def empty(self, shape: Integers, dtype: DTypeLike, *, host_visible: bool = False) -> Buffer:
         """A buffer with undefined contents. Mapping a `host_visible` one copies nothing, where possible."""
         dimensions, element = as_layout(shape, dtype)
-        return Buffer(self._transfers.allocate(dimensions, element, bool(host_visible), True))
+        return Buffer(self._transfers.allocate(dimensions, element, host_visible, True))
 
     def zeros(
         self,
@@ -205,7 +205,7 @@ class Context(Live):
     ) -> Buffer:
         """A buffer with a copy of an array, in any layout. The array may change once this returns."""
         source, commands = snapshots.as_array(self._dispatcher, array), commands_of(wait_for)
-        region = self._transfers.allocate(source.shape, source.dtype, bool(host_visible), False)
+        region = self._transfers.allocate(source.shape, source.dtype, host_visible, False)
         if commands or not self._transfers.preset(self._dispatcher, region, source):
             self._upload(region, source, commands)
         if RECORDINGS:

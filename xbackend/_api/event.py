@@ -22,6 +22,8 @@ from .._ops.recording import RECORDED
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+NO_EVENTS = ()
+
 
 class Status(enum.Enum):
     """Where a command is. It only moves forward."""
@@ -208,10 +210,12 @@ def start_task(
 
 def commands_of(wait_for: Iterable[Event] | None) -> Sequence[Command]:
     """Check a `wait_for` argument."""
-    if wait_for is None or (type(wait_for) is tuple and not wait_for):
-        return ()
+    if type(wait_for) is not list:
+        if wait_for is NO_EVENTS or wait_for is None:
+            return ()
+        wait_for = _listed(wait_for, "wait_for")
     commands = []
-    for event in wait_for if type(wait_for) is list else _listed(wait_for, "wait_for"):
+    for event in wait_for:
         if not isinstance(event, Event):
             _listed([event], "wait_for")
         commands.append(event._command)

@@ -10,18 +10,15 @@ from .._base.live import Live
 from .._base.signature import KernelCode, Param
 from .._base.values import Integers
 from .._ops.arguments import is_pointer, usage
-from .._ops.dispatch import outside_a_recording
 from .._ops.image_launcher import ImageLauncher, promised, takes_images
 from .._ops.launcher import Forms, Launcher
 from .._ops.recording import RECORDINGS
 from .._ops.sizing import Sizing
-from .event import Event, commands_of, start_task
+from .event import NO_EVENTS, Event, commands_of, start_task
 
 if TYPE_CHECKING:
     from .context import Context
     from .queue import Queue
-
-_NO_EVENTS = ()
 
 
 class Kernel(Live):
@@ -95,12 +92,12 @@ class Kernel(Live):
         global_size: Integers | None = None,
         local_size: Integers | None = None,
         queue: Queue | None = None,
-        wait_for: Iterable[Event] | None = _NO_EVENTS,
+        wait_for: Iterable[Event] | None = NO_EVENTS,
         global_offset: Integers | None = None,
     ) -> Event:
         """Enqueue a launch. Only an elementwise kernel has a default `global_size`."""
         order = self._order if queue is None else self._context._order_of(queue)
-        commands = () if wait_for is _NO_EVENTS else commands_of(wait_for)
+        commands = () if wait_for is NO_EVENTS else commands_of(wait_for)
         event = Event()
         if RECORDINGS:
             dispatcher = self._context._dispatcher
@@ -108,10 +105,10 @@ class Kernel(Live):
             operation = self._launcher.prepare(args, global_size, local_size, global_offset, recorded)
             event._command = dispatcher.run(operation, order, commands)
             return event
-        operation = self._launcher.prepare(args, global_size, local_size, global_offset, False)
-        if operation.placeholders:
-            raise outside_a_recording(operation)
-        event._command = self._engine.submit(operation, order, commands)
+        prepare = self._launcher.prepare
+        event._command = self._engine.submit(
+            prepare(args, global_size, local_size, global_offset, False), order, commands
+        )
         return event
 
 

@@ -14,7 +14,7 @@ from .._ops.native import NativeCall
 from .._ops.recording import RECORDINGS
 from .._ops.transfers import between, check_match, check_writable, elsewhere
 from .buffer import BUFFERS, Buffer, HasBuffer, host_operand, own_region
-from .event import Event, commands_of, event_for
+from .event import NO_EVENTS, Event, commands_of, event_for
 from .graph import Graph
 from .image import Image, copy_operands
 from .mapping import Mapping
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from .context import Context
-
-_NO_EVENTS = ()
 
 
 class Queue(Live):
@@ -51,7 +49,7 @@ class Queue(Live):
         dst: Buffer | HasBuffer | Image | NDArray[Any],
         src: Buffer | HasBuffer | Image | NDArray[Any],
         *,
-        wait_for: Iterable[Event] | None = _NO_EVENTS,
+        wait_for: Iterable[Event] | None = NO_EVENTS,
     ) -> Event:
         """Copy between buffers, images or arrays of equal dtype and size, in any context or overlap."""
         if type(dst) is Image or type(src) is Image:
@@ -84,7 +82,7 @@ class Queue(Live):
         buffer: Buffer | HasBuffer | Image,
         value: object,
         *,
-        wait_for: Iterable[Event] | None = _NO_EVENTS,
+        wait_for: Iterable[Event] | None = NO_EVENTS,
     ) -> Event:
         """Set every element to `value`, which converts as a kernel argument would."""
         if type(buffer) is Image:
@@ -92,13 +90,13 @@ class Queue(Live):
         region = own_region(self._context, buffer, "what is filled")
         return self._run(self._transfers.fill(region, value), wait_for)
 
-    def marker(self, *, wait_for: Iterable[Event] | None = _NO_EVENTS) -> Event:
+    def marker(self, *, wait_for: Iterable[Event] | None = NO_EVENTS) -> Event:
         """An event that ends after `wait_for` and all of this queue's earlier commands."""
         operation = self._transfers.nothing("a marker")
         operation.place = MARKER
         return self._run(operation, wait_for)
 
-    def barrier(self, *, wait_for: Iterable[Event] | None = _NO_EVENTS) -> Event:
+    def barrier(self, *, wait_for: Iterable[Event] | None = NO_EVENTS) -> Event:
         """A marker that this queue's later commands wait for."""
         operation = Call("a barrier", self._engine.session.barrier)
         operation.place = BARRIER
@@ -213,7 +211,7 @@ class Queue(Live):
 
     def _run(self, operation: Operation, wait_for: Iterable[Event] | None) -> Event:
         event = Event()  # `event_for`, less a call
-        commands = () if wait_for is _NO_EVENTS else commands_of(wait_for)
+        commands = () if wait_for is NO_EVENTS else commands_of(wait_for)
         if RECORDINGS or operation.placeholders:
             event._command = self._dispatcher.run(operation, self._order, commands)
         else:

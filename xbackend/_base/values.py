@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
 import operator
@@ -31,13 +30,24 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     return result
 
 
-_named_dtype = functools.lru_cache(maxsize=64)(as_dtype)
+_NUMBERS: Final = {
+    key: dtype
+    for dtype in map(np.dtype, "?bBhHiIlLefdFD")
+    for key in (id(dtype), id(dtype.type), dtype.name, dtype.str[1:])
+}
+"""numpy's own numbers, by the ways in which they are usually spelled."""
 
 
 def as_integers(value: Any, what: str, least: int = 0) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
     if type(value) is int and value >= least:
         return (value,)
+    if type(value) is tuple:
+        for each in value:
+            if type(each) is not int or each < least:
+                break
+        else:
+            return value
     try:
         is_sequence = isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) == 1
         result = tuple(map(operator.index, value)) if is_sequence else (operator.index(value),)
@@ -50,7 +60,9 @@ def as_integers(value: Any, what: str, least: int = 0) -> tuple[int, ...]:
 
 def as_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     """As in numpy, the axes of a dtype such as `("f4", 4)` join the shape."""
-    dtype = _named_dtype(dtype) if type(dtype) is str else as_dtype(dtype)
+    if (number := _NUMBERS.get(dtype if type(dtype) is str else id(dtype))) is not None:
+        return as_integers(shape, "a shape"), number
+    dtype = as_dtype(dtype)
     return as_integers(shape, "a shape") + dtype.shape, dtype.base
 
 

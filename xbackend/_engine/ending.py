@@ -41,40 +41,45 @@ def poll(stream: Stream) -> None:
         retire(sent[low - 1], code == 0)
 
 
-def poll_half(stream: Stream) -> None:
-    """Retire the older half of a stream if it has ended. It is the cheapest way to keep up with a loop."""
-    middle = stream.sent[len(stream.sent) // 2]
-    if (code := _status(middle)) <= 0:
+def poll_oldest(stream: Stream) -> None:
+    """Retire most of what has ended in a stream, with the fewest questions. It keeps up with a loop."""
+    sent = stream.sent
+    if stream.device.polls_each:
+        retire(sent[-1], False)
+    elif (code := _status(middle := sent[len(sent) // 2])) <= 0:
         retire(middle, code == 0)
 
 
 def retire(last: Command, is_complete: bool) -> None:
-    """Retire a command whose event has ended, after those before it in its stream and in its wait list."""
+    """Retire the commands that have ended, up to this one: those before it in its stream and in wait lists.
+
+    `is_complete` says that the driver has reported its success.
+    """
     goals: list[Command] = []
     goal, garbage = last, STATE.garbage
-    while goal.stream is not None or goals:
-        stream = goal.stream
+    while (stream := goal.stream) is not None or goals:
         if stream is None:
             goal = goals.pop()
             continue
-        sent, status = stream.sent, stream.device.status
-        polls = stream.device.polls_each or not is_complete or stream.native is None
+        sent, device, is_timed = stream.sent, stream.device, stream.is_profiling
+        polls = device.polls_each or not is_complete or stream.native is None
         while True:
-            command = sent[0]
-            after = command.after
-            while after and after[-1].state != SENT:
-                garbage.append(after.pop())
-            try:
-                code = status(command.native) if polls and not (is_complete and command is last) else 0
-            except Error as error:
-                code = _refusal(command, error)
-            if code > 0:
-                return
-            if after:  # their failures must be known before this one counts as complete
-                goals.append(goal)
-                goal = after[-1]
-                break
-            if code or not command.is_plain or stream.is_profiling:
+            command, code = sent[0], 0
+            if polls and (command is not last or not is_complete):
+                try:
+                    code = device.status(command.native)
+                except Error as error:
+                    code = _refusal(command, error)
+                if code > 0:
+                    return
+            if after := command.after:
+                while after and after[-1].state != SENT:
+                    garbage.append(after.pop())
+                if after:  # their failures must be known before this one counts as complete
+                    goals.append(goal)
+                    goal = after[-1]
+                    break
+            if code or is_timed or not command.is_plain:
                 _retire_first(stream, code)
             else:
                 garbage.append(command.operation)
@@ -82,6 +87,8 @@ def retire(last: Command, is_complete: bool) -> None:
                 command.stream = command.native = None
                 sent.popleft()
             if command is goal:
+                if not goals:
+                    return
                 break
 
 
@@ -245,10 +252,10 @@ def _end(command: Command, error: BaseException | None) -> None:
     # No call from here to the end, so no signal.
     if command in HELD:
         del HELD[command]
-    command.deliver = None
+    command.deliver = command.keep = None
     command.earlier = ()
     if is_general:
-        command.action = command.keep = command.cause = command.queue = None
+        command.action = command.cause = command.queue = None
         command.blocker = command.held_by = command.owner = command.notice = None
         command.parts = ()
     command.operation, command.after, command.sources, command.native = NOTHING, [], (), None

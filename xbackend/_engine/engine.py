@@ -42,7 +42,6 @@ from .timeline import (
     Device,
     QueueOrder,
     Stream,
-    held_command,
     new_command,
 )
 from .waiting import FOREVER
@@ -263,12 +262,9 @@ class Engine(Device):
         memory: Memory = span[0]
         return None if memory.is_exposed or span[4] is not None or TODO else (memory.writer, memory.version)
 
-    def may_write_arrays(self) -> bool:
-        """It is False only if `is_written` would be for every array that is not a buffer's."""
+    def may_use_arrays(self) -> bool:
+        """It is False only if no command uses, or has failed to write, an array that is not a buffer's."""
         return HOST.last.stream is not None or bool(TODO)
-
-    def uses_arrays(self) -> bool:
-        return HOST.last.stream is not None
 
     def clear_error(self, span: Span) -> None:
         """Accept the old contents of these bytes, as far as their failures are known by now."""
@@ -284,11 +280,13 @@ class Engine(Device):
 
     def free(self, span: Span, lease: object) -> None:
         """Refuse later commands on some memory, and let go of it when the earlier ones have ended."""
-        scheduler.run(self, _free, self, span, lease)
+        scheduler.run(self, _free, span, lease)
 
     def successor(self, old: Memory, size: int, token: object) -> Memory | None:
         """Return a history for a new use of some memory, or None if its commands may never end."""
-        return self.locked(history.successor, old, size, token)
+        if old.last is SEVERAL:
+            return self.locked(history.successor, old, size, token)
+        return history.successor(old, size, token)
 
     def expose(self, memory: Memory, handle: Handle) -> None:
         """From now on native code can reach this memory, which the plugin calls `handle`."""
@@ -465,13 +463,11 @@ def _known_errors(span: Span) -> list[BaseException]:
     return errors + [other.error for other in history.writers(span) if other.error is not None]
 
 
-def _free(device: Device, span: Span, lease: object) -> None:
+def _free(span: Span, lease: object) -> None:
     """The job holds the lease, so the pool can't hand the memory on before the calls ahead of this one."""
     memory, wrapper = span[0], span[4]
-    if earlier := history.users(span):
-        operation = Join("the end of a freed buffer's commands")
-        operation.keep, operation.is_awaited = memory.token if wrapper is None else lease, True
-        TODO.append(held_command(device, operation, earlier))
+    for command in history.users(span):
+        command.keep, command.is_plain = (command.keep, memory.token if wrapper is None else lease), False
     if wrapper is None:
         memory.is_freed, memory.last, memory.token = True, SEVERAL, None
     else:

@@ -90,7 +90,8 @@ def add_to_log(span: Span, command: Command, is_write: bool) -> bool:
         if not len(log) % 64 and log[len(log) // 2][3].stream is None:
             del log[: len(log) // 2]
     memory.last = command
-    memory.version += is_write
+    if is_write:
+        memory.version += 1
     return True
 
 
@@ -98,7 +99,8 @@ def add_reader(span: Span, command: Command, queue: QueueOrder | None) -> None:
     memory: Memory = span[0]
     _, start, stop, pattern, owner, is_whole = span
     last, stream = memory.last, command.stream
-    if is_whole and last is memory.writer and last.state == SENT:  # the usual step from one stream to another
+    # The usual step from one stream to another, with no wait that the command wouldn't have anyway.
+    if is_whole and last.state == SENT and (last is memory.writer or _will_follow(command, last)):
         command.after.append(last)
         memory.last = memory.reader = command
         return
@@ -131,9 +133,17 @@ def add_reader(span: Span, command: Command, queue: QueueOrder | None) -> None:
         memory.last = command
 
 
-def add_writer(span: Span, command: Command) -> None:
+def add_writer(span: Span, command: Command, queue: QueueOrder | None, may_read: bool) -> None:
+    """With `may_read`, it has not been entered as a reader of these bytes, though it may be one."""
     memory: Memory = span[0]
     _, start, stop, _, owner, is_whole = span
+    if is_whole and (last := memory.last).state == SENT:  # the usual step from one stream to another
+        if not command.after or command.after[-1] is not last:
+            command.after.append(last)
+        memory.last = memory.writer = command
+        return
+    if may_read and span in command.operation.reads:
+        add_reader(span, command, queue)
     last, stream = memory.last, command.stream
     is_usual = (last is not SEVERAL and type(owner) is not Wrapper) or _check(memory, owner, command)
     earlier = [last] if is_whole and last is not SEVERAL else users(span)
@@ -178,13 +188,19 @@ def writers(span: Span) -> list[Command]:
 
 
 def successor(old: Memory, size: int, token: object) -> Memory | None:
-    """Return a history whose first write follows the commands of another, if those are sure to end."""
-    earlier = _newest([old.last] if old.last is not SEVERAL else users((old, 0, old.size, None, None, True)))
-    if any(other.state != SENT or other.stream is None or other.stream.is_shared for other in earlier):
-        return None
-    memory = Memory(size, token)
-    memory.reader, *memory.readers = earlier or [NO_COMMAND]
-    memory.last = SEVERAL if memory.readers else memory.reader
+    """Return a history whose first write follows the commands of another, if those are sure to end.
+
+    Nothing may still be given the old one. This needs the lock only if its `last` is `SEVERAL`.
+    """
+    memory, last = Memory(size, token), old.last
+    earlier = [last] if last is not SEVERAL else _newest(users((old, 0, old.size, None, None, True)))
+    for other in earlier:
+        if (stream := other.stream) is not None and (other.state < SENT or stream.is_shared):
+            return None
+    if len(earlier) > 1:
+        memory.last, memory.readers = SEVERAL, earlier
+    elif earlier:
+        memory.last = memory.reader = earlier[0]
     return memory
 
 
@@ -239,6 +255,14 @@ def _check(memory: Memory, owner: Any, command: Command) -> bool:
     if memory.failures:
         command.is_plain = False
     return not (memory.is_exposed or memory.is_freed or memory.failures)
+
+
+def _will_follow(command: Command, other: Command) -> bool:
+    """Whether a command writes all of some memory that the other has used last."""
+    for span in command.operation.writes[:_FEW]:  # noqa: SIM110 (`any` is slower)
+        if span[0].last is other and span[5]:
+            return True
+    return False
 
 
 def _is_idle(*commands: Command) -> bool:
@@ -335,6 +359,8 @@ def _not_implied(readers: Iterable[Command], command: Command, queue: QueueOrder
         stream = other.stream
         if stream is None or stream is own:
             continue
-        if queue is None or not queue.in_order or (queue.home is not stream and queue is not other.queue):
+        if other.state == SENT and _will_follow(command, other):
+            command.after.append(other)
+        elif queue is None or not queue.in_order or (queue.home is not stream and queue is not other.queue):
             kept.append(other)
     return kept if len(kept) < _FEW else [join(command.device, kept)]

@@ -59,7 +59,7 @@ def _claim(command: Command) -> bool:
     return True
 
 
-def _take_turn(command: Command, is_worker: bool) -> bool:
+def _take_turn(command: Command, is_worker: bool, kept: list[object]) -> bool:
     """Start a native function, unless another is running and the user has not chosen that they overlap.
 
     Native libraries are seldom thread-safe. dpnp deadlocks if two threads make its first call together.
@@ -72,7 +72,7 @@ def _take_turn(command: Command, is_worker: bool) -> bool:
             needs_the_host = awaited is not None and waiting.frontier(awaited).state == OPEN
             if (is_worker or on_worker) and now - began < _TURN and not needs_the_host:
                 return False
-    command.origin = "whose function has not returned"
+    command.origin, command.keep = "whose function has not returned", (command.keep, kept)
     BLOCKS.add(command)
     _running[command] = me, now, is_worker
     return True
@@ -88,10 +88,10 @@ def _work(command: Command, is_worker: bool) -> None:
         if command.target is None:
             command.times = as_worker(operation.work)
         else:
-            began = time.monotonic()
-            while not locked(command.device, _take_turn, command, is_worker):
+            began, kept = time.monotonic(), list[object]()
+            while not locked(command.device, _take_turn, command, is_worker, kept):
                 time.sleep(pause_after(time.monotonic() - began))
-            command.keep = operation.enqueue(command.target.native)
+            kept.append(operation.enqueue(command.target.native))
     except caught as raised:
         error = raised if command.target is not None else raised.with_traceback(None)
     del operation

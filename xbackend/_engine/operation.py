@@ -53,6 +53,8 @@ class Operation:
     reads: Sequence[Span] = ()
     writes: Sequence[Span] = ()
     """Bytes that are read and then written are in both lists. Neither list has an empty span."""
+    only_reads: Sequence[Span] | None = None
+    """If it is given, the `reads` that are not among the `writes`. The usual path needs no others."""
     keep: object = None
     """What else the driver uses. The command keeps the operation until it ends."""
     regions: object = None

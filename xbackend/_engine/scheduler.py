@@ -38,7 +38,8 @@ _LONG: Final = 200  # items of `TODO`
 _acquire: Final = LOCK.acquire
 _release: Final = LOCK.release
 _send: Final = sending.send
-_POLL_EVERY: Final = sending.POLL_EVERY
+_guess: Final = streams.guess
+_add_to_log: Final = history.add_to_log
 
 
 def submit(
@@ -73,24 +74,27 @@ def submit(
             STATE.is_busy = True
             if TODO:
                 _work_through()
-            if queue is not None and operation.is_simple and device.is_plain:
+            if not (operation.is_simple and device.is_plain):
+                stream, is_usual = _prepare(command, queue), False
+            elif queue is None:
+                stream = _guess(device, operation)
+                is_usual = stream is not UNDECIDED
+            else:
                 stream = queue.stream
                 other = queue.last.stream
                 is_usual = stream is not UNDECIDED and (other is None or other is stream)
-            else:
-                stream = _prepare(command, queue)
-                is_usual = False
             command.stream = stream
             command.is_plain = True
             command.state = ORDERING
-            for span in operation.reads:
+            only_reads = operation.only_reads
+            for span in operation.reads if only_reads is None else only_reads:
                 memory = span[0]
                 other = memory.last.stream
                 if other is stream or other is None:
                     if span[5]:
                         memory.last = memory.reader = command
                         continue
-                    if history.add_to_log(span, command, False):
+                    if _add_to_log(span, command, False):
                         continue
                 history.add_reader(span, command, queue)
                 is_usual = False
@@ -101,19 +105,22 @@ def submit(
                     if span[5]:
                         memory.last = memory.writer = command
                         continue
-                    if history.add_to_log(span, command, True):
+                    if _add_to_log(span, command, True):
                         continue
-                history.add_writer(span, command)
+                history.add_writer(span, command, queue, only_reads is not None)
                 is_usual = False
-            for source in wait_for:
-                if source.stream is not stream and (source.stream is not None or source.error is not None):
-                    is_usual = False
+            if wait_for:
+                for source in wait_for:
+                    other = source.stream
+                    if other is not stream and (other is not None or source.error is not None):
+                        is_usual = False
             if is_usual:
                 _send(command, operation, stream, ())
                 operation.regions = None  # the caller still has them, so nothing is dropped here
-                stream.count += 1
-                if stream.count >= _POLL_EVERY:
+                if len(stream.sent) >= stream.poll_at:
                     sending.keep_up(stream)
+                elif queue is None and not stream.is_flushed:
+                    streams.flush(stream)
             elif not _send_at_once(command, stream, queue, wait_for):
                 _hold(command, queue, wait_for)
             if TODO:
@@ -266,7 +273,7 @@ def _send_at_once(
     )
     STATE.garbage.append(operation.regions)
     operation.regions = None
-    if stream.count >= _POLL_EVERY:
+    if len(stream.sent) >= stream.poll_at:
         sending.keep_up(stream)
     elif queue is None and not stream.is_flushed:
         streams.flush(stream)
@@ -373,7 +380,7 @@ def _order_deferred(command: Command) -> None:
     for span in operation.reads:
         history.add_reader(span, command, queue)
     for span in operation.writes:
-        history.add_writer(span, command)
+        history.add_writer(span, command, queue, False)
     _hold(command, queue, wait_for)
 
 

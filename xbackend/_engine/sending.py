@@ -12,7 +12,7 @@ from .operation import COMMAND, NOTHING, Join, Operation
 from .state import HELD, STATE, TODO, next_number
 from .timeline import ON_THE_HOST, SENDING, SENT, WAITING, Command, Stream, held_command
 
-POLL_EVERY: Final = 32  # commands of a stream
+_POLL_EVERY: Final = 32  # commands of a stream
 
 
 class Fence(Operation):
@@ -59,7 +59,7 @@ class _Steps(Operation):
             if keeps_all or not earlier or step.keeps_event:
                 earlier.append(native)
             wait_for = (native,) if is_chained else ()
-        stream.count += len(self._steps)
+        stream.poll_at -= len(self._steps)
         return native
 
 
@@ -84,7 +84,7 @@ def send(command: Command, operation: Operation, stream: Stream, wait_for: Seque
         return
     if not stream.is_watched:
         streams.watch(stream)
-    command.state, stream.is_flushed = SENT, False
+    command.state, stream.is_flushed, stream.poll_at = SENT, False, _POLL_EVERY
     sent.append(command)
     streams.flush(stream)
 
@@ -106,7 +106,6 @@ def send_after(command: Command, action: Operation, stream: Stream, earlier: Ite
         if action.steps is not None:
             action = _Steps(command, action.steps, stream)
     command.stream = stream
-    stream.count += 1
     send(command, action, stream, wait_for)
     if command.state == SENT:
         STATE.garbage.append(command.after)
@@ -151,16 +150,17 @@ def finish(command: Command) -> None:
         ending.drop_action(command)
     if command.followers is not None or command.hooks is not None:
         ending.tell(command)
-    if stream is not None and stream.count >= POLL_EVERY:
+    if stream is not None and len(stream.sent) >= stream.poll_at:
         keep_up(stream)
 
 
 def keep_up(stream: Stream) -> None:
     """Flush and retire in the thread that is enqueueing, which is cheaper than a switch to the watcher."""
-    stream.count, stream.device.watcher.is_relieved = 0, True
+    stream.device.watcher.is_relieved = True
     streams.flush(stream)
     if stream.sent:
-        ending.poll_half(stream)
+        ending.poll_oldest(stream)
+    stream.poll_at = len(stream.sent) + _POLL_EVERY
 
 
 def recover(command: Command) -> None:

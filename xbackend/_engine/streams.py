@@ -80,18 +80,20 @@ def choose(command: Command, action: Operation, waits: list[Command]) -> Stream 
 
 def guess(device: Device, operation: Operation) -> Stream:
     """Return the stream for a command of no queue, if its first buffer leaves no doubt, or `UNDECIDED`."""
-    is_read = bool(operation.reads) and operation.reads[0][4] is None
-    if not is_read and not operation.writes:
+    spans = reads = operation.reads
+    if (not reads or reads[0][4] is not None) and not (spans := operation.writes):
         return UNDECIDED
-    span = operation.reads[0] if is_read else operation.writes[0]
-    last = span[0].last
-    stream = last.stream
-    if stream is None:
-        stream = _borrowed(device, []) if is_brief(operation) else None
-        return stream or _free_among(device.side_streams[False], _SIDE_STREAMS, []) or UNDECIDED
-    is_needed = last is span[0].writer or (span[5] and not is_read)
-    if is_needed and last.state == SENT and stream.device is device:
-        return (_borrowed(device, [last]) if is_brief(operation) else None) or UNDECIDED
+    memory = spans[0][0]
+    last, is_short = memory.last, 0 <= operation.nbytes <= _BRIEF or operation.is_brief
+    if (stream := last.stream) is None:
+        stream = device.home
+        if is_short and stream and not (stream.sent or stream.is_profiling) and _may_borrow(stream):
+            return stream
+        return _free_among(device.side_streams[False], _SIDE_STREAMS, []) or UNDECIDED
+    if is_short and last.state == SENT and stream.sent[-1] is last and stream.device is device:
+        is_needed = last is memory.writer or (spans is not reads and spans[0][5])
+        if is_needed and _may_borrow(stream):
+            return stream
     return UNDECIDED
 
 
@@ -151,10 +153,14 @@ def _create(device: Device, name: str, out_of_order: bool, profiling: bool) -> S
     return stream
 
 
+def _may_borrow(stream: Stream) -> bool:
+    return not (stream.is_shared or stream.is_chained or stream.is_lent)
+
+
 def _borrowed(device: Device, waits: list[Command]) -> Stream | None:
     """Return a queue's stream, if the command would wait for all that is in it anyway."""
     stream = waits[0].stream if waits else device.home
-    if stream is None or stream.is_shared or stream.is_chained or stream.is_lent or len(waits) > 1:
+    if stream is None or not _may_borrow(stream) or len(waits) > 1:
         return None
     if waits:
         return stream if stream.sent[-1] is waits[0] else None

@@ -82,8 +82,8 @@ class Stream:
         self.name = name
         self.sent: deque[Command] = deque()
         """Those of its commands that are not known to have ended."""
-        self.count = 0
-        """How many it has taken since it was last polled."""
+        self.poll_at = 0
+        """When it has so many, the thread that is enqueueing polls it."""
         self.gates: set[Command] = set()
         """The held commands for which a native user event holds it back."""
         self.is_watched = False

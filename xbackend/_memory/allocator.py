@@ -45,6 +45,7 @@ class _Lists:
     def __init__(self) -> None:
         self.idle: deque[Notice] = deque()
         self.dropped: deque[Notice] = deque(maxlen=4 * _BUSY_BLOCKS)
+        self.note_idle, self.note_dropped = self.idle.append, self.dropped.append
 
 
 class Allocator:
@@ -63,18 +64,14 @@ class Allocator:
 
     def allocate(self, kind: str, nbytes: int, may_take_over: bool = False) -> Storage:
         """With `may_take_over`, its first command may have to follow those on a dropped buffer."""
-        if nbytes > self._largest:
-            raise OutOfMemory(f"{nbytes} bytes is over the device's limit of {self._largest} for one buffer")
-        size = nbytes
-        if self.enabled:
-            size = min(size_class(nbytes), self._largest)
-            if (lists := self._lists.get((kind, size))) is not None:
-                storage = self._take_idle(lists, nbytes)
-                if storage is None and lists.dropped:
-                    storage = self._take_dropped(lists, size, nbytes, may_take_over)
-                if storage is not None:
-                    self.hits += 1
-                    return storage
+        size = size_class(nbytes) if self.enabled else nbytes
+        if size > self._largest and nbytes > (size := self._largest):
+            raise OutOfMemory(f"{nbytes} bytes is over the device's limit of {size} for one buffer")
+        if self.enabled and (lists := self._lists.get((kind, size))) is not None:
+            storage = self._take_idle(lists, nbytes) or self._take_dropped(lists, size, nbytes, may_take_over)
+            if storage is not None:
+                self.hits += 1
+                return storage
         self.misses += 1
         return self._allocate(kind, size, nbytes)
 
@@ -92,7 +89,7 @@ class Allocator:
                 break
             block: Block = old.subject
             token = new_token()
-            new = Notice(token, lists.idle.append)
+            new = Notice(token, lists.note_idle)
             new.subject = block
             if block.when_idle is old:
                 block.when_idle, block.when_dropped = new, None
@@ -101,28 +98,36 @@ class Allocator:
         return None
 
     def _take_dropped(self, lists: _Lists, size: int, nbytes: int, may_take_over: bool) -> Storage | None:
-        """Lease a dropped block that turns out to be idle, or one whose commands are all in the driver."""
+        """Lease a dropped block whose commands are all in the driver, or one that turns out to be idle."""
         engine, dropped = self._engine, lists.dropped
         try:
-            while (memory := _memory_of(dropped[0])) is None:
+            while (memory := _memory_of(oldest := dropped[0])) is None:
                 dropped.popleft()
         except IndexError:
             return None
         count = len(dropped)
-        if size > _TRIFLE or count >= _BUSY_BLOCKS:
+        is_plenty = count >= _BUSY_BLOCKS or (count > 1 and count * size >= _BUSY_BYTES)
+        may_take_over &= is_plenty or self.total + size > self._capacity
+        if may_take_over and (storage := self._take_over(oldest, lists, nbytes)) is not None:
+            return storage
+        if size > _TRIFLE or is_plenty:
             pending = engine.users((memory, 0, memory.size, None, None, True))
             del memory
             if all(map(engine.done, pending[:_NEAR])) and (storage := self._take_idle(lists, nbytes)):
                 return storage
-        is_plenty = count >= _BUSY_BLOCKS or (count > 1 and count * size >= _BUSY_BYTES)
-        if not may_take_over or not (is_plenty or self.total + size > self._capacity):
+        for old in list(dropped)[1:_NEAR] if may_take_over else ():
+            if (storage := self._take_over(old, lists, nbytes)) is not None:
+                return storage
+        return None
+
+    def _take_over(self, when_dropped: Notice, lists: _Lists, nbytes: int) -> Storage | None:
+        block: Block = when_dropped.subject
+        when_idle, earlier = block.when_idle, block.memory()
+        if block.when_dropped is not when_dropped or earlier is None or when_idle is None:
             return None
-        for old in list(dropped)[:_NEAR]:
-            block: Block = old.subject
-            when_idle, earlier = block.when_idle, _memory_of(old)
-            token = None if when_idle is None else when_idle()
-            successor = None if earlier is None or token is None else engine.successor(earlier, nbytes, token)
-            if successor is not None and block.when_dropped is old:
+        if (token := when_idle()) is not None:
+            successor = self._engine.successor(earlier, nbytes, token)
+            if successor is not None and block.when_dropped is when_dropped:
                 block.when_dropped = None
                 return self._lease(block, lists, successor)
         return None
@@ -131,7 +136,7 @@ class Allocator:
         lease = memory.token.view()
         if lists is not None:
             block.memory = weakref.ref(memory)
-            block.when_dropped = when_dropped = Notice(lease, lists.dropped.append)
+            block.when_dropped = when_dropped = Notice(lease, lists.note_dropped)
             when_dropped.subject = block
         return Storage(self._engine, block, memory, lease, memory.size)
 
@@ -172,7 +177,7 @@ class Allocator:
         token, lists = new_token(), None
         if self.enabled and kind != "image":
             lists = self._lists.get((kind, size)) or self._lists.setdefault((kind, size), _Lists())
-            block.when_idle = notice(token, lists.idle.append, block)
+            block.when_idle = notice(token, lists.note_idle, block)
         else:
             self._free_when_idle(block, token)
         self._blocks[block] = None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numbers
+from math import prod
 from typing import Any
 
 from .._base.errors import ArgumentError
 from .._base.values import as_dtype, as_integers
 from ..plugin import ImageFormat
 from .image_layout import CHANNEL_TYPES
-from .region import Region, Shape, Storage, count
+from .region import Region, Shape, Storage
 
 
 class ImageMemory:
@@ -22,7 +23,7 @@ class ImageMemory:
         self.shape, self.format, self.access = shape, format, access
         self.pixel_bytes: int = format.channels * format.dtype.itemsize
         self.channel_axis: Shape = (format.channels,) if format.channels > 1 else ()
-        nbytes = count(shape) * self.pixel_bytes
+        nbytes = prod(shape) * self.pixel_bytes
         self.pixels = Region(storage, start, shape + self.channel_axis, format.dtype, nbytes)
         self.is_native = storage.image is not None
 

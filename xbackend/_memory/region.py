@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -131,13 +132,6 @@ def accessing(operation: Operation, read: Region | None, written: Region | None)
     return operation
 
 
-def count(shape: Shape) -> int:
-    total = 1
-    for length in shape:
-        total *= length
-    return total
-
-
 @functools.lru_cache(maxsize=256)
 def _geometry(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, Pattern | None, int]:
     """Return a view's size in bytes, its pattern, and the distance from its start to its end.
@@ -145,7 +139,7 @@ def _geometry(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, Pattern
     The pattern lists the bytes in the order of their addresses, whatever the order of the axes. It is None
     only for a C-contiguous view, so a transposed view without gaps has a pattern of one row.
     """
-    nbytes = count(shape) * itemsize
+    nbytes = prod(shape) * itemsize
     if not nbytes or pattern_of(shape, strides, itemsize) is None:
         return nbytes, None, nbytes
     widest_first, lengths = zip(*sorted(zip(strides, shape, strict=True), reverse=True), strict=True)

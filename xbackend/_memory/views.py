@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
+from math import prod
 from typing import Any, Final
 
 import numpy as np
 
-from .region import Region, Shape, count, dense_strides, pattern_of
+from .region import Region, Shape, dense_strides, pattern_of
 
 _ALL: Final = slice(None)
 
@@ -16,13 +17,16 @@ def indexed(region: Region, index: Any) -> Region:
     storage, shape = region.storage, region.shape
     if storage.freed or storage.engine.closed:
         storage.check()
-    if type(index) is slice and shape and region.pattern is None:
-        start, stop, step = _bounds(index, shape[0])
-        if step == 1 and stop > start:  # the everyday case
-            row, length = region.nbytes // shape[0], stop - start
-            return Region(
-                storage, region.start + start * row, (length, *shape[1:]), region.dtype, length * row
-            )
+    if shape and region.nbytes and region.pattern is None:  # the everyday cases
+        rows = shape[0]
+        row = region.nbytes // rows
+        if type(index) is slice:
+            start, stop, step = _bounds(index, rows)
+            if step == 1 and (length := stop - start) > 0:
+                shape = (length,) if len(shape) == 1 else (length, *shape[1:])
+                return Region(storage, region.start + start * row, shape, region.dtype, length * row)
+        elif type(index) is int and 0 <= index < rows:
+            return Region(storage, region.start + index * row, shape[1:], region.dtype, row)
     lengths: list[int] = []
     strides: list[int] = []
     old_strides, offset, axis = region.all_strides(), 0, 0
@@ -92,7 +96,7 @@ def reinterpreted(region: Region, dtype: np.dtype[Any]) -> Region:
     if size != region.itemsize:
         if shape and shape[-1] > 1 and strides[-1] != region.itemsize:
             raise ValueError("its last axis is strided; use copy()")
-        length, rest = divmod(count(shape[-1:]) * region.itemsize, size)
+        length, rest = divmod(prod(shape[-1:]) * region.itemsize, size)
         if rest:
             raise ValueError("its last axis is no whole number of those")
         shape, strides = (*shape[:-1], length), (*strides[:-1], size)

@@ -30,7 +30,7 @@ class Dispatcher:
                 return recording.capture([operation], wait_for)
             self.note_unrecorded(operation.reads, operation.writes)
         if operation.placeholders:
-            raise outside_a_recording(operation)
+            raise outside_a_recording(operation.label, operation.placeholders[0])
         return self.engine.submit(operation, queue, wait_for)
 
     def run_now(self, operation: Operation, wait_for: Sequence[Command] = ()) -> Command:
@@ -57,8 +57,8 @@ class Dispatcher:
             self.engine.spoil(region.span, reason)
 
 
-def outside_a_recording(operation: Operation) -> ArgumentError:
+def outside_a_recording(label: str, placeholder: str) -> ArgumentError:
     return ArgumentError(
-        f"{operation.label} got the placeholder {operation.placeholders[0]!r} outside a recording; "
+        f"{label} got the placeholder {placeholder!r} outside a recording; "
         "only graph.launch(values=...) can give it a value"
     )

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from .._engine import Call, Operation
 from .._memory import image_layout, views
 from .._memory.allocator import Allocator
 from .._memory.image import ImageMemory, box_of, read_as, spell
-from .._memory.region import Region, Shape, accessing, count
+from .._memory.region import Region, Shape, accessing
 from ..plugin import Handle, ImageFormat
 from . import host
 from .fills import OpenFill
@@ -51,7 +52,7 @@ class ImageTransfers:
         engine, size = self._engine, shape[::-1]
         if self.prefers_software or not engine.call(self._native.supports_image, size, format):
             return None
-        nbytes = count(shape) * format.channels * format.dtype.itemsize
+        nbytes = prod(shape) * format.channels * format.dtype.itemsize
         storage = self._allocator.allocate_image(
             nbytes, functools.partial(self._native.create_image, size, format)
         )
@@ -60,7 +61,7 @@ class ImageTransfers:
 
     def software(self, shape: Shape, format: ImageFormat) -> tuple[ImageMemory, Operation]:
         """The operation writes its header."""
-        transfers, values, header = self._transfers, count(shape) * format.channels, image_layout.HEADER_BYTES
+        transfers, values, header = self._transfers, prod(shape) * format.channels, image_layout.HEADER_BYTES
         if values > image_layout.MOST_ELEMENTS:
             raise Unsupported(
                 f"the driver has no image of the shape {shape} with {spell(format)}, and one that is kept in "

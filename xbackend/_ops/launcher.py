@@ -17,7 +17,7 @@ from .._memory.region import Region
 from ..plugin import Capability, Handle, LocalMemory
 from . import arguments, unrolled, view_copies
 from .arguments import Local
-from .dispatch import Dispatcher
+from .dispatch import Dispatcher, outside_a_recording
 from .launch import EmptyLaunch, KernelObject, Launch
 from .scalars import Blank, Packer, packer
 from .sequences import sequence
@@ -173,6 +173,8 @@ class Launcher:
             else:
                 values.append(self._value(slot, arg))
         grid = self._sizing.grid(args, global_size, local_size, global_offset)
+        if blanks and not recorded:
+            raise outside_a_recording(self._label, blanks[0].name)
         if grid.is_empty:
             launch: Launch = EmptyLaunch(self._label, self._engine.session.marker, values)
             reads += writes  # it overwrites nothing, so it must not clear a failure
@@ -192,23 +194,22 @@ class Launcher:
         if blanks:
             launch.leave_blank(blanks)
         elif not recorded and not grid.is_empty:
-            self._note_call(args, bool(grid.bounds))
+            self._note_call(args)
         return launch
 
-    def _note_call(self, args: tuple[Any, ...], has_bounds: bool) -> None:
+    def _note_call(self, args: tuple[Any, ...]) -> None:
         """Write a quicker `prepare` for such arguments at the 2nd, 16th and 128th call that came here."""
         self._calls += 1
         if self._calls in (2, 16, 128):
             quicker = unrolled.unroll(
                 self._slots,
                 args,
-                has_bounds,
+                self._sizing,
                 self._alignment > 1,
                 engine=self._engine,
                 forms=self._forms,
                 shifted=_SHIFTED,
                 label=self._label,
-                grid_of=self._sizing.grid,
                 otherwise=self.prepare,
             )
             self.prepare = quicker or self.prepare

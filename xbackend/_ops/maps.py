@@ -67,9 +67,8 @@ class Map:
 
     def array_span(self) -> Span | None:
         """Return the array's bytes. Commands that were given it inside the block come before the end."""
-        return (
-            host.span_of(self.array) if self.array.nbytes and self._transfers.engine.uses_arrays() else None
-        )
+        is_used = self.array.nbytes and self._transfers.engine.may_use_arrays()
+        return host.span_of(self.array) if is_used else None
 
     def _map(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         region, session = self._region, self._transfers.engine.session

@@ -23,6 +23,7 @@ _long: Final[Callable[[int], bytes]] = struct.Struct("=q").pack
 _LARGEST_STEP: Final = 8192
 _LARGEST_PIECE: Final = 1 << 31  # some compilers count work-items in 32 bits
 _MOST_PIECES: Final = 1 << 20
+_RECENT: Final = 32  # grids of one kernel
 
 
 class Grid:
@@ -41,12 +42,17 @@ class Grid:
 class Sizing:
     """For a kernel that gets the sizes as they are given."""
 
+    has_bounds = False
+    positions: Sequence[int] = ()
+    """The arguments on whose lengths the grid depends."""
+
     def __init__(self, name: str, info: DeviceInfo, required: Size | None, most: Callable[[], int]) -> None:
         """`most` gives the kernel's largest group."""
         self._name, self._required, self._most = name, required, most
         self._shape, self._limit = info.max_local_shape, info.max_global_size
         self._last: tuple[object, object, object, Grid] = (_UNSEEN, _UNSEEN, None, Grid((), None))
         """The global size, the local size and the buffers' lengths of the last launch, and its grid."""
+        self._recent: dict[object, Grid] = {}
 
     def grid(self, args: Sequence[Any], global_size: object, local_size: object, offset: object) -> Grid:
         """The grid of a launch whose arguments have been checked."""
@@ -57,14 +63,16 @@ class Sizing:
         return self._remembered(args, global_size, local_size, offset, None)
 
     def _remembered(
-        self, args: Sequence[Any], global_size: object, local_size: object, offset: object, lengths: object
+        self, args: Sequence[Any], global_size: object, local_size: object, offset: object, lengths: Any
     ) -> Grid:
         if offset is not None or not (_is_constant(global_size) and _is_constant(local_size)):
             return self._make(args, global_size, local_size, offset)
-        last = self._last
-        if global_size == last[0] and local_size == last[1] and lengths == last[2]:
-            return last[3]
-        grid = self._make(args, global_size, local_size, None)
+        key = global_size, local_size, *(lengths or ())
+        if (grid := self._recent.get(key)) is None:
+            grid = self._make(args, global_size, local_size, None)
+            if len(self._recent) >= _RECENT:
+                self._recent.clear()
+            self._recent[key] = grid
         self._last = global_size, local_size, lengths, grid
         return grid
 
@@ -107,19 +115,21 @@ class Sizing:
 class ElementwiseSizing(Sizing):
     """For a kernel that visits a range of indices, and skips the work-items past its end."""
 
+    has_bounds = True
+
     def __init__(
         self, name: str, info: DeviceInfo, most: Callable[[], int], params: Sequence[Param], use: IndexUse
     ) -> None:
         super().__init__(name, info, None, most)
         self._use = use
         self._range = IndexRange(f"kernel {name!r}", params, use, most)
-        self._positions = self._range.positions
+        self.positions = self._range.positions
         self._widths = {room(p.lanes) * p.extent for p in params if arguments.is_pointer(p)} - {1}
         """The scalars in one element, for the pointers to vectors and to arrays."""
 
     def grid(self, args: Sequence[Any], global_size: object, local_size: object, offset: object) -> Grid:
         lengths = []
-        for position in self._positions:
+        for position in self.positions:
             arg = args[position]
             lengths.append(None if arg is None else arg._region.nbytes)
         last = self._last

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._base.errors import ArgumentError
 from .._base.values import as_dtype, describe
+from .._engine import Engine
 from .._memory import foreign
 from . import host
 from .dispatch import Dispatcher
@@ -45,9 +46,14 @@ def _rows(items: Any, depth: int, index: tuple[int, ...]) -> Iterator[tuple[tupl
                 yield from _rows(item, depth - 1, (*index, i))
 
 
+def may_be_used(engine: Engine) -> bool:
+    """It is False only if no command uses any host array, and no array lies in a buffer's memory."""
+    return engine.may_use_arrays() or bool(RECORDINGS) or foreign.has_exports()
+
+
 def is_awaited(dispatcher: Dispatcher, array: Any) -> bool:
     """Whether a command has yet to write the array, or has failed to."""
-    if not (dispatcher.engine.may_write_arrays() or RECORDINGS or foreign.has_exports()) or not array.nbytes:
+    if not may_be_used(dispatcher.engine) or not array.nbytes:
         return False
     span = host.span_of(array)
     dispatcher.note_unrecorded([span], [])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from math import prod
 from typing import Any, Final
 
 import numpy as np
@@ -16,7 +17,7 @@ from .._engine import Call, Engine, Memory, Operation
 from .._memory import views
 from .._memory.allocator import Allocator
 from .._memory.block import Block
-from .._memory.region import Region, Shape, Storage, accessing, count, overlap
+from .._memory.region import Region, Shape, Storage, accessing, overlap
 from ..plugin import Capability, Handle
 from . import fills, host, snapshots, strided
 from .copies import Copy, Transfer
@@ -60,7 +61,7 @@ class Transfers:
         engine = self.engine
         if engine.closed:
             engine.check()
-        nbytes = count(shape) * dtype.itemsize
+        nbytes = prod(shape) * dtype.itemsize
         if nbytes:
             storage = self._allocator.allocate(
                 self._visible if host_visible else "device", nbytes, may_take_over
@@ -277,6 +278,6 @@ def check_match(target: Any, source: Any) -> None:
     """Of regions or arrays."""
     if target.nbytes != source.nbytes or (target.dtype is not source.dtype and target.dtype != source.dtype):
         raise ArgumentError(
-            f"can't copy {count(source.shape)} elements of {source.dtype} to {count(target.shape)} of "
+            f"can't copy {prod(source.shape)} elements of {source.dtype} to {prod(target.shape)} of "
             f"{target.dtype}: the dtype and the size must be equal"
         )

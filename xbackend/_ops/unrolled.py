@@ -20,6 +20,7 @@ from typing import Any, Final
 
 from .._engine import Operation
 from .launch import Launch
+from .sizing import Sizing
 
 _TEMPLATE: Final = """
 def prepare(args, global_size, local_size, global_offset, recorded):
@@ -28,15 +29,15 @@ def prepare(args, global_size, local_size, global_offset, recorded):
         {names} = args
         {regions}
         if {tests} and not recorded:
-            size, grid = usual
-            if global_size is not size or local_size is not None or global_offset is not None:
+            size, group, lengths, grid = usual
+            if global_size is not size or local_size is not group or global_offset is not None {resized}:
                 last, grid = grid, grid_of(args, global_size, local_size, global_offset)
-                if grid is not last and (grid.is_empty or grid.offset or grid.later):
+                if grid is last:  # so these sizes are of a kind that can't change
+                    usual = global_size, local_size, ({lengths}), grid
+                elif grid.is_empty or grid.offset or grid.later:
                     grid = None
-                elif {has_bounds} or type(global_size) is not int or local_size is not None:
-                    usual = unseen, grid
                 else:
-                    usual = global_size, grid
+                    usual = unseen, None, None, grid
             if grid is not None:
                 launch = new(Launch)
                 launch.label = label
@@ -49,8 +50,9 @@ def prepare(args, global_size, local_size, global_offset, recorded):
                 launch.size = grid.size
                 launch.group = grid.group
                 launch.offset = None
-                launch.reads = ({reads})
-                launch.writes = ({writes})
+                launch.only_reads = only_reads = ({only_reads})
+                launch.writes = writes = ({writes})
+                launch.reads = {reads}
                 launch.regions = args
                 return launch
     except (AttributeError, ValueError, OverflowError, error):
@@ -64,20 +66,20 @@ _CONSTANTS: Final = {
     "long": struct.Struct("=q").pack,
     "error": struct.error,
     "unseen": Launch,
-    "usual": (Launch, None),
+    "usual": (Launch, None, None, None),
 }
 
 
 def unroll(
-    slots: Sequence[Any], args: Sequence[Any], has_bounds: bool, takes_views: bool, **names: Any
+    slots: Sequence[Any], args: Sequence[Any], sizing: Sizing, takes_views: bool, **names: Any
 ) -> Callable[..., Operation] | None:
     """Return the function, or None if some argument is not a plain buffer, a number or None.
 
-    `names` has the rest of what the template uses: engine, forms, shifted, label, grid_of and otherwise.
+    `names` has the rest of what the template uses: engine, forms, shifted, label and otherwise.
     """
-    names |= _CONSTANTS
+    names |= {**_CONSTANTS, "grid_of": sizing.grid}
     parts: dict[str, list[str]] = {
-        key: [] for key in ("tests", "values", "shifts", "reads", "writes", "views")
+        key: [] for key in ("tests", "values", "shifts", "reads", "only_reads", "writes", "views", "lengths")
     }
     regions = []
     are_whole = all(arg._region.span[5] for arg in args if hasattr(arg, "_region"))
@@ -107,15 +109,20 @@ def unroll(
             parts["values"].append(f"r{i}.storage.block.handle, ")
             parts["shifts"].append(f"long(r{i}.start), ")
             parts["reads"] += [f"r{i}.span, "] * slot.reads
-            parts["writes"] += [f"r{i}.span, "] * slot.writes
+            parts["writes" if slot.writes else "only_reads"].append(f"r{i}.span, ")
+            parts["lengths"] += [f"r{i}.nbytes, "] * (i in sizing.positions)
+    texts = {key: "".join(part) for key, part in parts.items()}
+    # Most kernels can do without a third tuple.
+    same = [key for key in ("only_reads", "writes") if texts[key] == texts["reads"]]
+    texts["reads"] = same[0] if same else f"({texts['reads']})"
     source = _TEMPLATE.format(
         names="".join(f"a{i}, " for i in range(len(args))) or "()",
-        has_bounds=has_bounds,
         regions="; ".join(regions) or "pass",
         tests=" and ".join(parts["tests"]) or "True",
+        resized=texts["lengths"] and f"or ({texts['lengths']}) != lengths",
         has_views=" or ".join(parts["views"]) or "False",
-        values="".join(parts["values"]) + "*grid.bounds, " * has_bounds,
-        **{key: "".join(parts[key]) for key in ("shifts", "reads", "writes")},
+        values=texts["values"] + "*grid.bounds, " * sizing.has_bounds,
+        **{key: texts[key] for key in ("shifts", "reads", "only_reads", "writes", "lengths")},
     )
     exec(_compiled(source), names)
     prepare: Callable[..., Operation] = names["prepare"]
