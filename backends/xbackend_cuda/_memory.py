@@ -64,6 +64,7 @@ def allocation(context: Context, address: int, free: Any) -> Memory:
     return memory
 
 
+@functools.lru_cache(64)
 def shortest(pattern: bytes) -> bytes:
     """Return the shortest pattern that fills alike. It has 4 bytes if it can, which CUDA repeats fastest."""
     while len(pattern) > 4 and pattern[: len(pattern) // 2] * 2 == pattern:

@@ -53,5 +53,31 @@ class Sycl:
         return array.tolist()
 
 
+class Cuda:
+    def __init__(self, ctx):
+        from cuda.bindings import driver
+
+        self.cu, self.session, self.lock = driver, ctx._engine.session, threading.Lock()
+        self.call, self.kernel = self.session._context.call, None
+
+    def step(self, queue, x, k=1):
+        """CUDA compiles no OpenCL C, so this goes through the plugin, which knows of no order."""
+        session = self.session
+        self.kernel = self.kernel or session.kernel(session.build(SOURCE, []), "bump")
+        stream, arguments = session.interop.adopt(queue).handle, [np.uint64(int(x)), np.uint32(k)]
+        with self.lock:
+            self.kernel.launch(stream, arguments, (x.nbytes // 4,), None, None, ())
+
+    def copy(self, queue, source, target):
+        self.call(self.cu.cuMemcpyDtoDAsync, target, source, source.nbytes, queue)
+
+    def download(self, queue, x, array):
+        self.call(self.cu.cuMemcpyDtoHAsync, array, x, x.nbytes, queue)  # it waits
+
+    def get(self, queue, x):
+        self.download(queue, x, array := np.empty(x.nbytes // 4, "u4"))
+        return array.tolist()
+
+
 def binding(ctx):
-    return {"opencl": OpenCL, "sycl": Sycl}[ctx.device.backend](ctx)
+    return {"cuda": Cuda, "opencl": OpenCL, "sycl": Sycl}[ctx.device.backend](ctx)
