@@ -17,6 +17,7 @@ from ._streams import Event, EveryStream, NativeStream, Stream
 PROTOCOL = "__cuda_array_interface__"
 
 _DLPACK_CUDA = 2
+_INVALID_VALUE = 1
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 
 
@@ -44,7 +45,8 @@ class CudaInterop(Interop):
         if isinstance(native, EveryStream):
             return Foreign("queue", native)
         if (address := _stream_address(native)) is not None:
-            return Foreign("queue", self._stream(address, native))
+            stream = self._stream(address, native)
+            return Foreign("queue", stream, profiling=stream.native.is_timed)
         if isinstance(native, cu.CUevent):
             # Its owner may record it again, so another event keeps what it stands for now.
             theirs = Event()
@@ -62,7 +64,7 @@ class CudaInterop(Interop):
         if address == _PER_THREAD_STREAM:
             raise Unsupported("the per-thread default stream can't be wrapped, since other threads need it")
         native = NativeStream(address)
-        native.owner = owner
+        native.owner, native.is_timed = owner, isinstance(owner, NativeStream) and owner.is_timed
         if self._context.call(cu.cuStreamGetCtx, native) != self._context.native:
             raise ArgumentError("this CUDA stream belongs to another device or context")
         return Stream(self._context, native)
@@ -83,11 +85,8 @@ class CudaInterop(Interop):
         return _memory(address or 0, nbytes)._replace(shape=shape, dtype=dtype, read_only=bool(read_only))
 
     def _check_device(self, address: int) -> None:
-        which = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        try:
-            ordinal = self._context.call(cu.cuPointerGetAttribute, which, address)
-        except DriverError as error:
-            raise ArgumentError(f"CUDA knows no memory at {address:#x}: {error}") from None
+        if (ordinal := _device_at(self._context, address)) is None:
+            raise ArgumentError(f"CUDA knows no memory at {address:#x}")
         if ordinal != self._context.ordinal:
             raise ArgumentError(f"this CUDA memory is on device {ordinal}; from_dlpack copies it")
 
@@ -138,7 +137,8 @@ class CudaDLPack(DLPack):
     orders_all_queues = True
 
     def __init__(self, context: Context) -> None:
-        self._device, self._every_stream = (_DLPACK_CUDA, context.ordinal), EveryStream(context)
+        self._context, self._every_stream = context, EveryStream(context)
+        self._device = _DLPACK_CUDA, context.ordinal
 
     def dlpack_device(self) -> tuple[int, int]:
         return self._device
@@ -155,7 +155,8 @@ class CudaDLPack(DLPack):
         return int(memory.value + offset) if device == self._device else None
 
     def dlpack_memory(self, device: tuple[int, int], address: int, nbytes: int) -> Foreign | None:
-        return _memory(address, nbytes) if device == self._device else None
+        is_here = device == self._device and _device_at(self._context, address) == device[1]
+        return _memory(address, nbytes) if is_here else None
 
 
 def device_of(native: object) -> int | None:
@@ -175,6 +176,16 @@ def device_of(native: object) -> int | None:
     if native != primary_context(ordinal).native:
         raise ArgumentError("the cuda backend works only in a device's primary context")
     return ordinal
+
+
+def _device_at(context: Context, address: int) -> int | None:
+    which = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    try:
+        return int(context.call(cu.cuPointerGetAttribute, which, address))
+    except DriverError as error:
+        if error.code != -_INVALID_VALUE:
+            raise
+        return None
 
 
 def _stream_address(native: Any) -> int | None:

@@ -43,6 +43,7 @@ class NativeStream(cu.CUstream):  # type: ignore[misc]
     """A `CUstream` that keeps its stream alive, and that CuPy, torch and cuda.core take."""
 
     owner: object = None
+    is_timed = False
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, int(self)
@@ -51,17 +52,18 @@ class NativeStream(cu.CUstream):  # type: ignore[misc]
 class Stream:
     """A queue. Each command is a call of the driver's, and then an event."""
 
-    def __init__(self, context: Context, native: NativeStream, is_timed: bool = False) -> None:
-        self.context, self.native, self._is_timed = context, native, is_timed
-        self._pool = _pool(context, is_timed)
+    def __init__(self, context: Context, native: NativeStream) -> None:
+        self.context, self.native, self._is_timed = context, native, native.is_timed
+        self._pool = _pool(context, native.is_timed)
 
     @classmethod
     def create(cls, context: Context, is_timed: bool = False) -> Stream:
         """Return a new stream, which doesn't take turns with the default one."""
         handle = context.call(cu.cuStreamCreate, _NON_BLOCKING)
         native = NativeStream(int(handle))
+        native.is_timed = is_timed
         weakref.finalize(native, context.release, cu.cuStreamDestroy, handle).atexit = False
-        return cls(context, native, is_timed)
+        return cls(context, native)
 
     def begin(self, wait_for: Sequence[Event]) -> Event:
         """Enqueue what precedes a command, and return the event to record. The context must be current."""

@@ -57,8 +57,10 @@ class Cuda:
     def __init__(self, ctx):
         from cuda.bindings import driver
 
+        from xbackend_cuda._capi import primary_context
+
         self.cu, self.session, self.lock = driver, ctx._engine.session, threading.Lock()
-        self.call, self.kernel = self.session._context.call, None
+        self.call, self.kernel = primary_context(ctx._engine.info.handle).call, None
 
     def step(self, queue, x, k=1):
         """CUDA compiles no OpenCL C, so this goes through the plugin, which knows of no order."""

@@ -58,7 +58,7 @@ def test_the_capsule_is_of_the_device_that_is_announced(ctx):
     assert (
         tensor.device
         == x.__dlpack_device__()
-        == ((14, tensor.device[1]) if ctx.device.backend == "sycl" else CPU)
+        == {"sycl": (14, tensor.device[1]), "cuda": (2, tensor.device[1])}.get(ctx.device.backend, CPU)
     )
     assert tensor.copied == (tensor.device == CPU)
     assert unpack(x.__dlpack__(max_version=(1, 0), copy=True)).copied
@@ -133,12 +133,12 @@ def test_mistakes(ctx):
     x = ctx.to_device(RAMP)
     with pytest.raises(BufferError, match="structured"):
         to_numpy(ctx.zeros(2, [("a", "i4"), ("b", "f4")]))
-    with pytest.raises(BufferError, match=r"\(2, 0\)"):
-        x.__dlpack__(max_version=(1, 0), dl_device=(2, 0))
+    with pytest.raises(BufferError, match=r"\(10, 0\)"):
+        x.__dlpack__(max_version=(1, 0), dl_device=(10, 0))
     for mistake in (
         lambda: ctx.from_dlpack([1, 2]),
         lambda: ctx.from_dlpack(RAMP, copy="yes"),
-        lambda: x.__dlpack__(stream=5),
+        lambda: x.__dlpack__(stream=-5),
         lambda: x.__dlpack__(max_version=1),
         lambda: x.__dlpack__(dl_device="cpu"),
     ):

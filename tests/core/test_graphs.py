@@ -68,6 +68,8 @@ def test_launches_that_cannot_fail_keep_only_the_events_that_time_them(altered):
             self.inner, self.number = inner, number
 
     class Counting(ForwardingSession):
+        graphs = None
+
         def kernel(self, program, name):
             kernel = self.inner.kernel(program, name)
             launch = kernel.launch

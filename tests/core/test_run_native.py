@@ -257,6 +257,7 @@ def test_a_function_that_raises_after_it_has_enqueued(kit, held, error):
 
 @pytest.mark.parametrize("how", ["at_once", "held", "replayed"])
 @pytest.mark.parametrize("kind", ["in_order", "shared"])
+@pytest.mark.backend("opencl", "sycl")  # a shared queue needs gates for this
 def test_its_function_may_use_the_library(kit, kind, how):
     ctx, theirs, ours = kit
     queue, gate, x, seen = QUEUES[kind](ctx), ctx.user_event(), ctx.zeros(4, "u4"), []

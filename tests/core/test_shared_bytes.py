@@ -172,4 +172,4 @@ def test_new_memory_never_inherits_a_failure(ctx, second, end):
                     kept.append(name)
             del a, b, name
             gc.collect(0)
-    assert ctx.device.backend == "opencl" or len(set(addresses)) < len(addresses)
+    assert ctx.device.backend != "sycl" or len(set(addresses)) < len(addresses)

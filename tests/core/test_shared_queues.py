@@ -11,6 +11,7 @@ import xbackend as xb
 from xbackend.plugin import ForwardingSession
 
 pytestmark = pytest.mark.filterwarnings("ignore:Non-empty compiler output")
+needs_gates = pytest.mark.backend("opencl", "sycl")
 PATIENCE, N = 30, 8
 
 
@@ -37,6 +38,7 @@ class WithoutGates(ForwardingSession):
         return "it has no user events"
 
 
+@needs_gates
 def test_behind_user_events_that_are_set_in_any_order(ctx):
     s, gates = Shared(ctx), [ctx.user_event() for _ in range(5)]
     s.look()
@@ -48,6 +50,7 @@ def test_behind_user_events_that_are_set_in_any_order(ctx):
     assert s.seen() == [1, 10, 20, 11, 21, 12, 22, 13, 23, 14, 24]
 
 
+@needs_gates
 def test_a_held_reader_is_not_overtaken_by_a_native_writer(ctx):
     s, gate, out = Shared(ctx), ctx.user_event(), np.zeros(N, "u4")
     zeros = ctx.zeros(N, "u4").native()
@@ -58,6 +61,7 @@ def test_a_held_reader_is_not_overtaken_by_a_native_writer(ctx):
     assert (out.tolist(), s.x.get(PATIENCE).tolist()) == ([1] * N, [0] * N)
 
 
+@needs_gates
 def test_a_thread_may_wait_in_the_binding_behind_a_held_command(ctx):
     s, gate = Shared(ctx), ctx.user_event()
     ctx.queue.fill(s.x, 5, wait_for=[gate])
@@ -68,6 +72,7 @@ def test_a_thread_may_wait_in_the_binding_behind_a_held_command(ctx):
 
 
 @pytest.mark.parametrize("out_of_order", [False, True])
+@needs_gates
 def test_a_held_barrier_holds_native_work(ctx, out_of_order):
     s, gate = Shared(ctx, queue=ctx.create_queue(out_of_order=out_of_order)), ctx.user_event()
     s.queue.barrier(wait_for=[gate]), s.look(), s.queue.flush()
@@ -77,6 +82,7 @@ def test_a_held_barrier_holds_native_work(ctx, out_of_order):
     assert s.seen() == [1]
 
 
+@needs_gates
 def test_behind_a_held_native_function_that_names_no_buffer(ctx):
     s, gate, zeros = Shared(ctx), ctx.user_event(), ctx.zeros(N, "u4").native()
     ctx.queue.run_native(lambda queue: s.theirs.copy(queue, zeros, s.memory), wait_for=[gate]), s.look()
@@ -86,6 +92,7 @@ def test_behind_a_held_native_function_that_names_no_buffer(ctx):
 
 @pytest.mark.parametrize("host_visible", [False, True])
 @pytest.mark.parametrize("discrete", [False, True])
+@needs_gates
 def test_after_a_map(altered, discrete, host_visible):
     ctx = altered(without=["unified_memory"] * discrete)
     s = Shared(ctx, 1 << 20, host_visible=host_visible)
@@ -138,6 +145,7 @@ def test_a_user_event_on_another_queue_stops_no_native_work(ctx):
     assert s.seen() == [3]
 
 
+@needs_gates
 def test_a_gate_stops_no_work_on_memory_that_has_not_crossed(ctx):
     s, gate, y = Shared(ctx), ctx.user_event(), ctx.zeros(N, "u4")
     ctx.queue.fill(s.x, 2, wait_for=[gate])
@@ -151,6 +159,7 @@ def test_a_gate_stops_no_work_on_memory_that_has_not_crossed(ctx):
     assert {array[0] for array, _ in reads} == {2}
 
 
+@needs_gates
 def test_two_wrappers_of_one_native_queue(ctx):
     s, gate = Shared(ctx), ctx.user_event()
     twin = ctx.wrap(s.native)
@@ -161,6 +170,7 @@ def test_two_wrappers_of_one_native_queue(ctx):
     assert s.seen() == [2, 3, 4]
 
 
+@needs_gates
 def test_while_a_native_function_has_another_shared_queue(ctx):
     s, gate, busy = Shared(ctx), ctx.user_event(), ctx.create_queue()
     busy.native()
@@ -170,6 +180,7 @@ def test_while_a_native_function_has_another_shared_queue(ctx):
 
 
 @pytest.mark.parametrize("end", ["fail", "drop", "close"])
+@needs_gates
 def test_native_work_goes_on_after_a_failure(ctx, end):
     s, gates = Shared(ctx), [ctx.user_event()]
     failed = ctx.queue.fill(s.x, 2, wait_for=gates)
@@ -180,6 +191,7 @@ def test_native_work_goes_on_after_a_failure(ctx, end):
     assert failed.status is xb.Status.FAILED
 
 
+@needs_gates
 def test_exit_with_a_gate_shut(python, selector):
     done = python(
         """
@@ -245,6 +257,7 @@ def test_a_tensor_that_is_copied_in_a_recording_is_copied_once(ctx):
 
 @pytest.mark.one_device_per_backend
 @pytest.mark.parametrize("discrete", [False, True])
+@needs_gates
 def test_random_programs(altered, discrete):
     """Our commands on three queues and native work on one of them, against a model."""
     ctx = altered(without=["unified_memory"] * discrete)

@@ -12,6 +12,9 @@ PATIENCE = 30
 
 
 def foreign_memory(ctx, nbytes):
+    if ctx.device.backend == "cuda":
+        session = ctx._engine.session
+        return session.interop.export("memory", session.allocate(nbytes), 0, nbytes)
     if ctx.device.backend == "sycl":
         import dpctl.memory
 
@@ -83,14 +86,13 @@ def test_a_graph_refuses_a_wrapper_that_was_freed(ctx, use):
 def read_only(ctx, request):
     """A read-only buffer of the numbers 0 to 63."""
     array = np.arange(64, dtype="i4")
-    if ctx.device.backend == "sycl":
+    if ctx.device.backend == "sycl" and request.param == "whole":
         array.flags.writeable = False
-        if request.param == "whole":
-            return ctx.from_dlpack(array)
-        owner = ctx.to_device(array)
-        described = owner.__sycl_usm_array_interface__
+        return ctx.from_dlpack(array)
+    for protocol in ctx._engine.info.array_protocols:
+        described = getattr(owner := ctx.to_device(array), protocol)
         described["data"] = described["data"][0], True
-        return ctx.wrap(types.SimpleNamespace(__sycl_usm_array_interface__=described, owner=owner))
+        return ctx.wrap(types.SimpleNamespace(**{protocol: described}, owner=owner))
     import pyopencl as cl
 
     flags = cl.mem_flags
