@@ -59,8 +59,9 @@ def pytest_configure(config):
     prepare_environment(Path(scratch.name))
     (vendors := Path(scratch.name, "vendors")).mkdir()
     SELECTORS.extend(NAMED or default_devices(vendors))
-    if not any(selector.startswith("sycl") for selector in SELECTORS):
-        NOT_RUN.append(("SYCL", "the devices were " + ", ".join(SELECTORS)))
+    for backend in ("sycl", "cuda"):
+        if not any(selector.startswith(backend) for selector in SELECTORS):
+            NOT_RUN.append((backend.upper(), "the devices were " + ", ".join(SELECTORS)))
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -12,6 +12,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These pages choose their own devices, and the suite's page quotes a check.
 OWN_DEVICES = {"interop.md", "plugins.md"}
 QUOTED = "conformance.md"
+NEEDS_A_GPU = "cuda.md"  # tests/cuda runs it
 
 
 def blocks(page):
@@ -25,7 +26,9 @@ def run(python, tmp_path, code, **variables):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p) and p.name not in {*OWN_DEVICES, QUOTED}], ids=lambda p: p.name
+    "page",
+    [p for p in PAGES if blocks(p) and p.name not in {*OWN_DEVICES, QUOTED, NEEDS_A_GPU}],
+    ids=lambda p: p.name,
 )
 def test_page(python, tmp_path, page, selector):
     run(python, tmp_path, blocks(page), XBACKEND=selector)
