@@ -31,6 +31,8 @@ _POSITIONS = {
 }
 _ALL_DEVICES, _DEVICE_UUID, _BINARY_SIZES, _BINARIES, _BUILD_LOG = 0xFFFFFFFF, 0x106A, 0x1165, 0x1166, 0x1183
 _OUT_OF_MEMORY, _INVALID_BUILD_OPTIONS = (-4, -5, -6), -43
+# The compiler ignores `-w`, and counts its warnings on the terminal.
+_QUIET = r'_Pragma("clang diagnostic ignored \"-Weverything\"") '
 _ROUTINE_WARNING = re.compile(
     r"^.*Function \S+ is a kernel, so overriding noinline attribute.*\n?", re.MULTILINE
 )
@@ -62,7 +64,7 @@ class OpenCLCompiler:
 
     def compile(self, source: str, options: Sequence[str]) -> tuple[str, str]:
         """Return the PTX and the log."""
-        text = c_char_p((PRELUDE + source).encode())
+        text = c_char_p((_QUIET * ("-w" in options) + PRELUDE + source).encode())
         program = self._create("clCreateProgramWithSource", self._context, 1, byref(text), None)
         try:
             with keep_signal_handlers():

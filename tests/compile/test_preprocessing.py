@@ -74,7 +74,7 @@ def test_a_later_versions_names_are_free_in_an_earlier_one(ctx):
 
 
 def test_an_optional_features_names_are_free_on_a_device_without_it(ctx):
-    if ctx.device.platform.startswith("NVIDIA"):
+    if "CUDA" in ctx.device.platform:
         pytest.skip("this driver's own header declares these types, though it lacks the features")
     source = """
         #if !defined(__opencl_c_device_enqueue) && !defined(__opencl_c_pipes) && !defined(cl_khr_fp16)

@@ -67,10 +67,13 @@ def test_work_item_functions(ctx, options, size, group, offset):
 
 
 def test_ids_have_64_bits(ctx):
-    out = ctx.zeros(2, "u8")
-    source = "kernel void k(global ulong *out) { out[get_local_id(0)] = get_global_id(0); }"
-    ctx.program(source)["k"](out, global_size=2, local_size=2, global_offset=1 << 40)
-    assert out.get().tolist() == [1 << 40, (1 << 40) + 1]
+    out, size = ctx.zeros(2, "u8"), (1 << 32) + 1024
+    source = """kernel void last(global ulong *out) {
+        if (get_global_id(0) - get_global_offset(0) >= get_global_size(0) - 2)
+            out[get_local_id(0) % 2] = get_global_id(0);
+    }"""
+    ctx.program(source)["last"](out, global_size=size, local_size=512, global_offset=1 << 40)
+    assert (out.get() - (1 << 40)).tolist() == [size - 2, size - 1]
 
 
 @pytest.mark.parametrize("options", OPTIONS)
@@ -137,6 +140,14 @@ def test_a_program_keeps_its_variables_and_takes_an_offset(ctx):
     added = program["add"](global_size=1, global_offset=7)
     program["tell"](out, global_size=1, wait_for=[added])
     assert out.get()[0] == 12
+
+
+def test_halves_are_stored(ctx):
+    x = ctx.to_device(np.array([1.5, 0], "f2"))
+    ctx.program("kernel void k(global half *x) { vstore_half(2 * vload_half(0, x), 1, x); }")["k"](
+        x, global_size=1
+    )
+    assert x.get().tolist() == [1.5, 3]
 
 
 def test_images(ctx):
