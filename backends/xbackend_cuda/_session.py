@@ -10,7 +10,7 @@ import numpy as np
 
 from xbackend.plugin import COMPLETE, SUBMITTED, Bytes, Handle, Kernel, Session, keep_signal_handlers
 
-from ._capi import NOT_READY, check, cu, describe, primary_context
+from ._capi import NOT_READY, cu, describe, primary_context
 from ._graphs import CudaGraphs, Graph
 from ._interop import CudaDLPack, CudaInterop
 from ._kernel import CudaKernel
@@ -120,12 +120,12 @@ class CudaSession(Session):
             if event.native is None:
                 event.wait()
             else:
-                check(cu.cuEventSynchronize(event.native))
+                self._context.call(cu.cuEventSynchronize, event.native)
 
     def status(self, event: Handle) -> int:
         if event.native is None:  # a user event
             return COMPLETE if event.is_set else SUBMITTED
-        (result,) = _query(event.native)
+        (result,) = _query(event.native)  # it needs no current context
         return SUBMITTED if result == NOT_READY else -int(result)
 
     def explain(self, status: int) -> str:

@@ -198,7 +198,7 @@ def held_native_call_on_a_view(w):
 @scenario(5, may_fail=True)
 def held_in_a_shared_queue(w):
     w.gate, queue = w.ctx.user_event(), w.ctx.create_queue()
-    w.x.native(queue=queue)
+    w.x.native(queue=None if w.ctx._engine.interop.why_no_gates() else queue)  # or it would be refused
     return lambda: queue.fill(w.x, 5, wait_for=[w.gate])
 
 

@@ -14,6 +14,8 @@ from xbackend_conformance._check import all_checks
 class Aborting(ForwardingSession):
     """Reports the nth command from now as aborted, but only once `hold` is over."""
 
+    graphs = None
+
     def __init__(self, inner):
         super().__init__(inner)
         self.countdown, self.victim, self.hold = None, None, False

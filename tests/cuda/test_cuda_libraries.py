@@ -67,7 +67,7 @@ def held(ctx, stream):
     gc.collect()
     ctx.pool.trim()  # freeing memory waits for the device
     gate = ctx._engine.session.native_events.user_event()
-    rescue = threading.Timer(10, setattr, (gate.flag, "value", 1))
+    rescue = threading.Timer(5, setattr, (gate.flag, "value", 1))
     ctx._engine.session._context.call(lambda: (0, gate.hold(stream.__cuda_stream__()[1])))
     rescue.start()
     try:
