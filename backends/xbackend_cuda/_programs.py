@@ -21,7 +21,7 @@ from ._opencl import OpenCLCompiler, missing
 __all__ = ["FAULTS", "MACRO_PREFIXES", "Compiler", "Function", "Program", "extensions", "missing"]
 
 MACRO_PREFIXES = ("NV_", "NVCL_")
-FAULTS = frozenset[Fault]()
+FAULTS = frozenset({Fault.LOWERED_ALIGNMENT})
 
 _EXTENSIONS = """
     cl_khr_byte_addressable_store cl_khr_fp64 cl_khr_global_int32_base_atomics

@@ -118,6 +118,10 @@ def test_alignment_on_a_typedef_counts_both_ways(ctx):
         kernel void more(pointer x) { x[0] = 5; }
     """)
     x = ctx.zeros(20, "f4")
+    if ctx.device.backend == "cuda":  # its compiler would load all 16 bytes at once, and fault
+        with pytest.raises(xb.ArgumentError, match="multiple of 16"):
+            program["less"](x[1:5], global_size=1)
+        return
     program["less"](x[1:5], global_size=1)
     program["more"](x[16:], global_size=1)
     assert x.get()[[0, 1, 4, 5, 16]].tolist() == [0, 1, 1, 0, 5]

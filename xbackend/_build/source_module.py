@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.digest import digest
 from .._base.errors import BuildError, Unsupported
+from .._base.layout import room
 from .._base.lazy import cached, preload
-from .._base.signature import ImageRead
+from .._base.signature import ImageRead, Param
 from .._lang.opencl_c import headers, software_images, standard
 from .._lang.opencl_c.parsed import Dialect, ParsedSource, Signature, Variant
 from .._lang.opencl_c.source import Defines, Source
@@ -106,6 +107,8 @@ class SourceModule(Module):
             ]
             local_bytes = sum(kernels[each].static_local_bytes for each in reached if each in kernels)
             kernel = kernel._replace(params=tuple(params), static_local_bytes=local_bytes)
+        if Fault.LOWERED_ALIGNMENT in self._builder.info.faults:
+            kernel = kernel._replace(params=tuple(map(_with_usual_alignment, kernel.params)))
         return Code(self, kernel)
 
     def payload(self, names: Sequence[str] | None, verbatim: bool = False) -> Payload:
@@ -223,3 +226,10 @@ class SourceModule(Module):
             FixedModule(self._builder, self._name, self.payload(None, verbatim=True), self.options).load("")
         except BuildError as error:
             raise self.explain((), error) from None
+
+
+def _with_usual_alignment(param: Param) -> Param:
+    """Return a parameter that is aligned as if no typedef had lowered that."""
+    if param.dtype is None or param.dtype.kind not in "iuf":
+        return param
+    return param._replace(alignment=max(param.alignment, param.dtype.itemsize * room(param.lanes)))

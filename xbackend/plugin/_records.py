@@ -73,6 +73,8 @@ class Fault(enum.StrEnum):
     """An image or sampler parameter is misread if its type is a typedef. The core samples in software."""
     BORDER_ALPHA = "border_alpha"
     """The border of an image with no alpha channel has alpha 0, not 1. The core samples in software."""
+    LOWERED_ALIGNMENT = "lowered_alignment"
+    """A typedef doesn't lower the alignment that a pointer parameter needs. The core refuses such views."""
 
 
 class DeviceInfo(NamedTuple):
