@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -110,6 +111,20 @@ def scaling(ctx, scale):
         writer.wait()
         assert (out.get() == 5).all()
 
+    def after_a_failure(count):
+        """Every other element fails, and is read and then overwritten by commands that are still held."""
+        broken, gate, queue = ctx.user_event(), ctx.user_event(), ctx.create_queue()
+        source, out = ctx.zeros(count // 2, "u4"), ctx.empty(count // 2, "u4")
+        queue.fill(source[::2], 1, wait_for=[broken])
+        broken.fail()
+        queue.barrier(wait_for=[gate])
+        copies = [queue.copy(out[i : i + 1], source[i : i + 1]) for i in range(count // 2)]
+        for i in range(count // 2):
+            queue.fill(out[i : i + 1], 7)
+        gate.complete()
+        assert (out.get() == 7).all()
+        assert [copy.status is xb.Status.FAILED for copy in copies] == [i % 2 == 0 for i in range(count // 2)]
+
     def callbacks(count):
         left, done, y = iter(range(count)), threading.Event(), ctx.zeros(N, "u4")
 
@@ -134,18 +149,28 @@ def scaling(ctx, scale):
         total = time.perf_counter() - began
         return np.array([total, total - np.diff(marks)[::2].sum()])
 
+    def peak(case, count):
+        """Of the memory that Python has allocated."""
+        tracemalloc.start()
+        case(count)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
     gc.callbacks.append(lambda phase, info: marks.append(time.perf_counter()))
     ratios = []
-    for case in (held, readers, callbacks):
+    for case in (held, readers, after_a_failure, callbacks):
         case(100)
         rounds = []
         for _ in range(3):  # small runs on both sides of the large one, so that drift cancels out
             times = [seconds(case, n) for n in (*[small] * 3, 10 * small, *[small] * 3)]
             rounds.append(times.pop(3) / np.mean(times, axis=0))
         ratio, own = np.median(rounds, axis=0)
-        ratios.append(ratio)
+        memory = peak(case, 10 * small) / peak(case, small)
+        ratios += ratio, memory
         print(
-            f"{case.__name__}: {10 * small} take {ratio:.1f}x as long as {small}; {own:.1f}x without the GC"
+            f"{case.__name__}: {10 * small} take {ratio:.1f}x as long as {small} ({own:.1f}x with no GC), "
+            f"and {memory:.1f}x the memory"
         )
     gc.callbacks.pop()
     return max(ratios) <= 12

@@ -12,7 +12,7 @@ from .._build.modules import SpirvModule
 from .._build.reader import Reader
 from .._build.source_module import SourceModule
 from .._devices.listing import devices
-from .._lang.opencl_c.source import Source
+from .._lang.opencl_c.source import Source, spell
 from ..plugin import Capability, backend_names
 from .primitives import Primitives
 from .program import Program, RecentPrograms
@@ -24,6 +24,8 @@ _LANGUAGES = {Capability.OPENCL_C: "OpenCL C", Capability.SPIRV: "SPIR-V"}
 
 
 class Compiler:
+    spell = staticmethod(spell)
+
     def __init__(self, context: Context) -> None:
         self._context = context
         engine = context._engine

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from .._base.errors import ArgumentError, Error
 from .._base.live import Live
-from .._lang.opencl_c.source import spell
 from .event import Event, start_task
 from .kernel import Kernel, plain_kernel
 
@@ -80,10 +79,11 @@ class Program(Live):
     def specialize(self, /, **defines: object) -> Program:
         """Return this program with more macros defined. A dtype stands for its C name."""
         self._context._engine.check()
-        macros = spell(defines)
+        compiler = self._context._compiler
+        macros = compiler.spell(defines)
         if (program := self._specialized.get(macros)) is None:
             make = functools.partial(self._module.specialize, macros)
-            program = self._context._compiler.programs.get((self._key, macros), make)
+            program = compiler.programs.get((self._key, macros), make)
             program = self._specialized.setdefault(macros, program)
         return program
 

@@ -84,7 +84,8 @@ def guess(device: Device, operation: Operation) -> Stream:
     if (not reads or reads[0][4] is not None) and not (spans := operation.writes):
         return UNDECIDED
     memory = spans[0][0]
-    last, is_short = memory.last, 0 <= operation.nbytes <= _BRIEF or operation.is_brief
+    last: Command = memory.last
+    is_short = 0 <= operation.nbytes <= _BRIEF or operation.is_brief
     if (stream := last.stream) is None:
         stream = device.home
         if is_short and stream and not (stream.sent or stream.is_profiling) and _may_borrow(stream):

@@ -16,6 +16,7 @@ from .dispatch import Dispatcher
 from .image_launcher import ImageLauncher, takes_images
 from .index_range import IndexRange
 from .launcher import Forms, Launcher
+from .recording import RECORDINGS
 from .sequences import sequence
 from .sizing import Sizing
 from .transfers import Transfers
@@ -71,7 +72,8 @@ class Reducer:
 
     def new_result(self) -> Region:
         region = self._transfers.allocate(self._shape, self._element, False, True)
-        self._dispatcher.note_result(region)
+        if RECORDINGS:
+            self._dispatcher.note_result(region)
         return region
 
     def check_result(self, out: object) -> None:
@@ -91,16 +93,17 @@ class Reducer:
         steps: list[Operation] = []
         after: list[Operation] = []
         lengths: list[int | None] = []
-        memories = {out._region.span[0]}
-        has_gaps = out._region.pattern is not None
+        engine, has_gaps = self._transfers.engine, out._region.pattern is not None
+        memories = [out._region.span[0]]
         for position in self._pointers:
-            if (region := self._own_region(args[position])) is None:
-                lengths.append(None if args[position] is None else -1)
-            else:
+            region = getattr(args[position], "_region", None)
+            if type(region) is Region and region.storage.engine is engine:
                 lengths.append(region.nbytes)
-                memories.add(region.span[0])
+                memories.append(region.span[0])
                 has_gaps = has_gaps or region.pattern is not None
-        if has_gaps or self._copied or (self._is_scan and len(memories) <= len(lengths)):
+            else:
+                lengths.append(None if args[position] is None else -1)
+        if has_gaps or self._copied or (self._is_scan and len(set(memories)) <= len(lengths)):
             self._pack(values, steps, after)
             self._separate(values, steps)
             if out._region.pattern is not None or (self._is_scan and self._is_among(out._region, values)):
@@ -111,7 +114,7 @@ class Reducer:
         if not is_same or lengths != known:
             size = self._size(values, global_size)
             self._last = None if global_size is None else size, lengths, size
-        recorded, group = self._dispatcher.recording(order) is not None, self._group
+        recorded, group = bool(RECORDINGS and self._dispatcher.recording(order)), self._group
         if size <= self._stretch:
             steps.append(self._first_pass.prepare((*values, None, out, size), group, None, None, recorded))
         else:
