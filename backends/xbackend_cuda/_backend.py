@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xbackend import BackendUnavailable
 from xbackend.plugin import Backend, DeviceInfo, Finding, Foreign, Session, run_function
 
-from ._loading import initialise
+from ._loading import absent, initialise
 
 
 class CudaBackend(Backend):
@@ -27,7 +27,7 @@ class CudaBackend(Backend):
         return CudaSession(device.handle)
 
     def diagnose(self) -> Sequence[Finding]:
-        lack = run_function(initialise, timeout=60)
+        lack = absent() or run_function(initialise, timeout=60)
         return [] if lack is None else [lack]
 
     def conformance_checks(self) -> Sequence[str]:

@@ -12,19 +12,26 @@ from xbackend.plugin import Finding, keep_signal_handlers
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 _INSTALL = "pip install '.[cuda]'  # in xbackend's checkout"
-_DRIVER = "install NVIDIA's driver, release 580 or later"
+_DRIVER = "it needs an NVIDIA GPU, with driver release 580 or later"
 _OLDEST = 13000
 _NO_DEVICE = 100
 
 
-def initialise() -> Finding | None:
-    """Start CUDA, or return why that can't be done. Something that is merely absent is no `problem`."""
+def absent() -> Finding | None:
+    """Return which of the binding and the driver is not installed. It doesn't start CUDA."""
     if not _has_binding():
         return Finding("the cuda backend needs cuda-bindings, which is not installed", remedy=_INSTALL)
     try:
-        ctypes.CDLL(LIBRARY)  # first, since the binding is slow to import
+        ctypes.CDLL(LIBRARY)
     except OSError as error:
         return Finding(f"the cuda backend finds no NVIDIA driver ({error})", remedy=_DRIVER)
+    return None
+
+
+def initialise() -> Finding | None:
+    """Start CUDA, or return why that can't be done. Something that is merely absent is no `problem`."""
+    if (lack := absent()) is not None:  # first, since the binding is slow to import
+        return lack
     try:
         from ._capi import cu, describe
     except ImportError as error:

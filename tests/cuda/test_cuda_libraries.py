@@ -22,7 +22,7 @@ N = 1000
 
 
 @pytest.fixture
-def load(lacking, monkeypatch):
+def load(selector, lacking, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     return lambda name: importlib.import_module(name) if importlib.util.find_spec(name) else lacking(name)
 

@@ -125,7 +125,7 @@ def candidates(selector: str | None, *, every_backend: bool = False) -> Iterator
         found = []
         for choice in group:
             try:
-                name = _backend_name(choice.backend)
+                name = choice.backend if selector is None else _backend_name(choice.backend)
                 infos = _usable(name)
             except BackendUnavailable as error:
                 unavailable[choice] = error
