@@ -5,18 +5,24 @@
 
 // Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 static inline __attribute__((unused)) uint4 xb_philox(uint4 counter, uint2 key) {
-    uint a = counter.x, b = counter.y, c = counter.z, d = counter.w, low = key.x, high = key.y;
+#ifdef __SPIR__
+    typedef ulong word;  // The upper half is ignored. On a CPU it saves shuffling vectors in each round.
+#else
+    typedef uint word;
+#endif
+    word a = counter.x, b = counter.y, c = counter.z, d = counter.w;
+    uint low = key.x, high = key.y;
     #pragma unroll
     for (int turn = 0; turn < 10; turn++) {
-        const ulong p = (ulong)a * 0xD2511F53u, q = (ulong)c * 0xCD9E8D57u;
-        a = (uint)(q >> 32) ^ b ^ low;
-        b = (uint)q;
-        c = (uint)(p >> 32) ^ d ^ high;
-        d = (uint)p;
+        const ulong p = (ulong)(a & 0xFFFFFFFFu) * 0xD2511F53u, q = (ulong)(c & 0xFFFFFFFFu) * 0xCD9E8D57u;
+        a = (word)(q >> 32) ^ b ^ low;
+        b = (word)q;
+        c = (word)(p >> 32) ^ d ^ high;
+        d = (word)p;
         low += 0x9E3779B9u;
         high += 0xBB67AE85u;
     }
-    return (uint4)(a, b, c, d);
+    return (uint4)((uint)a, (uint)b, (uint)c, (uint)d);
 }
 
 // Returns 128 random bits, which are independent for each seed, index and step.
