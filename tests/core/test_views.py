@@ -150,6 +150,19 @@ def test_transposes_through_tiles(altered, kind):
         assert np.array_equal(got[1:, 1:], wanted) and not got[0].any() and not got[:, 0].any()
 
 
+@pytest.mark.one_device
+def test_a_cpus_tiles_span_several_short_axes(altered):
+    ctx, rng = altered(kind="cpu"), np.random.default_rng(0)
+    for dtype, shape, axes, step in (
+        ("u1", (7, 9, 5, 2, 11, 13, 3), (6, 5, 4, 3, 2, 1, 0), 1),
+        ("u8", (2,) * 14, rng.permutation(14), 1),
+        ("u2", (9001, 3, 2, 3), (0, 2, 1, 3), 2),
+    ):
+        array = rng.integers(1, 256, shape, dtype)
+        got = ctx.to_device(array)[::step].transpose(axes).copy().get()
+        assert np.array_equal(got, array[::step].transpose(axes))
+
+
 def test_a_transpose_goes_wherever_a_view_does(ctx, other):
     array = np.arange(16, dtype="f4").reshape(4, 4)
     grid, far, image = ctx.to_device(array), other.zeros((4, 4), "f4"), ctx.empty_image((4, 4), "f4")

@@ -111,17 +111,24 @@ def _tiled_grids(
         return ()
     rows, *others = (_Axis(axis.length, axis.target // unit, axis.source // unit) for axis in plan.outer)
     columns = min(others, key=lambda axis: axis.source or math.inf)
-    few = _FEW_ELEMENTS_ON_A_CPU if limits[0] == 1 else _FEW_ELEMENTS
-    if not 0 < columns.source < rows.source or rows.length * columns.length < few:
+    if not 0 < columns.source < rows.source:
         return ()
     others.remove(columns)
-    depth, (group, most_items) = plan.width // unit, limits
-    height, width = tile_shape(rows.length, columns.length, tile_bytes // plan.width, group)
-    tile = Tile(unit, depth, height, width, rows.target == columns.source == depth, len(others), group)
-    tiles = (
-        -(-rows.length // height) * -(-columns.length // width) * math.prod(axis.length for axis in others)
+    depth, (group, most_items), area = plan.width // unit, limits, tile_bytes // plan.width
+    down, across = [rows], [columns]
+    if group == 1:
+        _join_short_axes(down, across, others, math.isqrt(area) // 2)
+    if _size(down + across) < (_FEW_ELEMENTS_ON_A_CPU if group == 1 else _FEW_ELEMENTS):
+        return ()
+    height, width = tile_shape(_size(down), _size(across), area, group)
+    adjacent = all(axis.target == depth * _size(down[:k]) for k, axis in enumerate(down)) and all(
+        axis.source == depth * _size(across[:k]) for k, axis in enumerate(across)
     )
-    most, axes = most_items // group, [n for axis in (rows, columns, *others) for n in axis]
+    rows, columns = down.pop(), across.pop()
+    tile = Tile(unit, depth, height, width, adjacent, len(others), group, (len(down), len(across)))
+    height, width = height // _size(down), width // _size(across)
+    tiles = -(-rows.length // height) * -(-columns.length // width) * _size(others)
+    most, axes = most_items // group, [n for axis in (rows, columns, *others, *down, *across) for n in axis]
     return tuple(
         _Grid(
             tile,
@@ -131,6 +138,30 @@ def _tiled_grids(
         )
         for first in range(0, tiles, most)
     )
+
+
+def _join_short_axes(down: list[_Axis], across: list[_Axis], others: list[_Axis], enough: int) -> None:
+    """Lengthen the short sides of a tile with the target's next fastest axes, and with the source's.
+
+    An axis that doesn't continue a side in memory is taken only while the tile is too small to pay for the
+    divisions that find its place on the other axes.
+    """
+    while others:
+        for_rows, for_columns = others[0], min(others, key=lambda axis: axis.source or math.inf)
+        if _size(down) < enough and for_rows.target == down[-1].length * down[-1].target:
+            side, axis = down, for_rows
+        elif _size(across) < enough and for_columns.source == across[-1].length * across[-1].source:
+            side, axis = across, for_columns
+        elif _size(down + across) < min(_FEW_ELEMENTS_ON_A_CPU * len(others), enough * enough):
+            side, axis = (down, for_rows) if _size(down) <= _size(across) else (across, for_columns)
+        else:
+            return
+        side.append(axis)
+        others.remove(axis)
+
+
+def _size(axes: list[_Axis]) -> int:
+    return math.prod(axis.length for axis in axes)
 
 
 def _packed(numbers: list[int]) -> tuple[bytes, ...]:
