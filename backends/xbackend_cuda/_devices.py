@@ -50,4 +50,5 @@ def _describe(ordinal: int) -> DeviceInfo:
         extensions=_programs.extensions(device),
         faults=_programs.FAULTS,
         macro_prefixes=_programs.MACRO_PREFIXES,
+        max_offset_end=(1 << 64) - 1,
     )

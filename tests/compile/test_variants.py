@@ -64,7 +64,7 @@ def test_a_global_offset_reaches_every_function(ctx, source):
     kernel(out[2:], global_size=1, global_offset=5)
     assert out.get().tolist() == [7, 8, 5, 1 << 33, (1 << 33) + 1]
     assert ctx.build_stats.builds == builds
-    assert kernel._code.load_offset(shifted=True) is not None
+    assert ctx.device.backend == "cuda" or kernel._code.load_offset(shifted=True) is not None
 
 
 def test_the_linear_id_leaves_the_offset_out(ctx):

@@ -128,7 +128,7 @@ class Launcher:
         self._local_memory = engine.info.local_memory
         self._is_refused = bool(self._unsupported) or self._static_local > self._local_memory
         self._alignment = engine.info.view_alignment
-        self._native_offsets = Capability.GLOBAL_OFFSET in engine.capabilities
+        self._offset_end = engine.info.max_offset_end * (Capability.GLOBAL_OFFSET in engine.capabilities)
         self._calls = 0
         self.prepare: Callable[..., Operation] = self.check
 
@@ -257,7 +257,7 @@ class Launcher:
                     regions[index], start = region, region.start
                     has_views = has_views or start != 0
                 shifts.append(_long(start))
-        form = 0 if grid.offset is None or (self._native_offsets and _is_small(grid)) else _OFFSET
+        form = 0 if grid.offset is None or _end(grid) <= self._offset_end else _OFFSET
         # Wrapped memory may start anywhere, and a pointer to wide vectors then gets an aligned copy of it.
         alignments = {index: self._slots[index].alignment for index in regions}
         needs_copies = any(region.start % alignments[index] for index, region in regions.items())
@@ -368,11 +368,10 @@ class Launcher:
         )
 
 
-def _is_small(grid: Grid) -> bool:
-    """Whether a driver can be trusted with the offset. Some keep only its lowest 32 bits."""
+def _end(grid: Grid) -> int:
     offset: Any = grid.offset
     size: Any = grid.size
-    return bool(max(offset) + max(size) <= 1 << 31)
+    return int(max(offset) + max(size))
 
 
 def _spell(dtype: Any) -> str:

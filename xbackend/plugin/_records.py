@@ -110,6 +110,8 @@ class DeviceInfo(NamedTuple):
     faults: frozenset[Fault] = frozenset()
     macro_prefixes: tuple[str, ...] = ()
     """How the names of the compiler's own macros start, other than with `_`, `CL_`, `CLK_` or lower case."""
+    max_offset_end: int = 1 << 31
+    """The most that a global offset and a size add up to in `launch`. Some drivers keep only 32 bits."""
 
 
 class Finding(NamedTuple):
