@@ -15,9 +15,9 @@ from xbackend import BuildError
 FUNCTION = "__xb_printf"
 
 _MOST_VALUES = 32  # CUDA prints the conversions after these as they are written
-_STRING = re.compile(r"\.global\s+\.align\s+1\s+\.b8\s+([\w$]+)\[\d+\]\s*=\s*\{([\d,\s]*)\}")
+_STRING = re.compile(r"\.global\s+\.align\s+\d+\s+\.b8\s+([\w$]+)\[\d+\]\s*=\s*\{([\d,\s]*)\}")
 _CONVERSION = re.compile(
-    r"%%|%(?P<style>[-+ #0]*\d*(?:\.\d*)?)(?:v(?P<lanes>16|[2348]))?(?P<length>hh|hl|h|ll|l|)(?P<letter>.?)",
+    r"%%|%(?P<style>[-+ #0]*\d*(?:\.\d*)?)(?:v(?P<lanes>16|[2348]))?(?P<length>hh|hl|h|ll|[lz]|)(?P<letter>.?)",
     re.DOTALL,
 )
 _VECTOR_STORE = re.compile(
@@ -25,7 +25,7 @@ _VECTOR_STORE = re.compile(
         \[(?P<base>%\w+)(?:\+(?P<offset>-?\d+))?\], \s* \{(?P<values>[^}]*)\};""",
     re.VERBOSE,
 )
-_BITS = {"hh": 8, "h": 16, "hl": 32, "": 32, "l": 64, "ll": 64}
+_BITS = {"hh": 8, "h": 16, "hl": 32, "": 32, "l": 64, "ll": 64, "z": 64}
 _INTEGERS, _FLOATS, _POINTERS = frozenset("cdiouxX"), frozenset("aAeEfFgG"), frozenset("ps")
 
 

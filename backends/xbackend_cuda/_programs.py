@@ -32,6 +32,9 @@ _EXTENSIONS = """
 _opening = threading.Lock()
 _compilers: dict[int, OpenCLCompiler] = {}
 """The compiler of each device that has passed the self-test."""
+_open_compiler = functools.cache(OpenCLCompiler)
+_dropped: list[tuple[Context, Any]] = []
+"""Modules that nothing uses. Unloading one may wait for the whole device, so a finalizer can't."""
 
 
 def extensions(device: object) -> tuple[str, ...]:
@@ -89,8 +92,6 @@ class Compiler(Binaries):
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._dropped: list[Any] = []
-        """Modules that nothing uses. Unloading one may wait for the whole device, so a finalizer can't."""
 
     def build(self, source: str, options: Sequence[str]) -> Program:
         ptx, log = self._tested_compiler().compile(source, options)
@@ -106,20 +107,21 @@ class Compiler(Binaries):
             raise BuildError("this is not a binary of the CUDA backend's")
         self.close()
         program = Program(self._context, binary)
-        weakref.finalize(program, self._dropped.append, program.module)
+        weakref.finalize(program, _dropped.append, (self._context, program.module))
         return program
 
     def close(self) -> None:
         """Unload the modules that have been dropped."""
         with contextlib.suppress(IndexError, Error):  # a lost context has no modules
             while True:
-                self._context.call(cu.cuModuleUnload, self._dropped.pop())
+                context, module = _dropped.pop()
+                context.call(cu.cuModuleUnload, module)
 
     def _tested_compiler(self) -> OpenCLCompiler:
         context = self._context
         with _opening:
             if context.ordinal not in _compilers:
-                compiler = OpenCLCompiler(bytes(check(cu.cuDeviceGetUuid(context.device)).bytes))
+                compiler = _open_compiler(bytes(check(cu.cuDeviceGetUuid(context.device)).bytes))
                 try:
                     binary = self._assemble(compiler.compile(_self_test.SOURCE, ())[0], ())
                     function = Program(context, binary).function(_self_test.KERNEL)
