@@ -146,7 +146,7 @@ def test_arrays_of_the_standard_cross(ctx, library):
 
 
 def test_jax(ctx, load, triple):
-    jnp = load("jax.numpy")
+    jnp = load("jax").numpy
     x = ctx.from_dlpack(array := jnp.arange(N, dtype="i4") + 1, copy=False)
     assert int(x.native()) == array.unsafe_buffer_pointer()
     streams, y = [], x.copy()
