@@ -7,10 +7,13 @@ median of those of neighbouring runs. Our results are first checked against nump
 has a memory pool, and for SYCL it runs on the same hardware.
 """
 
+import functools
+import operator
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
-from pyopencl import algorithm, clrandom
+from pyopencl import algorithm, clmath, clrandom
 from reductions import compare, cupy_for, each_device
 
 import xbackend.array as xp
@@ -82,6 +85,37 @@ def arrays(ctx, queue, cupy, size, calls, repeats):
         compare(f"{title}, {size:,} floats", sides, repeats, calls)
 
 
+def everyday(ctx, queue, size, calls, repeats):
+    """Other operations that both libraries have. `m` is one of their namespaces, or numpy."""
+    rng, pool = np.random.default_rng(0), cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+    host = *rng.random((2, size), "f4"), rng.permutation(size), rng.integers(0, 2, size, "i1")
+    cases = {
+        "a + 1": lambda m, a, b, at, mask: a + 1,
+        "a > 0.5": lambda m, a, b, at, mask: a > 0.5,
+        "-a": lambda m, a, b, at, mask: -a,
+        "sqrt": lambda m, a, b, at, mask: (clmath if m is cla else m).sqrt(a),
+        "where": lambda m, a, b, at, mask: (cla.if_positive if m is cla else m.where)(mask, a, b),
+        "astype": lambda m, a, b, at, mask: a.astype("f8"),
+        "copy": lambda m, a, b, at, mask: a.copy(),
+        "zeros_like": lambda m, a, b, at, mask: m.zeros_like(a),
+        "a[1:] - a[:-1]": lambda m, a, b, at, mask: a[1:] - a[:-1],
+        "a[indices]": lambda m, a, b, at, mask: m.take(a, at),
+        "a[indices + 0]": lambda m, a, b, at, mask: m.take(a, at + 0),  # new indices are checked
+        "cumsum": lambda m, a, b, at, mask: cla.cumsum(a) if m is cla else a.cumsum(),
+        "dot product": lambda m, a, b, at, mask: cla.dot(a, b) if m is cla else a @ b,
+        "a += b": lambda m, a, b, at, mask: operator.iadd(a, b),
+    }
+    ours = [xp.asarray(each, device=ctx) for each in host]
+    theirs = [cla.to_device(queue, each, pool) for each in host]
+    for title, case in cases.items():
+        assert np.allclose(case(xp, *ours).get(), case(np, *host), 1e-4), title
+        sides = {
+            "xbackend": side(functools.partial(case, xp, *ours), ctx.queue.finish, calls),
+            "pyopencl": side(functools.partial(case, cla, *theirs), queue.finish, calls),
+        }
+        compare(f"{title}, {size:,} floats", sides, repeats, calls)
+
+
 def matmul(ctx, cupy, n, repeats):
     host = np.random.default_rng(0).integers(-2, 3, (n, n)).astype("f4")
     x, other = xp.asarray(host, device=ctx), (cupy or np).asarray(host)
@@ -98,6 +132,7 @@ def main():
         matmul(ctx, cupy, 1024 if is_cpu else 4096, repeats)
         arrays(ctx, queue, cupy, 1 << (22 if is_cpu else 26), 1 if is_cpu else 3, repeats)
         arrays(ctx, queue, cupy, 1000, 50, repeats)
+        everyday(ctx, queue, 1000, 50, repeats)
 
 
 if __name__ == "__main__":

@@ -140,6 +140,18 @@ def temporaries(w):
     return lambda: (w.ctx.zeros(N, "u4").free(), w.queue.copy(w.x, w.ctx.to_device(np.full(N, 5, "u4"))))
 
 
+@scenario(5)
+def reused_results(w):
+    w.queue.fill(w.queue.empty(N, "u4"), 9)
+
+    def call():
+        w.queue.fill(first := w.queue.empty(N, "u4"), 5)
+        w.queue.fill(w.queue.empty(N, "u4"), 9)
+        w.queue.copy(w.x, first)
+
+    return call
+
+
 @scenario(1)
 def reading_map(w):
     def call():

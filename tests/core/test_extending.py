@@ -111,3 +111,10 @@ def test_every_write_changes_the_version(ctx):
     assert any(is_known)
     x.native()
     assert x.version is None
+
+
+def test_a_wrapper_cant_hide_what_the_library_needs_of_it(ctx):
+    with pytest.raises(xb.ArgumentError, match="_checked"):
+        type("Slotted", (xb.HasBuffer,), {"__slots__": ("_checked",)})
+    with pytest.raises(AttributeError, match="_checked"):
+        Wrapper(ctx.empty(1, "f4"))._checked = True

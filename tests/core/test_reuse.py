@@ -2,12 +2,15 @@
 
 import contextlib
 import gc
+import itertools
+import sys
 import threading
 import weakref
 
 import numpy as np
 import pytest
 
+import xbackend as xb
 from xbackend.plugin import RUNNING, ForwardingSession
 
 PATIENCE, MIB = 30, 1 << 20
@@ -205,3 +208,91 @@ def test_transfers_do_not_wait_for_foreign_work_on_a_shared_queue(ctx):
         assert not behind.done()
     finally:
         foreign.set_status(0)
+
+
+def memory_of(buffer):
+    return buffer._region.storage.memory
+
+
+def test_a_queue_reuses_a_result_only_when_nothing_else_can_reach_it(ctx):
+    queue, other, gate, host = ctx.queue, ctx.create_queue(), ctx.user_event(), np.empty(5, "i4")
+
+    def recorded(buffer):
+        with queue.record() as graph:
+            queue.fill(buffer, 2)
+        return graph
+
+    def added(buffer):
+        buffer.add_event(gate)
+
+    def failed(buffer):
+        event = queue.fill(buffer, 2, wait_for=[failure := ctx.user_event()])
+        failure.fail()
+        queue.finish(PATIENCE)
+        return event.status
+
+    holders = [
+        lambda buffer: buffer,
+        lambda buffer: buffer[1:],
+        lambda buffer: queue.map(buffer, "r"),
+        lambda buffer: buffer.free(),
+        lambda buffer: buffer.native(),
+        lambda buffer: other.copy(host, buffer, wait_for=[gate]),
+        recorded,
+        added,
+        failed,
+    ]
+    for holder in [None, *holders]:
+        ctx.pool.trim()
+        queue.fill(buffer := queue.empty(5, "i4"), 1)
+        memory, holding = memory_of(buffer), holder and holder(buffer)
+        del buffer
+        assert (memory_of(queue.empty(5, "i4")) is memory) == (holder is None), holding
+    gate.complete()
+    other.finish(PATIENCE)
+    assert host.tolist() == [1] * 5
+
+
+def test_a_call_that_interrupts_another_gets_a_result_of_its_own(ctx):
+    """A tracer comes in at every step, as a finalizer or another thread could at any."""
+    for turn in itertools.count():
+        ctx.pool.trim()
+        ctx.queue.empty(5, "i4")
+        steps, inner, earlier = itertools.count(), [], sys.gettrace()
+
+        def tracer(frame, event, argument, steps=steps, inner=inner, turn=turn):
+            frame.f_trace_opcodes = True
+            if next(steps) == turn:
+                inner.append(ctx.queue.empty(5, "i4"))
+            return tracer
+
+        sys.settrace(tracer)
+        try:
+            outer = ctx.queue.empty(5, "i4")
+        finally:
+            sys.settrace(earlier)
+        if not inner:
+            break
+        assert not outer.may_share_memory(inner.pop())
+        del outer
+    assert turn > 5
+
+
+def test_the_pool_gets_back_the_results_that_a_queue_keeps(ctx):
+    before = ctx.pool.stats().used_bytes
+    ctx.queue.fill(ctx.queue.empty(1000, "f4"), 1).wait()
+    assert ctx.pool.stats().used_bytes == before
+    ctx.queue.empty(1000, "f4")
+    ctx.close()
+    with pytest.raises(xb.ClosedError):
+        ctx.queue.empty(1000, "f4")
+
+
+def test_a_recorded_result_has_no_contents_before_a_replay(ctx):
+    ctx.queue.fill(ctx.queue.empty(2, "i4"), 1)
+    with ctx.queue.record() as graph:
+        ctx.queue.fill(result := ctx.queue.empty(2, "i4"), 2)
+    with pytest.raises(xb.EventFailed, match="no replay"):
+        result.get()
+    graph.launch()
+    assert result.get().tolist() == [2, 2]

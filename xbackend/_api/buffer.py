@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
@@ -302,6 +302,12 @@ class HasBuffer:
 
     __slots__ = ()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ("_checked", "_region"):
+            if getattr(cls, name) is not getattr(HasBuffer, name):
+                raise ArgumentError(f"{cls.__name__} can't have an attribute {name}, which HasBuffer needs")
+
     @property
     def buffer(self) -> Buffer:
         raise NotImplementedError(f"{type(self).__name__} must define the property `buffer`")
@@ -310,8 +316,9 @@ class HasBuffer:
     def _region(self) -> Region:
         return self.buffer._region
 
-    def _checked(self) -> Region:
-        return self.buffer._checked()
+    @property  # so no instance can hide it
+    def _checked(self) -> Callable[[], Region]:
+        return self.buffer._checked
 
 
 BUFFERS = Buffer, HasBuffer

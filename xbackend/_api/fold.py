@@ -77,12 +77,17 @@ class Fold(Live):
         return result, event_for(command)
 
     def _run(
-        self, args: object, out: Buffer | None, size: object, queue: object, wait_for: Iterable[Event] | None
+        self,
+        args: object,
+        out: Buffer | None,
+        size: object,
+        queue: Queue | None,
+        wait_for: Iterable[Event] | None,
     ) -> tuple[Buffer, Any]:
         order = self._order if queue is None else self._context._order_of(queue)
         commands = commands_of(wait_for)
         if out is None:
-            out = Buffer(self._reducer.new_result())
+            out = (queue or self._context.queue)._recent.empty((), self._reducer.dtype)
         else:
             self._reducer.check_result(out)
         return out, self._reducer.run(args, out, size, order, commands)

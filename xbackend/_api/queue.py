@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.errors import ArgumentError, StateError
 from .._base.live import Live
-from .._base.values import Timeout, describe, seconds
+from .._base.values import Integers, Timeout, describe, seconds
 from .._engine import BARRIER, MARKER, Call, Operation, QueueOrder
 from .._memory.region import Region
 from .._ops.native import NativeCall
@@ -18,9 +18,10 @@ from .event import NO_EVENTS, Event, commands_of, event_for
 from .graph import Graph
 from .image import Image, copy_operands
 from .mapping import Mapping
+from .recent import RecentBuffers
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import DTypeLike, NDArray
 
     from .context import Context
 
@@ -31,6 +32,7 @@ class Queue(Live):
     def __init__(self, context: Context, order: QueueOrder) -> None:
         self._context, self._engine, self._order = context, context._engine, order
         self._transfers, self._dispatcher = context._transfers, context._dispatcher
+        self._recent = RecentBuffers(context, order)
 
     @property
     def context(self) -> Context:
@@ -43,6 +45,14 @@ class Queue(Live):
 
     def __repr__(self) -> str:
         return f"<Queue {self._order.home.name!r} on {self._context.device.selector}>"
+
+    def empty(self, shape: Integers, dtype: DTypeLike) -> Buffer:
+        """A buffer for a result: its first use must be a command of this queue that overwrites it.
+
+        It is quicker than `Context.empty`, since a small one may be a dropped buffer that is still in use
+        by this queue's commands.
+        """
+        return self._recent.empty(shape, dtype)
 
     def copy(
         self,

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from .._base.errors import OutOfMemory
-from .._base.tokens import Notice, new_token, notice
+from .._base.tokens import Notice, WeakList, new_token, notice
 from .._engine import Engine, Memory
 from ..plugin import Capability, Handle
 from .block import Block
@@ -59,6 +59,8 @@ class Allocator:
         self.hits = self.misses = 0
         self.total = 0
         """The bytes of all its blocks."""
+        self.caches: WeakList[Any] = WeakList()
+        """They keep dropped buffers for reuse, until their `clear()` is called."""
         self._blocks: dict[Block, None] = {}
         self._lists: dict[tuple[str, int], _Lists] = {}
 
@@ -204,12 +206,18 @@ class Allocator:
 
     def census(self) -> tuple[int, list[int]]:
         """Return the bytes in use, and the sizes of the idle blocks."""
+        self._clear_caches()
         if not self._engine.closed:
             self._engine.look()
         blocks = [(block.size, block.is_idle()) for block in list(self._blocks)]
         return sum([size for size, idle in blocks if not idle]), [size for size, idle in blocks if idle]
 
+    def _clear_caches(self) -> None:
+        for cache in self.caches.items():
+            cache.clear()
+
     def trim(self) -> int:
+        self._clear_caches()
         self._engine.look()
         return self.reclaim()
 
@@ -224,6 +232,7 @@ class Allocator:
 
     def close(self) -> None:
         """Free everything, except blocks that host arrays may still point into."""
+        self._clear_caches()
         self.reclaim()
         for block in list(self._blocks):
             block.escaped |= block.array is not None

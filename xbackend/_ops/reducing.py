@@ -44,7 +44,6 @@ class Reducer:
         self._is_scan: bool = plan.is_scan
         self._copied: tuple[int, ...] = plan.copied
         self.dtype: Any = plan.dtype
-        self._shape: tuple[int, ...] = self.dtype.shape
         self._element: Any = self.dtype.base
         count = len(forms.code.params) - len(self._copied) - 3
         self.params: tuple[Param, ...] = forms.code.params[:count]
@@ -69,12 +68,6 @@ class Reducer:
                 self._reads.setdefault(each.position, []).append(each)
             if each.written:
                 self._writes.setdefault(each.position, []).append(each)
-
-    def new_result(self) -> Region:
-        region = self._transfers.allocate(self._shape, self._element, False, True)
-        if RECORDINGS:
-            self._dispatcher.note_result(region)
-        return region
 
     def check_result(self, out: object) -> None:
         if (region := self._own_region(out)) is None:

@@ -331,8 +331,8 @@ def download(buffer: xb.Buffer, timeout: float | None = None) -> NDArray[Any]:
 
 
 def new(state: State, shape: Shape, dtype: DType) -> Array:
-    """Return an array with undefined contents."""
-    return Array(state, state.context.empty(shape, dtype), dense(dtype, shape), True)
+    """Return an array that the next command must overwrite."""
+    return Array(state, state.context.queue.empty(shape, dtype), dense(dtype, shape), True)
 
 
 def blank(state: State, shape: Shape, dtype: DType) -> Array:
@@ -341,7 +341,9 @@ def blank(state: State, shape: Shape, dtype: DType) -> Array:
     To the library they read it too, so after one failed replay of a recording all later ones would fail.
     A recorded fill prevents that.
     """
-    out, queue = new(state, shape, dtype), state.context.queue
-    if queue.is_recording:
-        queue.fill(out._data, 0)
-    return out
+    context = state.context
+    if context.queue.is_recording:
+        context.queue.fill(data := context.queue.empty(shape, dtype), 0)
+    else:
+        data = context.empty(shape, dtype)
+    return Array(state, data, dense(dtype, shape), True)

@@ -14,7 +14,7 @@ from . import _dtypes
 from ._array import Array, new
 from ._copying import SCALARS, asarray, assign, together
 from ._devices import resolve, state_of
-from ._dtypes import checked, implied
+from ._dtypes import DType, checked, implied
 from ._layout import Layout, Shape, as_shape, dense
 from ._loop import run
 from ._source import convert
@@ -23,9 +23,20 @@ Device = xb.Context | None
 
 
 def empty(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
+    context, lengths, dtype = _described(shape, dtype, device)
+    return Array(state_of(context), context.empty(lengths, dtype), dense(dtype, lengths), True)
+
+
+def _result(shape: int | Shape, dtype: Any, device: Device) -> Array:
+    """Return an array that the next command must overwrite."""
+    context, lengths, dtype = _described(shape, dtype, device)
+    return new(state_of(context), lengths, dtype)
+
+
+def _described(shape: int | Shape, dtype: Any, device: Device) -> tuple[xb.Context, Shape, DType]:
     context = resolve(device)
     dtype = implied(_dtypes.float64, context) if dtype is None else checked(dtype, context)
-    return new(state_of(context), as_shape(shape), dtype)
+    return context, as_shape(shape), dtype
 
 
 def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: Device = None) -> Array:
@@ -34,7 +45,7 @@ def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: Devi
         device, dtype = fill_value.device, fill_value.dtype
     elif dtype is None and type(fill_value) is not xb.Placeholder:
         dtype = implied(np.result_type(fill_value), resolve(device))
-    assign(out := empty(shape, dtype, device=device), fill_value)
+    assign(out := _result(shape, dtype, device), fill_value)
     return out
 
 
@@ -44,31 +55,36 @@ def _filled(out: Array, value: int) -> Array:
 
 
 def zeros(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
-    return _filled(empty(shape, dtype, device=device), 0)
+    return _filled(_result(shape, dtype, device), 0)
 
 
 def ones(shape: int | Shape, dtype: Any = None, *, device: Device = None) -> Array:
-    return _filled(empty(shape, dtype, device=device), 1)
+    return _filled(_result(shape, dtype, device), 1)
 
 
 def empty_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
     x = asarray(x)
-    if dtype is None and device is None:
-        return new(x._state, x._layout.shape, x._layout.dtype)
     return empty(x.shape, dtype=x.dtype if dtype is None else dtype, device=device or x.device)
 
 
+def _result_like(x: Array, dtype: Any, device: Device) -> Array:
+    x = asarray(x)
+    if dtype is None and device is None:
+        return new(x._state, x._layout.shape, x._layout.dtype)
+    return _result(x.shape, x.dtype if dtype is None else dtype, device or x.device)
+
+
 def full_like(x: Array, /, fill_value: Any, dtype: Any = None, *, device: Device = None) -> Array:
-    assign(out := empty_like(x, dtype=dtype, device=device), fill_value)
+    assign(out := _result_like(x, dtype, device), fill_value)
     return out
 
 
 def zeros_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
-    return _filled(empty_like(x, dtype, device=device), 0)
+    return _filled(_result_like(x, dtype, device), 0)
 
 
 def ones_like(x: Array, /, dtype: Any = None, *, device: Device = None) -> Array:
-    return _filled(empty_like(x, dtype, device=device), 1)
+    return _filled(_result_like(x, dtype, device), 1)
 
 
 def _number(value: Any) -> Any:
@@ -88,7 +104,7 @@ def arange(
         raise xb.ArgumentError("the step of arange can't be 0")
     context, are_integers = resolve(device), isinstance(start + stop + step, int)
     count = max(0, -((start - stop) // step) if are_integers else math.ceil((stop - start) / step))
-    out = empty(count, dtype=_dtypes.int64 if dtype is None and are_integers else dtype, device=context)
+    out = _result(count, _dtypes.int64 if dtype is None and are_integers else dtype, context)
     if out.dtype.kind in "iu":
         start, step = int(start), int(start + step) - int(start) if count > 1 else 0
         for end in (start, start + (count - 1) * step) if count else ():
@@ -107,7 +123,7 @@ def linspace(
 ) -> Array:
     start, stop, context = _number(start), _number(stop), resolve(device)
     exact = implied(np.result_type(start, stop, 0.0), context)
-    out = empty(operator.index(num), dtype=exact if dtype is None else dtype, device=context)
+    out = _result(operator.index(num), exact if dtype is None else dtype, context)
     steps = max(out.size - bool(endpoint), 1)
     # Half of a step can't overflow, however far apart the ends are.
     numbers = {"start": start, "stop": stop, "half_step": (stop / 2 - start / 2) / steps}
@@ -127,7 +143,7 @@ def _diagonals(shape: Shape, k: int) -> Layout:
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Device = None
 ) -> Array:
-    out = empty((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
+    out = _result((n_rows, n_rows if n_cols is None else n_cols), dtype, device)
     body = f"out = {convert('(above == 0)', _dtypes.bool, out.dtype)}"
     run(out._state, "eye", body, out.dtype, out.shape, out=out, above=_diagonals(out.shape, k))
     return out
@@ -136,7 +152,7 @@ def eye(
 def _triangle(name: str, test: str, x: Array, k: int) -> Array:
     if (x := asarray(x)).ndim < 2:
         raise xb.ArgumentError(f"{name} needs two axes or more, and the shape is {x.shape}")
-    out, body = empty_like(x), f"out = {test} ? x : (T)(0)"
+    out, body = new(x._state, x.shape, x.dtype), f"out = {test} ? x : (T)(0)"
     run(x._state, name, body, x.dtype, x.shape, out=out, x=x, above=_diagonals(x.shape, k))
     return out
 

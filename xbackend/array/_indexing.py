@@ -172,7 +172,7 @@ def _last_check(indices: Array, pick: Pick) -> _Check | None:
 
 
 def _new_flag(x: Array) -> xb.Buffer:
-    x.device.queue.fill(flag := x.device.empty((), _dtypes.int32), 0)
+    x.device.queue.fill(flag := x.device.queue.empty((), _dtypes.int32), 0)
     return flag
 
 

@@ -55,7 +55,7 @@ class Loop:
     ) -> None:
         """The constants follow the other arguments. `layout` is that of what `result` returns."""
         self._call: Callable[..., object] = kernel.__call__ if size else lambda *_, **__: None
-        self._state, self._empty, self._layout = state, state.context.empty, layout
+        self._state, self._empty, self._layout = state, state.context.queue.empty, layout
         self._constants, self._size, self._group = tuple(constants), size, group
 
     def launch(self, *arguments: Any) -> None:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 import xbackend as xb
 
 from . import _dtypes
-from ._array import Array, new
+from ._array import Array, blank, new
 from ._copying import asarray, compact, context_of, together
 from ._creation import arange, ones
 from ._dtypes import PYTHON_SCALARS, result_type
@@ -74,7 +74,8 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
     if x.dtype.kind in "iu" and members.dtype.kind in "iu" and result_type(x, members).kind == "f":
         # Floats can't tell large integers apart. As int64, only negative values match wrongly.
         x = x.astype(_dtypes.int64)
-        return (isin(x, members.astype(_dtypes.int64)) & (x >= 0)) ^ bool(invert)
+        found: Array = isin(x, members.astype(_dtypes.int64)) & (x >= 0)
+        return ~found if invert else found
     ending = "out = invert; if (low < n) {{ const long middle = low; const T b = {entry}; out ^= {equal}; }}"
     table = _sorted(members, False)[0]
     return _search("isin", table, x, "left", _dtypes.bool, ending, invert=int(bool(invert)))
@@ -98,7 +99,7 @@ def _firsts(ordered: Array) -> Array:
 
 
 def _inverse(firsts: Array, order: Array, like: Array) -> Array:
-    inverse = new(order._state, order.shape, _dtypes.int64)
+    inverse = blank(order._state, order.shape, _dtypes.int64)
     inverse[Trusted(order)] = cumulative_sum(firsts) - 1
     return reshape(inverse, asarray(like).shape)
 
