@@ -31,10 +31,20 @@ SAMPLE = {
 }
 
 
+def known(*ids):
+    """Return the options that make these known faults, which spares each the new workers of its retries."""
+    outcomes = '["fail", "hang", "crash"]'
+    Path("e").write_text(
+        f'format = 1\n[[expect]]\nid = {list(ids)}\noutcome = {outcomes}\nreason = "planted"'
+    )
+    return ["--expect", "e"]
+
+
 def test_each_program_shows_its_fault_and_passes_without_it(suite, faulty):
     ids = {fault: f"driver.{FAULTS[fault]}" for fault in SAMPLE}
     chosen = [word for id in ids.values() for word in ("-k", id)]
     arguments = ["--driver", faulty, "--timeout", 15, "--reproduce", "out", "--json", "r", *chosen]
+    arguments += known(*list(ids.values())[1:])
     assert suite("conformance", "opencl", *arguments, PLANTED_FAULT=",".join(SAMPLE)).code == 1
     results = {result.id: result for result in read_report(Path("r")).results}
     assert {path.name for path in Path("out").iterdir()} == {f"{id}.c" for id in ids.values()}
@@ -57,7 +67,7 @@ def test_the_programs_of_long_checks_are_short_and_still_show_their_faults(suite
         "driver.queue.deep_backlog": "ring_of_1024_drops_a_launch",
         "driver.copy.odd_offsets[device_to_device]": "copies_align_their_source",
     }
-    chosen = [word for id in faults for word in ("-k", id)]
+    chosen = [word for id in faults for word in ("-k", id)] + known("driver.queue.deep_backlog")
     variables = {"PLANTED_FAULT": ",".join(faults.values()), "PLANTED_SEQUENCES": "1"}
     assert (
         suite("conformance", "opencl", "--driver", faulty, "--reproduce", "out", *chosen, **variables).code

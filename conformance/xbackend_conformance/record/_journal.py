@@ -26,7 +26,7 @@ class Journal:
 
     def append(self, entry: Entry) -> None:
         try:
-            self._memory.write(pickle.dumps(entry))
+            self._memory.write(pickle.dumps(tuple(entry)))
         except ValueError:  # it is full, which a last byte that is not zero tells the reader
             self._memory.seek(CAPACITY)
             self._memory[-1] = 1

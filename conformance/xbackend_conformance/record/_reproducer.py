@@ -85,11 +85,12 @@ def method_noun(call: Call, result: Ref | Host) -> str:
 
 def leaves(term: Term) -> Iterator[Term]:
     """Yield the terms that a list or an operation consists of."""
-    if isinstance(parts := getattr(term, "operands", term), list):
-        for part in parts:
-            yield from leaves(part)
-    else:
-        yield term
+    waiting = [term]
+    while waiting:
+        if isinstance(parts := getattr(term := waiting.pop(), "operands", term), list):
+            waiting += parts[::-1]
+        else:
+            yield term
 
 
 def names(entries: Sequence[Entry], noun: Callable[[Call, Ref | Host], str]) -> dict[int, str]:

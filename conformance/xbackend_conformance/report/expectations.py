@@ -7,6 +7,7 @@ import json
 import math
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -19,7 +20,7 @@ from xbackend.testing import one_line, printable
 from .._patterns import matches, matches_id
 from .causes import causes
 from .files import UNICODE, read_text, require_format
-from .report import FUZZ_PREFIX, OUTCOMES, DeviceRecord, Report, Result
+from .report import FUZZ_PREFIX, OUTCOMES, DeviceRecord, Report, Result, area
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("known_faults.toml")
@@ -92,10 +93,13 @@ def stale(
     """Describe the expectations that name no check, or whose checks all ran and were decided otherwise."""
     found = []
     runs = [(run.device, {result.id: result.outcome for result in run.results}) for run in report.runs]
+    by_area = defaultdict(list)
+    for id in ids:
+        by_area[area(id)].append(id)
     for expectation in expectations:
         if expectation.id.startswith(FUZZ_PREFIX):
             continue
-        named = [id for id in ids if matches_id(expectation.id, id)]
+        named = [id for id in by_area.get(area(expectation.id), ids) if matches_id(expectation.id, id)]
         if not named:
             found.append(f"{expectation.origin}: no check matches {expectation.id!r}")
             continue

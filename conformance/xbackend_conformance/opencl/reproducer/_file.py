@@ -166,16 +166,18 @@ def _fold(bodies: dict[str, list[str]], types: dict[str, str], single: set[str])
     def replace(pattern: str, chosen: list[str], spelling: str) -> None:
         found = re.compile(rf""""(?:\\.|[^"\\])*"|\b({"|".join(chosen) or "(?!)"}){pattern}""")
         for body in bodies.values():
-            body[:] = [found.sub(lambda m: m.expand(spelling) if m[1] else m[0], text) for text in body]
+            body[:] = [
+                found.sub(lambda m: spelling.format(*m.groups()) if m[1] else m[0], text) for text in body
+            ]
 
-    replace(r"_(\d+)\b", stems, r"\1[\2]")
+    replace(r"_(\d+)\b", stems, "{}[{}]")
     for body in bodies.values():
         body[:] = fold(body)
     indexed = set(
         re.findall(r"\b(\w+)\[(?!\d+\])", "\n".join(text for body in bodies.values() for text in body))
     )
-    replace(r"\[(\d+)\]", [stem for stem in stems if stem not in indexed], r"\1_\2")
-    replace(r"\[", [stem for stem in stems if stem in indexed], r"\1_[")  # libc has a `read` and a `write`
+    replace(r"\[(\d+)\]", [stem for stem in stems if stem not in indexed], "{}_{}")
+    replace(r"\[", [stem for stem in stems if stem in indexed], "{}_[")  # libc has a `read` and a `write`
     return {
         stem: 1 + max(int(n.rpartition("_")[2]) for n in members[stem]) for stem in stems if stem in indexed
     }
