@@ -67,7 +67,16 @@ class Loop:
         out._state = self._state
         out._layout = layout = self._layout
         out._data = out._buffer = data = self._empty(layout.shape, layout.dtype)
-        self._call(data, *arguments, *self._constants, global_size=self._size, local_size=self._group)
+        call = self._call
+        match arguments + self._constants:  # a call with a star and keywords would add a tenth to the time
+            case (a,):
+                call(data, a, global_size=self._size, local_size=self._group)
+            case (a, b):
+                call(data, a, b, global_size=self._size, local_size=self._group)
+            case (a, b, c):
+                call(data, a, b, c, global_size=self._size, local_size=self._group)
+            case several:
+                call(data, *several, global_size=self._size, local_size=self._group)
         return out
 
 
