@@ -17,7 +17,8 @@ FUNCTION = "__xb_printf"
 _MOST_VALUES = 32  # CUDA prints the conversions after these as they are written
 _STRING = re.compile(r"\.global\s+\.align\s+\d+\s+\.b8\s+([\w$]+)\[\d+\]\s*=\s*\{([\d,\s]*)\}")
 _CONVERSION = re.compile(
-    r"%%|%(?P<style>[-+ #0]*\d*(?:\.\d*)?)(?:v(?P<lanes>16|[2348]))?(?P<length>hh|hl|h|ll|[lz]|)(?P<letter>.?)",
+    r"%%|%(?P<style>[-+ #0]*\d*(?:\.\d*)?)(?:v(?P<lanes>16|[2348]))?"
+    r"(?P<length>hh|hl|h|ll|[lz]|)(?P<letter>.?)",
     re.DOTALL,
 )
 _VECTOR_STORE = re.compile(
