@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from xbackend import BuildError
@@ -70,7 +70,7 @@ def rewrite(ptx: str) -> tuple[str, dict[str, Entry]]:
         # CUDA can't put an argument in constant memory, and one load may serve an argument and a variable.
         ptx = re.sub(r"\.const\b", ".global", re.sub(r"\bld\.const\b", "ld.global.nc", ptx))
     ptx = re.sub(r"\.address_size 64\b", r"\g<0>\n.extern .shared .align 128 .b8 __xb_local[];", ptx, count=1)
-    parts = _with_callable_kernels(list(_split(ptx)))
+    parts = list(_split(ptx))
     functions = [part for part in parts if isinstance(part, _Function)]
     entries = {each.name: _describe(each, functions) for each in functions if each.kind == "entry"}
     _pass_grid([each for each in functions if each.name != _printf.FUNCTION])
@@ -119,32 +119,6 @@ def _end_of_block(ptx: str, start: int) -> int:
         if not depth:
             return brace.end()
     raise _refusal("the OpenCL compiler's output ends inside a function")
-
-
-def _with_callable_kernels(parts: list[str | _Function]) -> list[str | _Function]:
-    """Give each kernel that is called a copy that is a plain function, since CUDA can't call a kernel."""
-    functions = [part for part in parts if isinstance(part, _Function)]
-    kernels = {each.name for each in functions if each.kind == "entry"}
-    called = kernels & {name for each in functions for name in each.callees()}
-
-    def redirect(call: re.Match[str]) -> str:
-        return f"{call[1]}{call[2]}$called, ({call[3] or ''});" if call[2] in called else call[0]
-
-    result: list[str | _Function] = []
-    for part in parts:
-        result.append(part)
-        if isinstance(part, _Function):
-            part.body = part.body and _CALL.sub(redirect, part.body)
-            if part.name in called:
-                # A caller passes a small integer in 32 bits.
-                params = [re.sub(r"^\.param\s+\.[su](8|16)\b", ".param .b32", each) for each in part.params]
-                params = [_POINTEE.sub("", each) for each in params]
-                name = f"{part.name}$called"
-                result += (
-                    "\n",
-                    replace(part, linkage="", kind="func", name=name, params=params, directives=""),
-                )
-    return result
 
 
 def _describe(kernel: _Function, functions: list[_Function]) -> Entry:

@@ -82,7 +82,7 @@ def test_local_and_constant_parameters(ctx, options):
         constant int table[] = {10, 20, 30, 40};
         constant int *constant rows[] = {table, table + 2};
         __attribute__((noinline)) int pick(constant int *from, int i) { return from[i]; }
-        kernel void fill(char step, local int *into) { into[get_local_id(0)] = step * get_global_id(0); }
+        CALLED void fill(char step, local int *into) { into[get_local_id(0)] = step * get_global_id(0); }
         kernel void k(global int *out, local char *odd, constant int *given, local int *a, local long16 *b) {
             local int own[4];
             int i = get_local_id(0), j = 3 - i;
@@ -95,7 +95,10 @@ def test_local_and_constant_parameters(ctx, options):
         }"""
     out, given = ctx.zeros((4, 6), "i4"), ctx.to_device(np.arange(100_000, dtype="i4"))
     rest = xb.Local(5), given[3:], xb.Local(40_000), xb.Local(512)
-    ctx.program(source, options=options)["k"](out, *rest, global_size=4, local_size=4)
+    called = "" if options else "kernel"  # NVIDIA's compiler can call a kernel only by inlining it
+    ctx.program(source, defines={"CALLED": called}, options=options)["k"](
+        out, *rest, global_size=4, local_size=4
+    )
     assert out.get().tolist() == [[j, -3 * j, j, 2 * j, 13 + 11 * (3 - j), 1] for j in (3, 2, 1, 0)]
 
 

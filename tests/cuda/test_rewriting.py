@@ -74,17 +74,6 @@ def test_fields_reach_a_function_through_every_caller():
     assert "ld.param.u64 %xb_get_work_dim, [__xb_grid+96];" in ptx
 
 
-def test_a_called_kernel_gets_a_copy_that_takes_addresses():
-    ptx, entries = rewrite(
-        """.entry callee(.param .u8 c, .param .u64 .ptr .shared .align 4 p) .reqntid 4
-        { ld.param.u64 %rd1, [p]; }
-        .entry caller() { call.uni callee, (param0, param1); }"""
-    )
-    assert set(entries) == {"callee", "caller"}
-    assert ".func callee$called( .param .b32 c, .param .u64 p ){ ld.param.u64 %rd1, [p]; }" in ptx
-    assert "call.uni callee$called, (param0, param1);" in ptx
-
-
 def test_each_load_of_a_local_pointer_gets_the_base():
     ptx, _ = rewrite(
         """.entry k(.param .u64 k_param_10, .param .u64 .ptr .shared .align 4 k_param_1)
