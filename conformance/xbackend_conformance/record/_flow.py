@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-from xbackend.plugin import start_thread
-
 from . import _actors, _objects
 from ._actors import Actor, acting, current, numbers
 from ._claims import Claim, Observed, ObservedInt, as_claim, conjunction, look, negate
@@ -78,9 +76,8 @@ class Task(Generic[T]):
         self._future: Future[T] = Future()
         self._actor = Actor(next(numbers))
         current.actor.act(Start(self._actor.number))
-        started = threading.Event()
-        start_thread("check", lambda: self._run(call, started))
-        started.wait()  # or a check could take a thread that has not started for one that blocks
+        # Checks wait for the threads that `threading` lists, and `start_thread` lists its thread too late.
+        threading.Thread(target=self._run, args=[call], daemon=True).start()
 
     def done(self) -> Claim:
         return Claim(look(Reading("done", self._actor.number)), self._future.done())
@@ -96,8 +93,7 @@ class Task(Generic[T]):
         if self._future.done():
             self._future.result()
 
-    def _run(self, call: Callable[[], T], started: threading.Event) -> None:
-        started.set()
+    def _run(self, call: Callable[[], T]) -> None:
         try:
             with acting(self._actor):
                 result = call()
