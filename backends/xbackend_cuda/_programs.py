@@ -34,7 +34,7 @@ _compilers: dict[int, OpenCLCompiler] = {}
 """The compiler of each device that has passed the self-test."""
 _open_compiler = functools.cache(OpenCLCompiler)
 _dropped: list[tuple[Context, Any]] = []
-"""Modules that nothing uses. Unloading one may wait for the whole device, so a finalizer can't."""
+"""Modules that nothing uses. Unloading one waits for the whole device, so a finalizer can't."""
 
 
 def extensions(device: object) -> tuple[str, ...]:
