@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import os
-import sys
+import platform
 
 from xbackend.plugin import Finding, keep_signal_handlers
 
-LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+LIBRARY = "libcuda.so.1"
 
 _INSTALL = "pip install '.[cuda]'  # in xbackend's checkout"
 _DRIVER = "it needs an NVIDIA GPU, with driver release 580 or later"
@@ -19,6 +19,8 @@ _NO_DEVICE = 100
 
 def absent() -> Finding | None:
     """Return which of the binding and the driver is not installed. It doesn't start CUDA."""
+    if platform.system() != "Linux":
+        return Finding("the cuda backend works only on Linux", remedy="use OpenCL for an NVIDIA GPU")
     if not _has_binding():
         return Finding("the cuda backend needs cuda-bindings, which is not installed", remedy=_INSTALL)
     try:
