@@ -214,6 +214,12 @@ def held_in_a_shared_queue(w):
     return lambda: queue.fill(w.x, 5, wait_for=[w.gate])
 
 
+@scenario(5)
+def launch_on_crossed_memory(w):
+    w.x.native(queue=(shared := w.ctx.create_queue()))
+    return lambda kept=shared: w.step(w.x, 2)
+
+
 @scenario(1)
 def recording(w):
     def call():

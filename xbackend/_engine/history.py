@@ -37,7 +37,7 @@ class Memory:
     """Native code can reach these bytes."""
     is_freed = False
     handle: Any = None
-    """What the plugin calls it, once it is exposed."""
+    """What the plugin calls it, once it has crossed."""
 
     def __init__(self, size: int, token: Any = None) -> None:
         self.size = size
@@ -53,6 +53,13 @@ class Memory:
         """Those that are not yet in `parts`, oldest first: the start, the stop, and whether it is a write."""
         self.token = token
         """It keeps the block out of the pool. Pending commands hold their spans, and so this."""
+
+    @classmethod
+    def of_wrappers(cls, handle: Any) -> Memory:
+        """Return the history of a binding's allocation. Every span of it will have a `Wrapper`."""
+        memory = cls(END + 1)
+        memory.handle = handle
+        return memory
 
 
 class Wrapper:
@@ -78,9 +85,9 @@ HOST: Final = Memory(END + 1)
 
 
 def add_to_log(span: Span, command: Command, is_write: bool) -> bool:
-    """On the usual path: note an access to a part. Return False if it needs one of the functions below."""
+    """On the usual path: note an access to a part. Return False if the command must leave that path."""
     memory, start, stop, _, owner, _ = span
-    if type(owner) is Wrapper:
+    if type(owner) is Wrapper and (owner.freed or not command.is_exposed):
         return False
     log = memory.log
     if log is None or memory.last.stream is None:
@@ -99,6 +106,8 @@ def add_reader(span: Span, command: Command, queue: QueueOrder | None) -> None:
     memory: Memory = span[0]
     _, start, stop, pattern, owner, is_whole = span
     last, stream = memory.last, command.stream
+    if type(owner) is Wrapper and _log_wrapped(span, command, False):
+        return
     # The usual step from one stream to another, with no wait that the command wouldn't have anyway.
     if is_whole and last.state == SENT and (last is memory.writer or _will_follow(command, last)):
         command.after.append(last)
@@ -142,6 +151,8 @@ def add_writer(span: Span, command: Command, queue: QueueOrder | None, may_read:
             command.after.append(last)
         memory.last = memory.writer = command
         return
+    if type(owner) is Wrapper and _log_wrapped(span, command, True):
+        return
     if may_read and span in command.operation.reads:
         add_reader(span, command, queue)
     last, stream = memory.last, command.stream
@@ -162,6 +173,17 @@ def add_writer(span: Span, command: Command, queue: QueueOrder | None, may_read:
         _add_part_writer(parts, start, stop, command)
     if is_usual and (is_only or last.stream is None or last.stream is stream or last in earlier):
         memory.last = command
+
+
+def needs_last(span: Span, is_write: bool) -> bool:
+    """Whether an access is sure to wait for the command that has used its memory last."""
+    memory, start, stop, _, _, is_whole = span
+    if memory.last is memory.writer or (is_write and is_whole):
+        return True
+    if not memory.log:
+        return False
+    first, end, was_write, command = memory.log[-1]
+    return command is memory.last and (is_write or was_write) and first < stop and start < end
 
 
 def users(span: Span) -> list[Command]:
@@ -255,6 +277,12 @@ def _check(memory: Memory, owner: Any, command: Command) -> bool:
     if memory.failures:
         command.is_plain = False
     return not (memory.is_exposed or memory.is_freed or memory.failures)
+
+
+def _log_wrapped(span: Span, command: Command, is_write: bool) -> bool:
+    """Wrapped memory takes a command off the usual path, but may still be logged as it would be there."""
+    command.is_exposed, other = True, span[0].last.stream
+    return (other is None or other is command.stream) and add_to_log(span, command, is_write)
 
 
 def _will_follow(command: Command, other: Command) -> bool:

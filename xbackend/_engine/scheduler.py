@@ -252,8 +252,6 @@ def _send_at_once(
     """Send a command to the stream that was foreseen, if all that it follows is in its driver."""
     if stream is UNDECIDED or not command.is_plain:
         return False
-    if command.is_exposed and not sharing.is_all_in_order(stream):
-        return False
     operation, earlier = command.operation, command.after
     if queue is None:
         if earlier or wait_for:  # the stream was chosen for a command that waits for no other
@@ -268,9 +266,13 @@ def _send_at_once(
             return False
     if not operation.is_simple and operation.needs_ends and (earlier or stream.sent):
         return False
-    sending.send_after(
-        command, operation, stream, sending.last_of_each_stream(earlier) if len(earlier) > 1 else earlier
-    )
+    if len(earlier) > 1:
+        earlier = sending.last_of_each_stream(earlier)
+    if command.is_exposed and command.device.shared:
+        if (fences := sharing.take_turns_at_once(command, stream, queue)) is None:
+            return False
+        earlier = earlier + fences
+    sending.send_after(command, operation, stream, earlier)
     STATE.garbage.append(operation.regions)
     operation.regions = None
     if len(stream.sent) >= stream.poll_at:

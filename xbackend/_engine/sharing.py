@@ -15,9 +15,10 @@ from .._base.errors import Error, StateError
 from ..plugin import Capability, Handle
 from . import stalls
 from .operation import BARRIER, MARKER, NATIVE, NOWHERE, ON_DEVICE, Operation
-from .sending import Fence, fence
+from .sending import Fence, fence, keep_up, send_after
 from .state import TODO
-from .timeline import SENT, Command, Device, Stream, held_command
+from .streams import flush
+from .timeline import SENT, Command, Device, QueueOrder, Stream, held_command, new_command
 
 
 class _Barrier(Fence):
@@ -49,10 +50,54 @@ class _Gate(Fence):
         stream.gates.discard(command)
 
 
-def is_all_in_order(stream: Stream) -> bool:
-    """Whether a command that goes into this stream now has its place among all native work."""
-    shared = stream.device.shared
-    return not shared or (len(shared) == 1 and stream in shared and not stream.gates)
+def take_turns_at_once(command: Command, stream: Stream, queue: QueueOrder | None) -> list[Command] | None:
+    """For a command on crossed memory that is about to be sent: fence the other shared queues.
+
+    Return the fences, which it must wait for, or None if it needs `order_with_native_work` instead.
+    """
+    operation, others = command.operation, []
+    for shared in list(stream.device.shared):
+        if shared.gates:
+            return None
+        if shared is not stream:
+            others.append(shared)
+    if not others:
+        return []
+    if queue is None or operation.needs_ends:
+        return None
+    fences = []
+    for other in others:
+        if (sent := _send_now(Fence(stream.device.session), other, ())).state != SENT:
+            return None
+        fences.append(sent)
+    if not operation.is_awaited:
+        TODO.append(functools.partial(_send_barriers, command, others))
+    return fences
+
+
+def _send_barriers(command: Command, streams: list[Stream]) -> None:
+    for stream in streams:
+        if command.state == SENT:
+            _send_now(_Barrier(command.device.session), stream, (command,))
+            if len(stream.sent) >= stream.poll_at:
+                keep_up(stream)
+        elif command.stream is not None:  # it was refused or interrupted
+            _hold_barrier(held_command(command.device, _Barrier(command.device.session), [command]), stream)
+
+
+def _send_now(operation: Fence, stream: Stream, earlier: Sequence[Command]) -> Command:
+    """It touches no memory, so nothing need know of it if Ctrl-C cuts this short."""
+    command = new_command(stream.device, operation.label)
+    command.is_plain = True
+    send_after(command, operation, stream, earlier)
+    if not stream.is_flushed:
+        flush(stream)
+    return command
+
+
+def _hold_barrier(barrier: Command, stream: Stream) -> None:
+    barrier.target = stream
+    TODO.append(barrier)
 
 
 def order_with_native_work(command: Command, operation: Operation, wait_for: Sequence[Command]) -> None:
@@ -102,8 +147,7 @@ def _precede(
             barrier = held_command(device, _Barrier(device.session), [command])
         else:
             continue
-        barrier.target = stream
-        TODO.append(barrier)
+        _hold_barrier(barrier, stream)
 
 
 def _to_gate(

@@ -10,6 +10,7 @@ from typing import Final
 from .._base.errors import Error
 from .._base.tokens import notice
 from ..plugin import Capability, Handle
+from .history import needs_last
 from .operation import Operation
 from .state import BUSY_STREAMS, HELD, STATE
 from .timeline import SENT, UNDECIDED, Command, Device, QueueOrder, Stream
@@ -79,23 +80,24 @@ def choose(command: Command, action: Operation, waits: list[Command]) -> Stream 
 
 
 def guess(device: Device, operation: Operation) -> Stream:
-    """Return the stream for a command of no queue, if its first buffer leaves no doubt, or `UNDECIDED`."""
-    spans = reads = operation.reads
-    if (not reads or reads[0][4] is not None) and not (spans := operation.writes):
+    """Return the stream for a command of no queue, if its first spans leave no doubt, or `UNDECIDED`."""
+    is_short, is_free = 0 <= operation.nbytes <= _BRIEF or operation.is_brief, True
+    for is_write in False, True:
+        if not (spans := operation.writes if is_write else operation.reads):
+            continue
+        last: Command = spans[0][0].last
+        if (stream := last.stream) is None:
+            continue
+        is_at_end = last.state == SENT and stream.sent[-1] is last and stream.device is device
+        if is_short and is_at_end and needs_last(spans[0], is_write) and _may_borrow(stream):
+            return stream
+        is_free &= spans[0][4] is not None  # other arrays and wrappers may have the same history
+    if not is_free:
         return UNDECIDED
-    memory = spans[0][0]
-    last: Command = memory.last
-    is_short = 0 <= operation.nbytes <= _BRIEF or operation.is_brief
-    if (stream := last.stream) is None:
-        stream = device.home
-        if is_short and stream and not (stream.sent or stream.is_profiling) and _may_borrow(stream):
-            return stream
-        return _free_among(device.side_streams[False], _SIDE_STREAMS, []) or UNDECIDED
-    if is_short and last.state == SENT and stream.sent[-1] is last and stream.device is device:
-        is_needed = last is memory.writer or (spans is not reads and spans[0][5])
-        if is_needed and _may_borrow(stream):
-            return stream
-    return UNDECIDED
+    stream = device.home
+    if is_short and stream and not (stream.sent or stream.is_profiling) and _may_borrow(stream):
+        return stream
+    return _free_among(device.side_streams[False], _SIDE_STREAMS, []) or UNDECIDED
 
 
 def is_brief(operation: Operation) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import weakref
 from typing import Final
 
-from .._engine import END, HOST, Engine, Intervals, Memory, Wrapper
+from .._engine import HOST, Engine, Intervals, Memory, Wrapper
 from ..plugin import Foreign, Handle
 from .block import Block
 from .region import Storage
@@ -42,7 +42,7 @@ def wrap(engine: Engine, native: object, foreign: Foreign) -> Storage:
     if foreign.is_addressed:
         memory, start = at_address(foreign.offset, foreign.nbytes)
     else:
-        memory, start = engine.locked(_with_handle, engine, foreign.handle), foreign.offset
+        memory, start = engine.locked(_with_handle, foreign.handle), foreign.offset
     storage = Storage(engine, Block(foreign.handle, "device", foreign.nbytes), memory, native, foreign.nbytes)
     storage.first, storage.shift = foreign.offset, start - foreign.offset
     storage.wrapper = Wrapper(native, start, start + foreign.nbytes)
@@ -84,12 +84,11 @@ def _add_handle(memory: Memory, handle: Handle) -> None:
     _by_handle[hash(handle)] = [*others, weakref.ref(memory)]
 
 
-def _with_handle(engine: Engine, handle: Handle) -> Memory:
+def _with_handle(handle: Handle) -> Memory:
     for reference in _by_handle.get(hash(handle), ()):
         memory = reference()
         if memory is not None and type(memory.handle) is type(handle) and memory.handle == handle:
             return memory
-    memory = Memory(END + 1)
-    engine.expose(memory, handle)
+    memory = Memory.of_wrappers(handle)
     _add_handle(memory, handle)
     return memory

@@ -94,7 +94,7 @@ class Region:
         return size
 
     def all_strides(self) -> Shape:
-        return dense_strides(self.shape, self.itemsize) if self.strides is None else self.strides
+        return dense_strides(self.shape, self.dtype.itemsize) if self.strides is None else self.strides
 
     def spans(self) -> list[Span]:
         """Return it as the reads or writes of an operation."""

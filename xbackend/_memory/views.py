@@ -11,6 +11,7 @@ import numpy as np
 from .region import Region, Shape, dense_strides, pattern_of
 
 _ALL: Final = slice(None)
+_PLAIN: Final = frozenset({int, slice})
 
 
 def indexed(region: Region, index: Any) -> Region:
@@ -27,45 +28,50 @@ def indexed(region: Region, index: Any) -> Region:
                 return Region(storage, region.start + start * row, shape, region.dtype, length * row)
         elif type(index) is int and 0 <= index < rows:
             return Region(storage, region.start + index * row, shape[1:], region.dtype, row)
+    old_strides = region.all_strides()
+    if type(index) is not tuple or len(index) != len(shape) or not _PLAIN.issuperset(map(type, index)):
+        index, shape, old_strides = _spelled_out(index, shape, old_strides)
     lengths: list[int] = []
     strides: list[int] = []
-    old_strides, offset, axis = region.all_strides(), 0, 0
-    for item in _spelled_out(index, len(shape)):
-        if item is None:
-            lengths.append(1)
-            strides.append(0)
-            continue
-        length, stride = shape[axis], old_strides[axis]
+    offset = 0
+    for item, length, stride in zip(index, shape, old_strides):  # noqa: B905 (a keyword slows it down)
         if type(item) is slice:
             start, stop, step = _bounds(item, length)
-            length = max((stop - start + step - 1) // step, 0)
+            length = (stop - start + step - 1) // step if stop > start else 0
             lengths.append(length)
             strides.append(stride * step if length > 1 else stride)
+            offset += start * stride
+        elif -length <= item < length:
+            offset += item % length * stride
         else:
-            start = _position(item, length)
-        offset += start * stride
-        axis += 1
+            raise ValueError(f"{item} is out of range for an axis of {length}")
     return region.restrided(0 if 0 in lengths else offset, tuple(lengths), tuple(strides), region.dtype)
 
 
-def _spelled_out(index: Any, ndim: int) -> list[Any]:
-    """Return the index with an item for each axis, and no ellipsis."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    missing, dots = ndim, -1
-    for position, item in enumerate(items):
+def _spelled_out(index: Any, shape: Shape, strides: Shape) -> tuple[list[Any], Shape, Shape]:
+    """Return a slice or an int for each axis, and the shape and strides with any new axes."""
+    given = index if isinstance(index, tuple) else (index,)
+    missing, dots = len(shape), 0
+    for item in given:
         if item is Ellipsis:
-            if dots >= 0:
-                raise ValueError("it has more than one ellipsis")
-            dots = position
+            dots += 1
         elif item is not None:
             missing -= 1
+    if dots > 1:
+        raise ValueError("it has more than one ellipsis")
     if missing < 0:
         raise ValueError("there are too many indices")
-    if dots >= 0:
-        items[dots : dots + 1] = [_ALL] * missing
-    elif missing:
-        items += [_ALL] * missing
-    return items
+    items: list[Any] = []
+    for item in given if dots else (*given, Ellipsis):
+        if item is Ellipsis:
+            items += [_ALL] * missing
+        elif item is None:
+            axis = len(items)
+            shape, strides = (*shape[:axis], 1, *shape[axis:]), (*strides[:axis], 0, *strides[axis:])
+            items.append(_ALL)
+        else:
+            items.append(item if type(item) is slice else _integer(item))
+    return items, shape, strides
 
 
 def _bounds(item: Any, length: int) -> tuple[int, int, int]:
@@ -78,16 +84,13 @@ def _bounds(item: Any, length: int) -> tuple[int, int, int]:
     return bounds
 
 
-def _position(item: Any, length: int) -> int:
+def _integer(item: Any) -> int:
     if isinstance(item, bool):  # to numpy it is a mask, not 0 or 1
         raise ValueError("use integers, not bools")
     try:
-        position = operator.index(item)
+        return operator.index(item)
     except TypeError:
         raise ValueError("use integers, and slices with positive steps") from None
-    if not -length <= position < length:
-        raise ValueError(f"{position} is out of range for an axis of {length}")
-    return position % length
 
 
 def reinterpreted(region: Region, dtype: np.dtype[Any]) -> Region:
