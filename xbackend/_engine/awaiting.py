@@ -13,6 +13,7 @@ from . import stalls, tasks, waiting
 from .state import BLOCKS
 from .timeline import Command
 from .waiting import FOREVER
+from .yielding import yield_core
 
 DEADLOCK_CHECK = 0.05  # seconds
 _LOOP_SPIN = 500e-6
@@ -83,12 +84,11 @@ def suspend(command: Command, limit: float = FOREVER) -> Steps:
     spin_until = _next_turn = now + _LOOP_SPIN
     yield from loop.turn()
     while not waiting.advance(command):
-        if monotonic() > spin_until or not waiting.depends_on_device(command):
+        if monotonic() > spin_until or not waiting.depends_on_device(command) or not yield_core():
             yield from _sleep(loop, command, now + limit)
             if not waiting.advance(command):
                 raise waiting.timed_out(command, limit)
             return
-        waiting.yield_core()
         yield from loop.turn()
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import queue
 import threading
 import time
@@ -23,6 +22,7 @@ from ..plugin import Handle
 from . import ending, scheduler, stalls, streams
 from .state import BLOCKS, BUSY_STREAMS, STATE, TODO, is_reentered
 from .timeline import OPEN, SENT, WAITING, Command, Device, Stream
+from .yielding import yield_core
 
 FOREVER: Final = float("inf")
 
@@ -37,8 +37,6 @@ _BOUNDED: Final = 64 << 20
 _AMPLE: Final = 0.1
 """A timeout that no such command can overrun."""
 _MAIN: Final = threading.main_thread().ident
-
-yield_core: Final[Callable[[], object]] = getattr(os, "sched_yield", functools.partial(time.sleep, 0))
 
 
 def frontier(command: Command) -> Command:
@@ -95,8 +93,8 @@ def _spin(command: Command, stream: Stream, native: Handle, began: float, limit:
         elapsed = monotonic() - began
         if elapsed > patience or (elapsed > _SPIN and elapsed > limit):
             break
-        if elapsed > _HAND_OFF or not is_discrete:
-            yield_core()
+        if (elapsed > _HAND_OFF or not is_discrete) and not yield_core():
+            break
     return code
 
 
