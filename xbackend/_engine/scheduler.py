@@ -112,7 +112,10 @@ def submit(
             if wait_for:
                 for source in wait_for:
                     other = source.stream
-                    if other is not stream and (other is not None or source.error is not None):
+                    if other is stream:
+                        if not source.is_plain and source.cause is not None:
+                            is_usual = False
+                    elif other is not None or source.error is not None:
                         is_usual = False
             if is_usual:
                 _send(command, operation, stream, ())
