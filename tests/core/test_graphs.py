@@ -220,3 +220,17 @@ def test_what_a_recording_writes_cannot_be_read_inside_it(ctx, add):
     for _ in range(3):
         graph.launch().wait()
     assert (host.tolist(), x.get().tolist()) == ([1, 1], [[1, 0]] * 2)
+
+
+def test_a_replay_clears_the_failure_of_a_part_that_is_still_held(ctx):
+    x, copy, gate, failing = ctx.zeros(4, "u4"), ctx.zeros(4, "u4"), ctx.user_event(), ctx.user_event()
+    with ctx.queue.record() as graph:
+        ctx.queue.fill(x, 3)
+        ctx.queue.copy(copy, x)
+    ctx.queue.fill(x, 1, wait_for=[gate])
+    ctx.queue.fill(x[:2], 2, wait_for=[failing])
+    graph.launch()
+    array, download = x.get_async()
+    failing.fail(), gate.complete()
+    download.wait(30)
+    assert array.tolist() == [3] * 4

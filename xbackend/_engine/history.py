@@ -357,8 +357,7 @@ def _writers(span: Span, command: Command) -> tuple[list[Command], bool]:
         if is_whole and not summary and (not is_short or len(parts.readers) <= _FEW):
             prune(memory)  # a buffer that was written in parts goes back to the usual path
         if is_short:
-            is_overwritten = None not in values and memory.writer.state < SENT
-            return summary, not is_overwritten
+            return summary, memory.writer.state >= SENT or _are_last(memory.writer, values, command)
     summary = _newest([memory.writer, *summary])
     if len(summary) > _FEW:
         summary = [join(command.device, summary)]
@@ -366,6 +365,16 @@ def _writers(span: Span, command: Command) -> tuple[list[Command], bool]:
         del parts.summaries[next(iter(parts.summaries))]
     parts.summaries[start, stop] = summary
     return summary, False
+
+
+def _are_last(whole: Command, parts: Sequence[Command | None], command: Command) -> bool:
+    """Whether the parts leave some of a range to the writer of the whole, and all came after it.
+
+    A command that uses one memory twice is noted as its writer the quick way, which leaves older parts there.
+    """
+    if whole is command or None not in parts:
+        return False
+    return all(part is None or part is command or part.number >= whole.number for part in parts)
 
 
 def _newest(commands: Iterable[Command]) -> list[Command]:
