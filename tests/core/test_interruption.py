@@ -114,6 +114,25 @@ def test_a_handler_that_uses_everything(ctx, name):
     assert all(refusals)
 
 
+@pytest.mark.one_device
+def test_a_handler_is_refused_a_wait_for_the_native_call_that_it_has_interrupted(ctx):
+    x, refusals = ctx.zeros(N, "u4"), []
+
+    def handler():
+        try:
+            x.get(PATIENCE)
+        except xb.StateError as error:
+            refusals.append(str(error))
+
+    for point in points():
+        reached, error = upset(lambda: ctx.queue.run_native(lambda *_: None, writes=[x]), point, handler)
+        assert error is None
+        ctx.queue.finish(PATIENCE)
+        if not reached:
+            break
+    assert any("could never end" in text for text in refusals)
+
+
 def small_calls(ctx):
     """They need no kernel, so a new context for each point is cheap."""
     x, host, gate = ctx.to_device(np.ones(N, "u4"), host_visible=True), np.zeros(N, "u4"), ctx.user_event()

@@ -30,7 +30,7 @@ from . import (
     waiting,
 )
 from .history import HOST, Memory, Wrapper
-from .operation import BESIDE, BY_HAND, TAIL, Join, Operation, Span
+from .operation import BESIDE, BY_HAND, NATIVE, TAIL, Join, Operation, Span
 from .serial import Serialized
 from .state import BLOCKS, HELD, STATE, TODO, as_worker, is_reentered, next_number
 from .timeline import (
@@ -365,7 +365,8 @@ class Engine(Device):
     def may_close(self) -> bool:
         """Closing waits for the workers and for native functions, so those can't wait for it."""
         me = threading.get_ident()
-        is_working = any(each.target and each.owner and each.owner[0] == me for each in list(BLOCKS))
+        own = [each.action for each in list(BLOCKS) if each.owner and each.owner[0] == me]
+        is_working = any(action is not None and action.where == NATIVE for action in own)
         return not is_reentered() and not self.workers.is_current and not is_working
 
     def drain(self, limit: float = FOREVER) -> None:

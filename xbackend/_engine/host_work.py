@@ -29,22 +29,34 @@ def submit_native(
     if is_reentered():
         return submit(device, operation, queue, wait_for)
     command = new_command(device, operation.label)
-    command.owner = threading.get_ident(), task
+    owner = threading.get_ident(), task
     try:
+        _take_in_hand(command, owner)
         submit(device, operation, queue, wait_for, command)
         if locked(device, _keep_if_due, command):
             _work(command, False)
     except BaseException as error:
-        TODO.append(functools.partial(_conclude, command, error))
+        TODO.append(functools.partial(_give_up, command, owner, error))
         device.watcher.post(None)
         raise
     return command
 
 
+def _take_in_hand(command: Command, owner: tuple[int, object]) -> None:
+    """From now on it is a block, so a handler or a finalizer on this thread is refused a wait for it."""
+    command.owner, command.origin = owner, "whose function has not returned"
+    BLOCKS.add(command)
+
+
 def _keep_if_due(command: Command) -> bool:
     if command.state != OPEN:
-        command.owner = None
+        _conclude(command, None)
     return command.state == OPEN
+
+
+def _give_up(command: Command, owner: object, error: BaseException) -> None:
+    if command.state != OPEN or command.owner is owner:  # or else a worker has taken it over
+        _conclude(command, error)
 
 
 def claim_and_work(command: Command) -> None:
@@ -56,6 +68,8 @@ def _claim(command: Command) -> bool:
     if command.state != OPEN or command.owner is not None:
         return False
     command.owner = threading.get_ident(), None
+    if command.target is not None:
+        _take_in_hand(command, command.owner)
     return True
 
 
@@ -72,8 +86,7 @@ def _take_turn(command: Command, is_worker: bool, kept: list[object]) -> bool:
             needs_the_host = awaited is not None and waiting.frontier(awaited).state == OPEN
             if (is_worker or on_worker) and now - began < _TURN and not needs_the_host:
                 return False
-    command.origin, command.keep = "whose function has not returned", (command.keep, kept)
-    BLOCKS.add(command)
+    command.keep = command.keep, kept
     _running[command] = me, now, is_worker
     return True
 
@@ -101,7 +114,7 @@ def _work(command: Command, is_worker: bool) -> None:
 def _conclude(command: Command, error: BaseException | None) -> None:
     BLOCKS.discard(command)
     _running.pop(command, None)
-    operation, stream = command.action, command.target
+    operation, stream, command.origin = command.action, command.target, ""
     if command.state != OPEN or operation is None:
         command.owner = None
         return
@@ -109,7 +122,7 @@ def _conclude(command: Command, error: BaseException | None) -> None:
     if stream is None:
         command.cause, command.is_concluded = error, True
         return
-    stream.is_lent, command.origin = False, ""
+    stream.is_lent = False
     if error is not None:  # the function may have enqueued some of its work
         sending.replace(command, [sending.fence(stream)], error)
         return
