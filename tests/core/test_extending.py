@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
+from xbackend.plugin import RUNNING, ForwardingSession
 
 pytestmark = pytest.mark.one_device_per_backend
 
@@ -31,6 +32,16 @@ def test_a_wrapper_is_taken_wherever_a_buffer_is(ctx):
     assert host.tolist() == [9, 9, 8, 8]
     assert ctx.to_image(x).get().tolist() == [9, 9, 8, 8]
     assert ctx.from_dlpack(x).may_share_memory(x) and not y.buffer.may_share_memory(x)
+
+
+def test_a_graph_keeps_the_buffer_that_a_wrapper_had(ctx):
+    ctx.queue.fill(wrapper := Wrapper(ctx.queue.empty(4, "f4")), 1)
+    with ctx.queue.record() as graph:
+        ctx.elementwise("float *x", "x[i] *= 2")(wrapper)
+    wrapper._inner = None
+    ctx.queue.fill(unrelated := ctx.queue.empty(4, "f4"), 7)
+    graph.launch()
+    assert unrelated.get().tolist() == [7] * 4
 
 
 def test_as_strided_stays_inside_the_buffer(ctx):
@@ -81,6 +92,32 @@ def test_a_failed_check_is_not_lost_among_later_commands(ctx, recorded):
         with pytest.raises(xb.EventFailed):
             copy.get()
     assert not any(copy.get().any() for copy in copies[:50])
+
+
+def test_a_command_fails_with_one_that_is_still_running_after_a_failed_check(altered):
+    class Stalling(ForwardingSession):
+        stalled, ended = False, None
+
+        def status(self, event):
+            return RUNNING if self.stalled and event is not self.ended else self.inner.status(event)
+
+    ctx, error = altered(Stalling), IndexError()
+    session, queue = ctx._engine.session, ctx.queue
+    flag, result, copy, other = (ctx.empty((), "i4") for _ in range(4))
+    queue.fill(flag, 1).wait(30)
+    session.stalled = True
+    try:
+        check = queue.check(flag, error, [result])
+        running = queue.copy(copy, result)
+        session.ended = check._command.native
+        with pytest.raises(xb.EventFailed):
+            check.wait(30)
+        later = queue.fill(other, 1, wait_for=[running])
+    finally:
+        session.stalled = False
+    with pytest.raises(xb.EventFailed) as failure:
+        later.wait(30)
+    assert failure.value.__cause__ is error
 
 
 def test_every_write_changes_the_version(ctx):

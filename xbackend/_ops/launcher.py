@@ -144,6 +144,8 @@ class Launcher:
         slots = self._slots
         if len(args) != len(slots) or self._is_refused:
             raise self._wrong_call(args)
+        if recorded:  # a graph keeps its arguments, and a `HasBuffer` may have another buffer by then
+            args = tuple([getattr(arg, "buffer", arg) if hasattr(arg, "_region") else arg for arg in args])
         values: list[Any] = []
         reads: list[Span] = []
         writes: list[Span] = []
