@@ -244,3 +244,21 @@ def test_a_staged_transfer_that_starts_during_close_ends(altered):
     ctx.close(30)
     event.wait(0)
     assert (out == 3).all()
+
+
+def test_a_refused_command_keeps_its_place_among_pending_ones(altered):
+    class Refusing(Aborting):
+        def copy(self, *args):
+            raise xb.DriverError("refused", -5)
+
+    ctx = altered(Refusing)
+    x, y = ctx.empty(16, "u4"), ctx.empty(16, "u4")
+    ctx._engine.session.hold = True
+    try:
+        for index in range(10):
+            ctx.queue.fill(x[index], 1)
+        ctx.queue.copy(x, y)
+        _, download = x.get_async()
+    finally:
+        ctx._engine.session.hold = False
+    assert_aborted(download)

@@ -199,6 +199,7 @@ def replace(
     target: Stream | None = None,
 ) -> None:
     """Have a command do nothing more, and end after these too. With no error it counts as no write."""
+    command.number = getattr(command, "number", 0) or next_number()  # the usual path numbers it once sent
     after = command.after + after
     count, old = len(after), command.operation
     keep = command.keep, command.action, old, command.native, command.earlier, command.sources, command.parts
