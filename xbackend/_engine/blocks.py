@@ -27,7 +27,7 @@ def leave(block: Command, closing: Operation, queue: QueueOrder, array: Span | N
         after, sources = block.after, block.sources
         if array is not None and array[0] is history.HOST:
             # Those that wait for this block can't come before its end.
-            waiting = set(stalls.held_by([block])) if (users := history.users(array)) else set()
+            waiting = set(stalls.held_by([block], users := history.users(array)))
             after = after + [other for other in users if other not in waiting]
             sources = [*sources, *[other for other in history.writers(array) if other not in waiting]]
         sharing.order_end_of_block(block, closing, after)
@@ -70,10 +70,11 @@ def fail_all(device: Device) -> None:
     for stream in list(device.busy):
         if stream.is_set_by_host and stream.sent:
             ending.give_up(stream, _closed(stream.sent[0]))
-    by_hand = [command for command in stalls.unsent() if stalls.needs_the_user(command)]
+    unsent = stalls.unsent()
+    by_hand = [command for command in unsent if stalls.needs_the_user(command)]
     own = [command for command in by_hand if command.device is device]
     others = [command for command in by_hand if command.device is not device]
-    for command in own + [each for each in stalls.held_by(others) if stalls.needs(each, device)]:
+    for command in own + [each for each in stalls.held_by(others, unsent) if stalls.needs(each, device)]:
         if not command.is_concluded:
             if command.state == OPEN:
                 BLOCKS.discard(command)

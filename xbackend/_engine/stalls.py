@@ -64,10 +64,10 @@ def unsent() -> list[Command]:
     return list(_search(list(HELD), {}, _causes, None))
 
 
-def held_by(roots: list[Command]) -> list[Command]:
-    """Under the lock: return the held commands that wait for any of these, directly or not."""
+def held_by(roots: list[Command], among: list[Command]) -> list[Command]:
+    """Under the lock: return the held commands that wait for a root, of `among` and what those wait for."""
     followers: dict[Command, list[Command]] = {}
-    for command in unsent() if roots else ():
+    for command in _search(among, {}, _causes, None) if roots else ():
         for cause in _causes(command):
             followers.setdefault(cause, []).append(command)
     reached = _search(roots, {}, lambda command: followers.get(command, []), None)
