@@ -1,7 +1,9 @@
 import gc
 import threading
+import time
 import weakref
 
+import numpy as np
 import pytest
 
 import xbackend as xb
@@ -23,6 +25,27 @@ def test_a_context_leaves_no_thread(selector, ending):
     for thread in our_threads() - before:
         thread.join(30 if ending == "dropped" else 0)
     assert our_threads() <= before
+
+
+@pytest.mark.one_device_per_backend
+@pytest.mark.parametrize("kind", ["downloaded", "wrapped"])
+def test_a_failure_on_the_host_does_not_keep_the_frames_of_its_cause(ctx, kind):
+    def fail():
+        host, gate = np.zeros(4096, "u4"), ctx.user_event()
+        x = ctx.from_dlpack(host) if kind == "wrapped" else ctx.empty(4096, "u4")
+        ctx.queue.fill(x, 1, wait_for=[gate])
+        try:
+            raise ValueError("its traceback has this frame")
+        except ValueError as error:
+            gate.fail(error)
+        with pytest.raises(xb.EventFailed):
+            ctx.queue.copy(np.empty_like(host) if kind == "wrapped" else host, x).wait(30)
+        return weakref.ref(x)
+
+    buffer, deadline = fail(), time.monotonic() + 30
+    while buffer() is not None:  # the watcher's thread lets go of it
+        assert time.monotonic() < deadline
+        time.sleep(0.001), gc.collect()
 
 
 def test_ended_commands_keep_nothing(ctx, add):

@@ -150,3 +150,14 @@ def test_nothing_writes_a_read_only_buffer(ctx, other, read_only):
     bump(copy := x.copy())
     assert x.get().tolist() == list(range(64))
     assert total(copy).item() == total(x).item() + 64
+
+
+def test_freeing_a_wrapped_buffer_keeps_its_failure_for_earlier_readers(ctx):
+    x, gate = ctx.from_dlpack(host := np.zeros(4096, "u4")), ctx.user_event()
+    ctx.queue.fill(x[::2], 1, wait_for=[gate])
+    _, download = x.get_async()
+    x.free()
+    gate.fail()
+    with pytest.raises(xb.EventFailed):
+        download.wait(30)
+    assert not ctx.from_dlpack(host).get(30).any()

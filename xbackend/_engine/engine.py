@@ -184,7 +184,10 @@ class Engine(Device):
 
     @staticmethod
     def note_reported(command: Command) -> None:
-        command.reported = command.reported or next_number()
+        if not command.reported:
+            command.reported = next_number()
+            for job in command.when_reported:
+                command.device.watcher.post(job)
 
     def progress(self, command: Command) -> str:
         """Return the value of the `Status` of a command that is not done."""
@@ -472,7 +475,7 @@ def _free(span: Span, lease: object) -> None:
     if wrapper is None:
         memory.is_freed, memory.last, memory.token = True, SEVERAL, None
     else:
-        wrapper.freed, wrapper.native = True, None
+        wrapper.freed, wrapper.native = next_number(), None
 
 
 def _expose(memory: Memory, handle: Handle) -> None:

@@ -7,19 +7,21 @@ then just what the command would find if everything ran one at a time.
 
 from __future__ import annotations
 
+import functools
 import weakref
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, Final, TypeAlias
+from typing import Final, TypeAlias
 
 import numpy as np
 
+from .._base.tokens import notice
 from .byte_sets import Edges, clipped, edges_of, inside, outside, union
-from .history import HOST, Memory, Wrapper
+from .history import HOST, Memory, Wrapper, users
 from .intervals import END, Intervals
 from .operation import Span
-from .state import HELD, STATE, next_number
+from .state import HELD, STATE, TODO, next_number
 from .timeline import SEVERAL, Command
 
 _MOST_CAUSES: Final = 8
@@ -31,7 +33,10 @@ _wrappers: Final[Intervals[list[weakref.ref[Wrapper]]]] = Intervals()
 
 class _Failure:
     def __init__(self, error: BaseException) -> None:
-        self.error = error
+        self._error = error
+
+    def error(self) -> BaseException | None:
+        return self._error
 
     def has_lapsed(self, reader: int) -> bool:
         """Whether it no longer counts for the command with that number, or for any later one."""
@@ -39,25 +44,45 @@ class _Failure:
 
 
 class _WrapperFailure(_Failure):
-    """It lapses when no buffer names the bytes, since their address may then go to another array."""
+    """It lapses when no buffer names the bytes, since their address may then go to another array.
 
-    def __init__(self, error: BaseException, span: Span) -> None:
-        super().__init__(error)
+    Those buffers keep its error. The process's table must not, since the traceback may refer to them.
+    """
+
+    def __init__(self, error: BaseException, span: Span, command: Command) -> None:
         self._start, self._stop = span[1], span[2]
+        self._notice = notice(span[4], command.device.watcher.post, _forgetting(span))
+        for wrapper in _wrappers_in(self._start, self._stop):
+            self.give(error, wrapper)
+
+    def give(self, error: BaseException | None, wrapper: Wrapper) -> None:
+        wrapper.errors[weakref.ref(self, wrapper.errors.pop)] = error
+
+    def error(self) -> BaseException | None:
+        keepers = self._keepers()
+        return keepers[0].errors[weakref.ref(self)] if keepers else None
 
     def has_lapsed(self, reader: int) -> bool:
-        return not any(_live(each or []) for each in _wrappers.values(self._start, self._stop))
+        return all(0 < wrapper.freed < reader for wrapper in self._keepers())
+
+    def _keepers(self) -> list[Wrapper]:
+        key = weakref.ref(self)
+        return [wrapper for wrapper in _wrappers_in(self._start, self._stop) if key in wrapper.errors]
 
 
 class _ArrayFailure(_Failure):
     """The host can refill an array without telling us. So it lapses once raised, or if the array changes."""
 
-    def __init__(self, error: BaseException, array: Any, command: Command) -> None:
+    def __init__(self, error: BaseException, span: Span, command: Command) -> None:
         super().__init__(error)
-        root = array
+        root = array = span[4]
         while isinstance(root.base, np.ndarray):
             root = root.base
-        self._command, self._root = command, weakref.ref(root)
+        post, forget = command.device.watcher.post, _forgetting(span)
+        self._command, self._root = command, notice(root, post, forget)
+        command.when_reported = *command.when_reported, forget
+        if command.reported:
+            post(forget)
         raw = f"|V{array.itemsize}"  # numpy 2.1 crashes on such a type with no "descr"
         self._layout = {**array.__array_interface__, "typestr": raw, "descr": [("", raw)]}
         self._checksum = self._measure(root)
@@ -85,12 +110,13 @@ class Failures(Intervals[_Entry]):
                 if span[3] is not None and edges.size:
                     own = edges_of(span, True) if own is None else own
                     edges = inside(edges, clipped(own, start, stop))
-                if edges.size and not failure.has_lapsed(reader):
-                    return failure.error
+                if edges.size and (error := failure.error()) is not None and not failure.has_lapsed(reader):
+                    return error
         return None
 
     def errors(self, span: Span) -> list[BaseException]:
-        return [failure.error for entry in self.values(span[1], span[2]) for failure, _ in entry or ()]
+        errors = [failure.error() for entry in self.values(span[1], span[2]) for failure, _ in entry or ()]
+        return [error for error in errors if error is not None]
 
     def write(self, span: Span, new: _Failure | None, only: Sequence[BaseException] | None = None) -> None:
         """Put a failure, or none, in place of those in a span. With `only`, other causes stay."""
@@ -102,7 +128,7 @@ class Failures(Intervals[_Entry]):
             own, cleared = edges_of(span, new is not None), {id(error) for error in only or ()}
             left = []
             for failure, edges in _grouped(self._listed(start, stop)):
-                is_cleared = only is None or id(failure.error) in cleared
+                is_cleared = only is None or id(failure.error()) in cleared
                 left.append((failure, outside(edges, own) if is_cleared else edges))
             self.set(start, stop, _grouped(left if new is None else [*left, (new, own)]) or None)
 
@@ -121,7 +147,8 @@ class Failures(Intervals[_Entry]):
         return copy
 
     def forget_lapsed(self, start: int = 0, stop: int = END) -> None:
-        oldest = next(iter(HELD)).number if HELD else next_number()
+        is_used = HELD and users((HOST, start, stop, None, None, False))
+        oldest = next(iter(HELD)).number if is_used else next_number()
         for first, end, entry in self.items(start, stop):
             if entry:
                 STATE.garbage.append(entry)
@@ -191,9 +218,12 @@ def spread(commands: Iterable[Command], aborted: Mapping[Command, BaseException]
 
 
 def add_wrapper(wrapper: Wrapper) -> None:
-    """Note a new buffer at some addresses. It doesn't inherit the failures of dead ones."""
-    if HOST.failures:
-        HOST.failures.forget_lapsed(wrapper.start, wrapper.stop)
+    """Note a new buffer at some addresses. It inherits the failures of live ones, and not of dead ones."""
+    _forget_lapsed(wrapper.start, wrapper.stop)
+    for entry in HOST.failures.values(wrapper.start, wrapper.stop) if HOST.failures else ():
+        for failure, _ in entry or ():
+            if type(failure) is _WrapperFailure and not failure.has_lapsed(next_number()):
+                failure.give(failure.error(), wrapper)
     if _wrappers.has_doubled:
         _wrappers.prune(lambda references: bool(_live(references)))
     for start, stop, references in _wrappers.items(wrapper.start, wrapper.stop):
@@ -202,8 +232,23 @@ def add_wrapper(wrapper: Wrapper) -> None:
         _wrappers.set(start, stop, [*(references or []), weakref.ref(wrapper)])
 
 
+def _forgetting(span: Span) -> Callable[[], object]:
+    """Return a job for the watcher. A lapsed failure would keep its traceback, and slow all transfers."""
+    return functools.partial(TODO.append, functools.partial(_forget_lapsed, span[1], span[2]))
+
+
+def _forget_lapsed(start: int, stop: int) -> None:
+    if HOST.failures:
+        HOST.failures.forget_lapsed(start, stop)
+
+
+def _wrappers_in(start: int, stop: int) -> list[Wrapper]:
+    found = [each() for references in _wrappers.values(start, stop) for each in references or ()]
+    return [wrapper for wrapper in found if wrapper is not None]
+
+
 def _live(references: list[weakref.ref[Wrapper]]) -> list[weakref.ref[Wrapper]]:
-    return [each for each in references if (wrapper := each()) is not None and not wrapper.freed]
+    return [each for each in references if each() is not None]
 
 
 def _table(memory: Memory) -> Failures:
@@ -216,8 +261,8 @@ def _table(memory: Memory) -> Failures:
 
 def _failure(error: BaseException, span: Span, command: Command) -> _Failure:
     if isinstance(span[4], np.ndarray):
-        return _ArrayFailure(error, span[4], command)
-    return _WrapperFailure(error, span) if span[0] is HOST else _Failure(error)
+        return _ArrayFailure(error, span, command)
+    return _WrapperFailure(error, span, command) if span[0] is HOST else _Failure(error)
 
 
 def _writes(command: Command) -> Sequence[Span]:
@@ -252,7 +297,7 @@ def _grouped(entries: list[tuple[_Failure, Edges]]) -> _Entry:
     groups: dict[int, tuple[_Failure, list[Edges]]] = {}
     for failure, edges in entries:
         if edges.size:
-            key = id(failure.error if type(failure) is _Failure else failure)
+            key = id(failure.error() if type(failure) is _Failure else failure)
             if len(groups) >= _MOST_CAUSES and key not in groups and type(failure) is _Failure:
                 key = next(iter(groups))
             groups.setdefault(key, (failure, []))[1].append(edges)

@@ -65,10 +65,13 @@ class Memory:
 class Wrapper:
     """One owner's claim on memory that isn't a pool's. Several may name the same bytes."""
 
-    freed = False
+    freed = 0
+    """The number at which it was freed. Earlier commands still see the failures in its bytes."""
 
     def __init__(self, native: object, start: int, stop: int) -> None:
         self.native, self.start, self.stop = native, start, stop
+        self.errors: dict[object, BaseException | None] = {}
+        """The causes of the failures in its bytes, if it names them by their address."""
 
 
 class _Parts:

@@ -182,6 +182,8 @@ class Command:
     """How often the driver has refused to give its status."""
     reported = 0
     """The number at which a wait first raised its failure."""
+    when_reported: Sequence[Callable[[], object]] = ()
+    """The watcher calls them then."""
 
     # If it is open.
     origin = ""
