@@ -289,3 +289,18 @@ def test_random_programs(altered, discrete):
     for gate in gates:
         gate.complete()
     np.testing.assert_array_equal(s.x.get(PATIENCE), model)
+
+
+@pytest.mark.backend("opencl")  # it has gates
+def test_an_array_is_the_callers_again_after_a_timeout_behind_a_shared_queue(ctx):
+    x, y, held = (ctx.zeros(4, "u4") for _ in range(3))
+    queue, gate, source, target = ctx.create_queue(), ctx.user_event(), np.ones(4, "u4"), np.ones(4, "u4")
+    x.native(), y.native(), held.native(queue=queue)
+    queue.fill(held, 1, wait_for=[gate])
+    for call in lambda: x.set(source, 0.01), lambda: y.get(0.01, out=target):
+        with pytest.raises(TimeoutError):
+            call()
+    source[:] = target[:] = 9
+    gate.complete()
+    y.set(source, 30)  # it follows any download of y
+    assert (x.get(30).tolist(), target.tolist()) == ([1] * 4, [9] * 4)

@@ -208,10 +208,10 @@ class Buffer(DeviceData):
         earlier += commands
         engine.check_may_wait(earlier)
         # After a timeout the caller has no event to tell when the array is theirs again.
-        if not source.flags.c_contiguous or (earlier and timeout is not None):
+        if not source.flags.c_contiguous or timeout is not None:
             source, private = snapshots.snapshot(context._dispatcher, source)
         else:  # nothing can come between this call's start and its end
-            private = not (earlier or timeout is not None or storage.wrapper or snapshots.may_be_used(engine))
+            private = not (earlier or storage.wrapper or snapshots.may_be_used(engine))
         operation = context._transfers.upload(region, source, private)
         operation.is_awaited = True
         finish(context._dispatcher.run_now(operation, commands), limit)

@@ -69,7 +69,8 @@ def into(region: Region, target: Any, limit: float, wait_for: Sequence[Command])
     download = context._transfers.download(target, region)
     context._dispatcher.note_unrecorded(download.reads, download.writes)
     download.is_awaited = True
-    if region.nbytes and (wait_for or engine.is_written(region.span)):
+    follows_native_work = engine.shared and (region.storage.wrapper or region.storage.memory.is_exposed)
+    if region.nbytes and (wait_for or follows_native_work or engine.is_written(region.span)):
         ready = Join(download.label, region.spans())
         ready.nbytes, ready.is_awaited = region.nbytes, True
         engine.check_may_wait()
