@@ -286,6 +286,13 @@ def test_its_function_may_use_the_library(kit, kind, how):
     assert (seen, x.get(PATIENCE)[0]) == ([4, 1], 5)
 
 
+def test_its_function_may_run_out_of_memory(altered):
+    ctx = altered(memory=1 << 20)
+    full = ctx.empty(1 << 20, "u1")
+    event = ctx.queue.run_native(lambda *_: ctx.empty(16, "u1"), writes=[full])
+    assert isinstance(cause(event), xb.OutOfMemory)
+
+
 def test_functions_that_are_released_together_take_turns(kit, monkeypatch):
     ctx, _, _ = kit
     gate, entered, refused = ctx.user_event(), threading.Event(), threading.Semaphore(0)

@@ -30,7 +30,7 @@ from . import (
     waiting,
 )
 from .history import HOST, Memory, Wrapper
-from .operation import BESIDE, BY_HAND, NATIVE, TAIL, Join, Operation, Span
+from .operation import BESIDE, BY_HAND, NATIVE, ON_HOST, TAIL, Join, Operation, Span
 from .serial import Serialized
 from .state import BLOCKS, HELD, STATE, TODO, as_worker, is_reentered, next_number
 from .timeline import (
@@ -415,7 +415,9 @@ class Engine(Device):
         free = [stream for stream in self.busy if self.closed or not stream.gates]
         found = [stream.sent[-1] for stream in free if stream.sent and stream.native is not None]
         for command in HELD:
-            is_working = command.state == OPEN and command.action and command.action.where != BY_HAND
+            # A native function may itself be waiting, for the caller or for what the caller will do next.
+            awaited = (ON_HOST, NATIVE) if self.closed else (ON_HOST,)
+            is_working = command.state == OPEN and command.action and command.action.where in awaited
             if (is_working or (self.closed and not command.is_done)) and stalls.needs(command, self):
                 found.append(command)
         return found
