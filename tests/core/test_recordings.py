@@ -253,3 +253,19 @@ def test_the_event_of_a_recorded_command_cannot_be_added_to_a_buffer(ctx):
     with pytest.raises(xb.StateError, match=r"graph\.launch"):
         x.add_event(recorded)
     assert not x.get().any()
+
+
+def test_work_that_the_block_gives_to_a_thread_is_not_left_out_in_silence(ctx):
+    x = ctx.zeros(4, "u4")
+
+    async def main():
+        with ctx.queue.record() as graph:
+            ctx.queue.copy(x, await asyncio.to_thread(ctx.to_device, np.full(4, 3, "u4")))
+            with pytest.raises(xb.StateError, match="to_thread"):
+                await asyncio.to_thread(ctx.queue.fill, x, 1)
+            with pytest.raises(xb.StateError, match="leave it out"):
+                await asyncio.to_thread(x.set, np.ones(4, "u4"))
+        await asyncio.to_thread(graph.launch)
+
+    asyncio.run(main())
+    assert x.get().tolist() == [3] * 4

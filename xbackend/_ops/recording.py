@@ -54,6 +54,11 @@ class Recording:
 
     def capture(self, operations: Sequence[Operation], wait_for: Sequence[Command]) -> Command:
         self.engine.check()
+        if threading.get_ident() != self._thread:
+            raise StateError(
+                "this thread was given its work inside record(), as by asyncio.to_thread, and only the "
+                "block's own thread is recorded. Enqueue it there, or start the work outside the block"
+            )
         reads = [span for operation in operations for span in operation.reads]
         writes = [span for operation in operations for span in operation.writes]
         if self._written_at_once.meets(reads + writes):
@@ -90,6 +95,8 @@ class Recording:
         self._arrays += [span[4] for span in writes]
 
     def _is_caller_inside(self) -> bool:
+        if threading.get_ident() != self._thread:
+            return self._number in _INSIDE.get()
         if (task := current_task()) is not self._task:
             if self._number not in _INSIDE.get():
                 return False
@@ -112,11 +119,11 @@ RECORDED: Final = "a recorded command"
 
 def own_recordings() -> list[Recording]:
     """Return the recordings in whose blocks the caller is, latest first."""
-    thread, found = threading.get_ident(), []
+    found = []
     for recording in reversed(RECORDINGS.copy()):
         if recording.is_open() is None:
             recording.close()
-        elif recording._thread == thread and recording._is_caller_inside():
+        elif recording._is_caller_inside():
             found.append(recording)
     return found
 
