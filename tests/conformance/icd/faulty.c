@@ -81,8 +81,9 @@ static cl_int wait_for(cl_uint count, const cl_event *list) {
     if (planted("wait_for_a_marker_hangs") && ask(list[0], CL_EVENT_COMMAND_TYPE) == CL_COMMAND_MARKER)
         for (;;) pause();
     static _Atomic int waits;
-    if (planted("waits_poll_slowly"))
-        while (is_pending(list[count - 1])) usleep(30000);
+    if (planted("waits_poll_slowly")) // it sleeps first, since a small command may have ended already
+        do usleep(30000);
+        while (is_pending(list[count - 1]));
     cl_int code = real.clWaitForEvents(count, list);
     if (planted("some_waits_are_late") && ++waits % 10 == 0) usleep(30000);
     return code;
