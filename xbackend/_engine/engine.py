@@ -287,9 +287,9 @@ class Engine(Device):
 
     def successor(self, old: Memory, size: int, token: object) -> Memory | None:
         """Return a history for a new use of some memory, or None if its commands may never end."""
-        if old.last is SEVERAL:
-            return self.locked(history.successor, old, size, token)
-        return history.successor(old, size, token)
+        if (last := old.final if old.is_freed else old.last) is SEVERAL:
+            return self.locked(history.successor, old, last, size, token)
+        return history.successor(old, last, size, token)
 
     def expose(self, memory: Memory, handle: Handle) -> None:
         """From now on native code can reach this memory, which the plugin calls `handle`."""
@@ -472,10 +472,11 @@ def _known_errors(span: Span) -> list[BaseException]:
 def _free(span: Span, lease: object) -> None:
     """The job holds the lease, so the pool can't hand the memory on before the calls ahead of this one."""
     memory, wrapper = span[0], span[4]
-    for command in history.users(span):
+    last = memory.last if wrapper is None else SEVERAL
+    for command in history.users(span) if last is SEVERAL else [last] if last.stream else ():
         command.keep, command.is_plain = (command.keep, memory.token if wrapper is None else lease), False
     if wrapper is None:
-        memory.is_freed, memory.last, memory.token = True, SEVERAL, None
+        memory.is_freed, memory.final, memory.last, memory.token = True, last, SEVERAL, None
     else:
         wrapper.freed, wrapper.native = next_number(), None
 

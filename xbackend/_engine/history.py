@@ -36,6 +36,8 @@ class Memory:
     is_exposed = False
     """Native code can reach these bytes."""
     is_freed = False
+    final = SEVERAL
+    """What `last` was when it was freed."""
     handle: Any = None
     """What the plugin calls it, once it has crossed."""
 
@@ -212,12 +214,12 @@ def writers(span: Span) -> list[Command]:
     return [other for other in found if other is not None and other.stream is not None]
 
 
-def successor(old: Memory, size: int, token: object) -> Memory | None:
+def successor(old: Memory, last: Command, size: int, token: object) -> Memory | None:
     """Return a history whose first write follows the commands of another, if those are sure to end.
 
-    Nothing may still be given the old one. This needs the lock only if its `last` is `SEVERAL`.
+    Nothing may still be given the old one. This needs the lock only if `last` is `SEVERAL`.
     """
-    memory, last = Memory(size, token), old.last
+    memory = Memory(size, token)
     earlier = [last] if last is not SEVERAL else _newest(users((old, 0, old.size, None, None, True)))
     for other in earlier:
         if (stream := other.stream) is not None and (other.state < SENT or stream.is_shared):
