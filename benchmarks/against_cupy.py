@@ -11,7 +11,7 @@ import argparse
 import cupy
 import cupyx
 import numpy as np
-from reductions import compare
+from reductions import compare, in_a_row
 
 import xbackend as xb
 import xbackend.array as xp
@@ -30,16 +30,9 @@ GROUP = 256
 
 
 def race(ctx, title, ours, theirs, calls, repeats):
-    def side(work, finish):
-        def run():
-            for _ in range(calls):
-                work()
-            finish()
-
-        return lambda: (run, lambda _: None)
-
     wait = cupy.cuda.get_current_stream().synchronize
-    compare(title, {"xbackend": side(ours, ctx.queue.finish), "CuPy": side(theirs, wait)}, repeats, calls)
+    sides = {"xbackend": in_a_row(ours, ctx.queue.finish, calls), "CuPy": in_a_row(theirs, wait, calls)}
+    compare(title, sides, repeats, calls)
 
 
 class Adders:

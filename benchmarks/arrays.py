@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 from pyopencl import algorithm, clmath, clrandom
-from reductions import compare, cupy_for, each_device
+from reductions import compare, cupy_for, each_device, in_a_row
 
 import xbackend.array as xp
 
@@ -50,15 +50,6 @@ def pyopencl_cases(queue, host):
     }
 
 
-def side(work, finish, calls):
-    def run():
-        for _ in range(calls):
-            work()
-        finish()
-
-    return lambda: (run, lambda _: None)
-
-
 def cases_of(module, rng, arrays):
     x = [module.asarray(each) for each in arrays]
     width = int(x[0].size ** 0.5)
@@ -77,11 +68,11 @@ def arrays(ctx, queue, cupy, size, calls, repeats):
             wanted = reference[title]()
             got, wanted = work().get(), wanted.get() if cupy else wanted
             assert np.allclose(got, wanted, 1e-4) if "sum" in title else np.array_equal(got, wanted), title
-        sides = {"xbackend": side(work, ctx.queue.finish, calls)}
+        sides = {"xbackend": in_a_row(work, ctx.queue.finish, calls)}
         if title in theirs:
-            sides["pyopencl"] = side(theirs[title], queue.finish, calls)
+            sides["pyopencl"] = in_a_row(theirs[title], queue.finish, calls)
         if cupy:
-            sides["CuPy"] = side(reference[title], cupy.cuda.Device().synchronize, calls)
+            sides["CuPy"] = in_a_row(reference[title], cupy.cuda.Device().synchronize, calls)
         compare(f"{title}, {size:,} floats", sides, repeats, calls)
 
 
@@ -110,8 +101,8 @@ def everyday(ctx, queue, size, calls, repeats):
     for title, case in cases.items():
         assert np.allclose(case(xp, *ours).get(), case(np, *host), 1e-4), title
         sides = {
-            "xbackend": side(functools.partial(case, xp, *ours), ctx.queue.finish, calls),
-            "pyopencl": side(functools.partial(case, cla, *theirs), queue.finish, calls),
+            "xbackend": in_a_row(functools.partial(case, xp, *ours), ctx.queue.finish, calls),
+            "pyopencl": in_a_row(functools.partial(case, cla, *theirs), queue.finish, calls),
         }
         compare(f"{title}, {size:,} floats", sides, repeats, calls)
 
@@ -120,9 +111,9 @@ def matmul(ctx, cupy, n, repeats):
     host = np.random.default_rng(0).integers(-2, 3, (n, n)).astype("f4")
     x, other = xp.asarray(host, device=ctx), (cupy or np).asarray(host)
     assert np.array_equal((x @ x)[-9:].get(), host[-9:] @ host)
-    sides = {"xbackend": side(lambda: x @ x, ctx.queue.finish, 1)}
+    sides = {"xbackend": in_a_row(lambda: x @ x, ctx.queue.finish, 1)}
     if cupy:  # TF32 is off unless CUPY_TF32 is set
-        sides["CuPy"] = side(lambda: other @ other, cupy.cuda.Device().synchronize, 1)
+        sides["CuPy"] = in_a_row(lambda: other @ other, cupy.cuda.Device().synchronize, 1)
     compare(f"matmul of {n} by {n} floats", sides, repeats)
 
 

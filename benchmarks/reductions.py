@@ -58,6 +58,17 @@ def side(work, check, calls=1):
     return lambda: (lambda: [work() for _ in range(calls)][-1], check)
 
 
+def in_a_row(work, finish, calls):
+    """A side that makes its calls and then waits once. The caller checks the results."""
+
+    def run():
+        for _ in range(calls):
+            work()
+        finish()
+
+    return lambda: (run, lambda _: None)
+
+
 def dot_products(ctx, queue, size, calls, repeats):
     x, y = np.random.default_rng(0).random((2, size), "f4")
     check = near(np.sum(x * y, dtype="f8"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._engine import FOREVER, Command, Join
 from .._memory.region import Region
 from .._ops.recording import RECORDINGS
-from .._ops.transfers import check_match
+from .._ops.transfers import check_match, may_share
 from .event import finish
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def into(region: Region, target: Any, limit: float, wait_for: Sequence[Command])
     download = context._transfers.download(target, region)
     context._dispatcher.note_unrecorded(download.reads, download.writes)
     download.is_awaited = True
-    follows_native_work = engine.shared and (region.storage.wrapper or region.storage.memory.is_exposed)
+    follows_native_work = engine.shared and may_share(region)
     if region.nbytes and (wait_for or follows_native_work or engine.is_written(region.span)):
         ready = Join(download.label, region.spans())
         ready.nbytes, ready.is_awaited = region.nbytes, True

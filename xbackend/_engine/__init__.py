@@ -7,7 +7,7 @@ from . import lifetime
 from .awaiting import DEADLOCK_CHECK
 from .engine import Engine
 from .history import HOST, Memory, Wrapper
-from .intervals import END, Intervals
+from .intervals import Intervals
 from .operation import (
     BARRIER,
     MARKER,
@@ -32,7 +32,6 @@ from .waiting import FOREVER
 __all__ = [
     "BARRIER",
     "DEADLOCK_CHECK",
-    "END",
     "FOREVER",
     "HOST",
     "MARKER",

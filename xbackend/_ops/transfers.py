@@ -103,7 +103,7 @@ class Transfers:
             return self.nothing(_UP, 0)
         if region.storage.image is not None:
             return self.images.upload(region, array, private)
-        shares = not private and _may_share(region) and overlap(region.span, host.span_of(array))
+        shares = not private and may_share(region) and overlap(region.span, host.span_of(array))
         if region.pattern is not None or shares:
             if not shares and (rows := self.strided.transfer(_UP, region, array, True)) is not None:
                 rows.reads = [] if private else [host.span_of(array)]
@@ -133,7 +133,7 @@ class Transfers:
             return self.nothing(_DOWN, 0)
         if region.storage.image is not None:
             return self.images.download(array, region, private)
-        shares = not private and _may_share(region) and overlap(region.span, host.span_of(array))
+        shares = not private and may_share(region) and overlap(region.span, host.span_of(array))
         if region.pattern is not None or shares:
             if not shares and (rows := self.strided.transfer(_DOWN, region, array, False)) is not None:
                 rows.writes = [] if private else [host.span_of(array)]
@@ -264,7 +264,7 @@ def elsewhere(home: Transfers, operation: Operation) -> Operation:
     return sequence(operation.label, [operation], operation.nbytes)
 
 
-def _may_share(region: Region) -> bool:
+def may_share(region: Region) -> bool:
     """Whether a host array may lie in a region. Drivers refuse a transfer between bytes that overlap."""
     return region.storage.wrapper is not None or region.storage.memory.is_exposed
 
