@@ -33,6 +33,11 @@ def max_global_size(nickname: str, kind: str) -> int:
     return 1 << 31 if (nickname, kind) == ("intel", "cpu") else (1 << 63) - 1
 
 
+def max_loop_iterations(device_name: str) -> int:
+    """Mesa's llvmpipe guards against endless loops with one counter for all of a work-item's loops."""
+    return 65535 if device_name.startswith("llvmpipe") else (1 << 63) - 1
+
+
 def faults(nickname: str, kind: str) -> frozenset[Fault]:
     """Intel's CPU compiler (2026.2) takes a negated float for one that all work-items of a group share."""
     if (nickname, kind) == ("intel", "cpu"):

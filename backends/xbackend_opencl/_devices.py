@@ -62,6 +62,7 @@ def describe(device: cl.Device) -> DeviceInfo:
         faults=drivers.faults(nickname, kind),
         macro_prefixes=drivers.MACRO_PREFIXES,
         max_global_size=drivers.max_global_size(nickname, kind),
+        max_loop_iterations=drivers.max_loop_iterations(device.name),
         compute_units=device.max_compute_units,
         extensions=tuple(device.extensions.split()),
         sub_group_sizes=_sub_group_sizes(device),

@@ -45,6 +45,7 @@ class Device(NamedTuple):
     compute_units: int = 1
     extensions: tuple[str, ...] = ()
     sub_group_sizes: tuple[int, ...] = ()
+    max_loop_iterations: int = (1 << 63) - 1
 
     def __repr__(self) -> str:
         return f"<Device {self.selector}: {self.name} ({self.kind}, {self.platform})>"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Final
 
-from .._base.errors import ArgumentError
+from .._base.errors import ArgumentError, Unsupported
 from .._base.signature import Param
 from .._base.subscripts import Subscript, may_race
 from .._base.values import BYTE, as_integers, describe
@@ -40,6 +40,7 @@ class Reducer:
         self._group: int = plan.layout.group
         self._stretch: int = plan.layout.stretch
         self._most_groups: int = plan.layout.most_groups
+        self._most_indices: int = plan.layout.most_indices
         self._partial_size: int = plan.partial_size
         self._is_scan: bool = plan.is_scan
         self._copied: tuple[int, ...] = plan.copied
@@ -131,11 +132,17 @@ class Reducer:
                 raise self._error(f"takes one number under 2**62 as its global_size, not {global_size}")
             asked = sizes[0]
         try:
-            return self._range.count(values, 0, asked)
+            size = self._range.count(values, 0, asked)
         except (ArgumentError, AttributeError):
             # An argument of the wrong type has no true length, and a launch names that mistake.
             self._first_pass.prepare((*values, None, None, 0), 0, None, None, False)
             raise
+        if size > self._most_indices:
+            raise Unsupported(
+                f"{self._label} takes at most {self._most_indices} indices on this device, whose driver cuts "
+                f"long loops short, and not {size}"
+            )
+        return size
 
     def _pack(self, values: list[Any], before: list[Operation], after: list[Operation]) -> None:
         """Put copies in place of views with gaps, which no kernel takes."""

@@ -224,7 +224,8 @@ class StridedCopies:
         most = min(info.max_global_size, _MOST_ITEMS)
         group = min(_GROUP, most, *info.max_local_shape[:2])
         self._limits = 1 << (group.bit_length() - 1), most
-        self._tile_bytes = _TILE_BYTES_ON_A_CPU if self._is_cpu else min(_TILE_BYTES, info.local_memory // 2)
+        tile_bytes = _TILE_BYTES_ON_A_CPU if self._is_cpu else min(_TILE_BYTES, info.local_memory // 2)
+        self._tile_bytes = min(tile_bytes, (info.max_loop_iterations + 1) // 8)  # a tile takes a few loops
         self._kernels: dict[Variant | Tile, KernelObject] = {}
 
     def copy(self, target: Region, source: Region, strides: Shape | None = None) -> Operation:

@@ -14,6 +14,7 @@ from ._array import Array, new
 from ._copying import asarray, assign, compact, together
 from ._devices import State
 from ._dtypes import DType, result_type
+from ._elementwise import apply
 from ._folding import Fold, fold
 from ._layout import as_axes, common_shape
 from ._manipulation import broadcast_to, moveaxis, reshape
@@ -67,6 +68,10 @@ def matmul(x1: Array, x2: Array, /) -> Array:
         if n == 1:  # the first operand's strides decide how the reduction reads
             return reshape(_dot(rows, columns, _PRODUCT[a.dtype.kind]), shape)
         return reshape(_dot(columns, rows, _PRODUCT[a.dtype.kind]), shape)
+
+    if k > a.device.device.max_loop_iterations // 32:  # each step along k has small loops of its own
+        halves = [matmul(a[..., part], b[..., part, :]) for part in (slice(k // 2), slice(k // 2, k))]
+        return apply("add", halves)
 
     state, count, out = a._state, math.prod(batch), new(a._state, shape, a.dtype)
     if not count:

@@ -90,6 +90,7 @@ def sort_rows(x: Array, descending: bool, with_values: bool, with_order: bool) -
 
 def _kernels(state: State, dtype: DType) -> _Kernels:
     group, tile = (256, 16384 // max(dtype.itemsize, 4)) if state.uses_groups else (1, 1 << 16)
+    tile = min(tile, state.context.device.max_loop_iterations // 4 * group)
     context, bits = state.context, ctype(np.dtype(f"u{dtype.itemsize}"))
     program = context.program(
         read("sort.cl"), defines={"K": bits, "KIND": f"'{dtype.kind}'", "GROUP": group, "TILE": tile}

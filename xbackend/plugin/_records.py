@@ -112,6 +112,8 @@ class DeviceInfo(NamedTuple):
     """How the names of the compiler's own macros start, other than with `_`, `CL_`, `CLK_` or lower case."""
     max_offset_end: int = 1 << 31
     """The most that a global offset and a size add up to in `launch`. Some drivers keep only 32 bits."""
+    max_loop_iterations: int = (1 << 63) - 1
+    """The most iterations that one work-item's loops make in all, after which the driver cuts them short."""
 
 
 class Finding(NamedTuple):

@@ -124,6 +124,17 @@ def covers_its_range(rig: Rig, size: Size) -> None:
     expect_equal(rig.contents(buffer).view(np.uint32), model, "the buffer")
 
 
+@check("driver.kernel.long_loop", "A loop of 100,000 iterations runs to its end.", RANGE)
+def long_loop(rig: Rig) -> None:
+    source = "kernel void add_up(global uint *x) { for (uint k = 0; k < x[0]; k++) x[1] += x[2 + k % 2]; }"
+    program = rig.keep(rig.bench.build(source))
+    kernel = rig.keep(Kernel(rig.session.kernel(program, "add_up")))
+    buffer = rig.buffer(np.array([100_000, 0, 1, 1], np.uint32).view(np.uint8))
+    kernel.set_memory(0, buffer.handle)
+    rig.wait(rig.queue().launch(kernel, (1,), (1,)))
+    expect_equal(rig.contents(buffer).view(np.uint32), [100_000, 100_000, 1, 1], "the buffer")
+
+
 @check(
     "driver.kernel.local_memory",
     "The work-items of a group share a local argument, and no other group does.",

@@ -7,6 +7,7 @@ nothing is atomic, and the stretches depend only on the size and the device, so 
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -23,8 +24,8 @@ from .accumulator import Accumulator
 from .writer import Parsed, Texts, Writer, quoted, restored
 
 _BARRIER = "xb_void xb_barrier(void) { $call }"
-_FROM_BYTES = (
-    "union { xb_byte xb_bytes[$size]; xb_type xb_value; } xb_both = {{$data}}; return xb_both.xb_value;"
+_FROM_WORDS = (
+    "union { $word xb_words[$size]; xb_type xb_value; } xb_both = {{$data}}; return xb_both.xb_value;"
 )
 _FROM_REAL = (
     "union { xb_real xb_parts[2]; xb_type xb_value; } xb_both = {{($text, 0}}; return xb_both.xb_value;"
@@ -89,10 +90,25 @@ class Layout(NamedTuple):
     stretch: int
     """The indices that are worth a group. No fewer than `group * batch`, so every group gets some."""
     most_groups: int
+    most_indices: int = 1 << 62
 
     def within(self, max_local_size: int, room: int) -> Layout:
         """The same, in groups that the device can run and that have `room` for so many work-items."""
         return self._replace(group=1 << max(1, min(self.group, max_local_size, room)).bit_length() - 1)
+
+    def with_short_loops(self, iterations: int) -> Layout:
+        """The same, for a driver that cuts a work-item's loops short after so many iterations.
+
+        A work-item loops over its indices and over the groups, and each may take a quarter of the iterations.
+        Stretches are far shorter while they can be, which leaves room for loops in the user's code.
+        """
+        quarter = iterations // 4
+        stretch = min(self.stretch, self.group * max(self.batch, quarter // 16))
+        if stretch == self.stretch:
+            return self
+        return self._replace(
+            stretch=stretch, most_groups=quarter, most_indices=quarter * quarter * self.group
+        )
 
 
 class Plan(NamedTuple):
@@ -203,7 +219,11 @@ class Fold:
                 f"{self._label} accumulates in {self.accumulator.dtype}, so its neutral can't be "
                 f"{describe(neutral)}: {error}"
             ) from None
-        return self.writer.own(_FROM_BYTES, size=len(data), data=", ".join(map(str, data)))
+        # Some compilers crash on a wide number that is put together from bytes.
+        width = math.gcd(len(data), 4)
+        words = [str(word) for word in np.frombuffer(data, f"u{width}")]
+        word = self.writer.own({1: "xb_byte", 2: "xb_ushort", 4: "xb_uint"}[width])
+        return self.writer.own(_FROM_WORDS, word=word, size=len(words), data=", ".join(words))
 
 
 def _plain(label: str, value: object) -> object:

@@ -38,6 +38,8 @@ _BODY = """
         else ((__global xb_type *)xb_partials)[xb_group] = xb_tree[0];
     }
 """
+# It is written out for each pair of a batch, since some compilers get a loop of these wrong for structs.
+_JOIN = "xb_own[$left] = xb_reduce($arguments xb_own[$left], xb_own[$right]);"
 # `xb_pairs` is a binary counter: it has a sum of 2^k blocks where bit k of `xb_blocks` is set.
 _SWEEP = """
     for (xb_long xb_at = xb_first + xb_item; xb_at < xb_end; xb_blocks++) {
@@ -53,9 +55,7 @@ _SWEEP = """
                 xb_own[xb_k] = xb_fresh ? xb_term : xb_reduce($arguments xb_own[xb_k], xb_term);
             }
         }
-        #pragma unroll
-        for (xb_int xb_k = $batch - 1; xb_k; xb_k--)
-            xb_own[xb_k & (xb_k - 1)] = xb_reduce($arguments xb_own[xb_k & (xb_k - 1)], xb_own[xb_k]);
+        $join
         for (xb_sum = xb_own[0]; xb_at < xb_stop; xb_at += $group, xb_fresh = 0) {
             xb_type xb_term = $open xb_at $close;
             xb_sum = xb_fresh ? xb_term : xb_reduce($arguments xb_sum, xb_term);
@@ -77,10 +77,15 @@ def plan(texts: Texts, request: Request, device: Device) -> Plan:
     layout = _ON_A_CPU if device.kind == "cpu" else _ON_A_GPU
     layout = layout.within(device.max_local_size, device.local_memory // 2 // accumulator.size)
     layout = layout._replace(batch=min(layout.batch, max(1, 64 // accumulator.size)))
+    layout = layout.with_short_loops(device.max_loop_iterations)
     levels = min(_LEVELS, 1024 // accumulator.size) if accumulator.rounds else 0
     block = layout.group * layout.batch * (_ROUNDS if accumulator.rounds else 1024)
     shared = {"group": layout.group, "levels": levels, "arguments": arguments}
     shared["is_struct"] = int(accumulator.dtype.names is not None)
+    shared["join"] = "".join(
+        writer.own(_JOIN, left=k & (k - 1), right=k, arguments=arguments)
+        for k in range(layout.batch - 1, 0, -1)
+    )
 
     def sweep(open: str, close: str) -> str:
         return writer.own(_SWEEP, open=open, close=close, block=block, batch=layout.batch, **shared)

@@ -140,7 +140,7 @@ def plan(texts: Texts, request: Request, device: Device) -> Plan:
     writer, size = fold.writer, fold.accumulator.size
     if request.segment is not None:
         size += max(size & -size, 4) + -size % 4  # at most, with the flags and the padding
-    layout = _layout(device, size)
+    layout = _layout(device, size).with_short_loops(device.max_loop_iterations)
 
     def parse(copied: tuple[int, ...]) -> Parsed:
         old = writer.arguments({at: writer.own(f"xb_old{at}") for at in copied})

@@ -19,6 +19,7 @@ from .. import lexer
 _RESUME = "#line xb_generated"  # `Writer.source` fills in the number
 _HEAD = """
 typedef void xb_void; typedef int xb_int; typedef long xb_long; typedef unsigned char xb_byte;
+typedef unsigned short xb_ushort; typedef unsigned int xb_uint;
 xb_long xb_global_index(void) { return get_global_id(0); }
 xb_long xb_group_index(void) { return get_group_id(0); }
 xb_long xb_group_count(void) { return get_num_groups(0); }
