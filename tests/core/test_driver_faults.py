@@ -107,6 +107,22 @@ def test_an_abort_inside_a_graph_fails_the_graph(aborting):
     assert_aborted(graph.launch())
 
 
+@pytest.mark.parametrize("is_in_use", [False, True])
+def test_a_download_that_times_out_in_the_driver_leaves_its_array_alone(aborting, is_in_use):
+    ctx, session, _, (a, b, *_) = aborting
+    out, gate = np.full(8, 7, "u4"), ctx.user_event()
+    if is_in_use:
+        ctx.create_queue().copy(b, np.ones(8, "u4"), wait_for=[gate])
+    session.hold = True
+    with pytest.raises(TimeoutError):
+        a.get(0.01, out=out)
+    session.hold = False
+    gate.complete()
+    a.set(np.full(8, 3, "u4"))  # it follows the download
+    assert out.tolist() == [7] * 8
+    assert a.get(30, out=out).tolist() == [3] * 8
+
+
 def test_an_aborted_download_spoils_its_array(aborting):
     ctx, session, _, (a, b, *_) = aborting
     ctx.queue.copy(host := np.zeros(8, "u4"), a).wait()

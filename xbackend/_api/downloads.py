@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._engine import FOREVER, Command, Join
 from .._memory.region import Region
+from .._ops import host, snapshots
 from .._ops.recording import RECORDINGS
 from .._ops.transfers import check_match, may_share
 from .event import finish
@@ -26,7 +27,7 @@ class _Unfinished(NamedTuple):
     """What the buffer's last write was when it was enqueued."""
 
 
-def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[Any]:
+def fetch(region: Region, limit: float, wait_for: Sequence[Command], began: float = 0.0) -> NDArray[Any]:
     """Return a region's contents. After a timeout the next call takes the same download up again."""
     storage = region.storage
     context, engine = storage.owner, storage.engine
@@ -38,7 +39,8 @@ def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[
         finish(engine.submit(operation, None, wait_for))
         result: NDArray[Any] = array if chunk is None else array.copy()
         return result
-    began, key = time.monotonic(), (region.start, region.shape, region.strides, region.dtype, *wait_for)
+    began = began or time.monotonic()
+    key = (region.start, region.shape, region.strides, region.dtype, *wait_for)
     if storage.downloads is None:
         storage.downloads = {}
     downloads, version = storage.downloads, engine.version(region.span)
@@ -63,9 +65,12 @@ def fetch(region: Region, limit: float, wait_for: Sequence[Command]) -> NDArray[
 
 
 def into(region: Region, target: Any, limit: float, wait_for: Sequence[Command]) -> None:
-    """Download into the caller's array, which after a timeout or Ctrl-C must be theirs again soon."""
-    context, engine, began = region.storage.owner, region.storage.engine, time.monotonic()
+    """Download into the caller's array, which after Ctrl-C must be theirs again soon."""
+    context, engine = region.storage.owner, region.storage.engine
     check_match(target, region)
+    if limit != FOREVER and region.nbytes:
+        _into_in_time(region, target, limit, wait_for)
+        return
     download = context._transfers.download(target, region)
     context._dispatcher.note_unrecorded(download.reads, download.writes)
     download.is_awaited = True
@@ -74,5 +79,17 @@ def into(region: Region, target: Any, limit: float, wait_for: Sequence[Command])
         ready = Join(download.label, region.spans())
         ready.nbytes, ready.is_awaited = region.nbytes, True
         engine.check_may_wait()
-        finish(engine.submit(ready, None, wait_for), limit, began)
-    finish(engine.submit(download, None, wait_for), limit, began)
+        finish(engine.submit(ready, None, wait_for))
+    finish(engine.submit(download, None, wait_for), limit)
+
+
+def _into_in_time(region: Region, target: Any, limit: float, wait_for: Sequence[Command]) -> None:
+    """A download that the driver has can't be stopped at the timeout, so it goes to an array of ours."""
+    context, engine, began = region.storage.owner, region.storage.engine, time.monotonic()
+    if not snapshots.may_be_used(engine):
+        target[...] = fetch(region, limit, wait_for, began).reshape(target.shape)
+        return
+    context._dispatcher.note_unrecorded((), [span := host.span_of(target)])
+    for command in engine.users(span):
+        engine.wait(command, limit, began)
+    finish(engine.submit(host.HostCopy(target, fetch(region, limit, wait_for, began))))

@@ -103,7 +103,9 @@ def _is_alone(command: Command, stream: Stream) -> bool:
 
     Only the main thread may: one that is still in the driver at exit aborts the process.
     """
-    if stream.is_shared or stream.is_chained or command.after or threading.get_ident() != _MAIN:
+    if len(stream.sent) > 1 or stream.is_shared or stream.is_chained or command.after:
+        return False
+    if threading.get_ident() != _MAIN:
         return False
     return sum([len(each.sent) for each in list(BUSY_STREAMS)]) == 1 and not is_reentered()
 
