@@ -41,6 +41,18 @@ def test_a_release_that_waits_for_the_drain_is_no_leak():
     assert next(rounds) > 0 and not pending
 
 
+def test_a_release_that_comes_one_drain_late_is_no_leak():
+    pending, late = [], []
+
+    def drain():
+        while late:
+            libc.free(ctypes.c_void_p(late.pop()))
+        late[:], pending[:] = pending, []
+
+    expect_no_growth("round", lambda: pending.append(libc.malloc(1000)), drain, nothing)
+    assert not pending and not late
+
+
 def test_growth_that_the_control_has_too_is_not_blamed_on_the_work():
     drains = []
     expect_no_growth("round", nothing, lambda: drains.append(libc.malloc(50_000)), nothing)

@@ -808,6 +808,12 @@ class SplitsWorkGroups(AltersTransfers):
         command.args["local"] = (4,)
 
 
+@plant("kernel.long_loop")
+class CutsLoopsShort(Wrapper):
+    def build(self, source, options):
+        return super().build(source.replace("k < x[0]", "k < min(x[0], 65535u)"), options)
+
+
 @plant("kernel.writes_through_view")
 class ViewIgnoresOffset(Wrapper):
     def view(self, memory, offset, nbytes):

@@ -58,8 +58,9 @@ def expect_no_growth(what: str, work: Work, drain: Work, recorded: Work, batches
     suspects = growth(work, batches.rounds)  # a warm-up, whose result only names the gauges
     suspects.pop(batches.ignored, None)
     for rounds in (batches.rounds << doubling for doubling in range(batches.doublings + 1)):
-        control, grown = growth(lambda: None, rounds), growth(work, rounds)
-        excess = {gauge: (grown[gauge] - max(control[gauge], 0)) // rounds for gauge in suspects}
+        grown, control = growth(work, rounds), growth(lambda: None, rounds)
+        # What grows in the control is not the work's doing, and what shrinks there was only released late.
+        excess = {gauge: (grown[gauge] - abs(control[gauge])) // rounds for gauge in suspects}
         if not (suspects := {gauge: each for gauge, each in excess.items() if each > batches.tolerance}):
             return
     gauge, each = next(iter(suspects.items()))
