@@ -21,14 +21,14 @@ def seconds(action: Callable[[], object]) -> float:
 
 
 @contextlib.contextmanager
-def run_queue_clock() -> Iterator[Callable[[], float]]:
+def run_queue_clock(threads: str = "*") -> Iterator[Callable[[], float]]:
     """Give a clock that runs while threads of this process wait for a core. Without Linux it stands still.
 
-    It follows the threads that exist now, and each waiting thread adds its own time.
+    It follows the existing threads whose ids match a pattern, and each waiting thread adds its own time.
     """
     with contextlib.ExitStack() as stack:
         files = []
-        for path in Path("/proc/self/task").glob("*/schedstat"):
+        for path in Path("/proc/self/task").glob(f"{threads}/schedstat"):
             with contextlib.suppress(OSError):
                 files.append(stack.enter_context(path.open("rb", buffering=0)).fileno())
         waited = dict.fromkeys(files, 0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import statistics
+import threading
 import time
 from collections.abc import Callable
 
@@ -31,7 +32,8 @@ def expect_prompt(rig: Rig, what: str, wait: Callable[[Queue, Event], object]) -
     """Time `wait` after a kernel of about 1 ms, in turn with a control that polls the kernel's status.
 
     The kernel is still running when the wait begins, so a driver that checks only now and then is late too.
-    Time that the process's threads spend waiting for a core is not counted against the wait.
+    Time that this thread spends waiting for a core is not counted against the wait. That of the driver's
+    threads is: on a busy machine one that spins is always waiting for a core, which would hide any delay.
     """
     rig.stop_recording()
     queue, kernel = rig.queue(), rig.kernel("churn")
@@ -48,7 +50,7 @@ def expect_prompt(rig: Rig, what: str, wait: Callable[[Queue, Event], object]) -
     waits: list[float] = []
     polls: list[float] = []
     start = time.monotonic()
-    with run_queue_clock() as waited:
+    with run_queue_clock(str(threading.get_native_id())) as waited:
         while True:
             before = waited()
             waits.append(timed(wait) - (waited() - before))
