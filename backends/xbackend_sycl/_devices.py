@@ -117,6 +117,7 @@ def describe(device: Any) -> DeviceInfo:
         macro_prefixes=drivers.MACRO_PREFIXES,
         array_protocols=(PROTOCOL,),
         max_global_size=MOST_ITEMS,
+        max_loop_iterations=drivers.max_loop_iterations(device.name),
         compute_units=device.max_compute_units,
         extensions=_extensions(device),
         sub_group_sizes=tuple(sorted(device.sub_group_sizes)),
