@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 from cuda.bindings import driver
@@ -10,8 +11,9 @@ from cuda.bindings import driver
 from xbackend import Error, OutOfMemory
 from xbackend.plugin import DriverError
 
+from ._direct import RELAXED, CaptureMode, Driver, Finalizer, finalizer, pointer
+
 cu: Any = driver
-push, pop = cu.cuCtxPushCurrent, cu.cuCtxPopCurrent
 
 OUT_OF_MEMORY, NOT_READY = 2, 600
 _FATAL = frozenset({214, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721})
@@ -51,18 +53,30 @@ class Context:
         self.ordinal = ordinal
         self.device = check(cu.cuDeviceGet(ordinal))
         self.native = check(cu.cuDevicePrimaryCtxRetain(self.device))
+        self.handle, self.driver = pointer(int(self.native)), Driver()
 
     def call(self, function: Any, *arguments: Any) -> Any:
-        """Call the driver in this context, and leave the thread's current context as it was."""
-        try:
-            push(self.native)  # inside the `try`, since Ctrl-C lands after a call
-            return check(function(*arguments))
-        finally:
-            pop()
+        """Call one of the binding's functions in this context, and leave the thread as it was.
 
-    def release(self, function: Any, handle: Any) -> None:
-        """Call a function that destroys something. It fails only if the context, and the thing, is gone."""
-        self.call(lambda: (0, function(handle)))
+        Unless the thread's capture mode is relaxed, the call could spoil a graph that is being captured.
+        """
+        direct, mode = self.driver, CaptureMode(RELAXED)
+        try:
+            direct.push(self.handle)  # inside the `try`, since Ctrl-C lands after a call
+            try:
+                direct.swap_capture_mode(mode)
+                return check(function(*arguments))
+            finally:
+                direct.swap_capture_mode(mode)
+        finally:
+            direct.pop(None)
+
+    def owner(self, destroy: str, handle: Any) -> Finalizer:
+        """Return an object that calls the driver's function of this name when it is dropped."""
+        direct, partial = self.driver, functools.partial
+        destroying = partial(getattr(direct.library, destroy), pointer(int(handle)))
+        calls = partial(direct.push, self.handle), destroying, partial(direct.pop, None)
+        return finalizer(partial(list, map(operator.call, calls)))
 
     def attribute(self, name: str) -> int:
         """Return the device's `CU_DEVICE_ATTRIBUTE_<name>`."""

@@ -6,25 +6,27 @@ wait for the device.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from xbackend.plugin import Graphs, Handle
 
 from ._capi import Context, cu
+from ._direct import pointer
 from ._streams import Stream
 
 
 class Graph:
     """A chain of nodes."""
 
+    is_plain = False
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.native = context.call(cu.cuGraphCreate, 0)
         self.executable: Any = None
         self._last: list[Any] = []
-        weakref.finalize(self, context.release, cu.cuGraphDestroy, self.native).atexit = False
+        self.owners = [context.owner("cuGraphDestroy", self.native)]
 
     def launch(self, function: Any, shape: Sequence[int], shared: int, parameters: Any) -> Node:
         described = cu.CUDA_KERNEL_NODE_PARAMS()
@@ -55,6 +57,8 @@ class Graph:
 class Node:
     """A launch in a graph."""
 
+    is_plain = False
+
     def __init__(self, graph: Graph, native: Any, described: Any) -> None:
         self._graph, self._native, self._described = graph, native, described
 
@@ -75,7 +79,7 @@ class CudaGraphs(Graphs):
     def instantiate_graph(self, graph: Graph) -> None:
         context = self._context
         graph.executable = context.call(cu.cuGraphInstantiate, graph.native, 0)
-        weakref.finalize(graph, context.release, cu.cuGraphExecDestroy, graph.executable).atexit = False
+        graph.owners.append(context.owner("cuGraphExecDestroy", graph.executable))
 
     def launch_graph(self, queue: Stream, graph: Graph, wait_for: Sequence[Handle]) -> Handle:
-        return queue.run(wait_for, cu.cuGraphLaunch, graph.executable)
+        return queue.run(wait_for, self._context.driver.launch_graph, pointer(int(graph.executable)))

@@ -10,15 +10,15 @@ import numpy as np
 from xbackend import ArgumentError, Unsupported
 from xbackend.plugin import DLPack, DriverError, Foreign, Handle, Interop, Sharing
 
-from ._capi import Context, check, cu, pop, primary_context, push
+from ._capi import Context, check, cu, primary_context
+from ._direct import pointer
 from ._memory import ADDRESS_SPACE
-from ._streams import Event, EveryStream, NativeStream, Stream
+from ._streams import LEGACY_STREAM, PER_THREAD_STREAM, Event, EveryStream, NativeStream, Stream
 
 PROTOCOL = "__cuda_array_interface__"
 
 _DLPACK_CUDA = 2
 _INVALID_VALUE = 1
-_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 
 
 class NativeMemory(cu.CUdeviceptr):  # type: ignore[misc]
@@ -50,7 +50,7 @@ class CudaInterop(Interop):
         if isinstance(native, cu.CUevent):
             # Its owner may record it again, so another event keeps what it stands for now.
             theirs = Event()
-            theirs.native = native
+            theirs.native, theirs.handle = native, pointer(int(native))
             return Foreign("event", Stream.create(self._context).run([theirs]))
         if (described := getattr(native, PROTOCOL, None)) is not None:
             return self._array(described)
@@ -61,7 +61,7 @@ class CudaInterop(Interop):
         return None
 
     def _stream(self, address: int, owner: object) -> Stream:
-        if address == _PER_THREAD_STREAM:
+        if address == PER_THREAD_STREAM:
             raise Unsupported("the per-thread default stream can't be wrapped, since other threads need it")
         native = NativeStream(address)
         native.owner, native.is_timed = owner, isinstance(owner, NativeStream) and owner.is_timed
@@ -144,7 +144,7 @@ class CudaDLPack(DLPack):
         return self._device
 
     def dlpack_stream(self) -> int:
-        return _LEGACY_STREAM
+        return LEGACY_STREAM
 
     def dlpack_queue(self, stream: object) -> object:
         if type(stream) is not int or stream < 0:
@@ -162,17 +162,17 @@ class CudaDLPack(DLPack):
 def device_of(native: object) -> int | None:
     """Return the number of the device that a context or a stream is on, or None if it is neither."""
     if (address := _stream_address(native)) is not None:
-        if address > _PER_THREAD_STREAM:
+        if address > PER_THREAD_STREAM:
             native = check(cu.cuStreamGetCtx(address))
         elif not int(native := check(cu.cuCtxGetCurrent())):  # a default stream is the current context's
             return 0
     if not isinstance(native, cu.CUcontext):
         return None
-    check(push(native))
+    check(cu.cuCtxPushCurrent(native))
     try:
         ordinal = int(check(cu.cuCtxGetDevice()))
     finally:
-        pop()
+        cu.cuCtxPopCurrent()
     if native != primary_context(ordinal).native:
         raise ArgumentError("the cuda backend works only in a device's primary context")
     return ordinal

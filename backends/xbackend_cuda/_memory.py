@@ -5,8 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 from ._capi import Context, cu
@@ -47,20 +45,18 @@ class Memory(ctypes.c_uint64):
 
     __hash__ = object.__hash__
 
-    free: Callable[[], object] = bool
-    whole: Memory | None = None
-    """For a view: the allocation, which it keeps."""
+    owner: object = None
+    """What frees it when it is dropped or, for a view, the allocation."""
 
 
 ADDRESS_SPACE = Memory(0)
 """The allocation of other libraries' memory, whose offset in it is its address."""
 
 
-def allocation(context: Context, address: int, free: Any) -> Memory:
-    """Return a handle that calls the driver's function `free` once, at the latest when it is dropped."""
+def allocation(context: Context, address: int, free: str) -> Memory:
+    """Return a handle that calls the driver's function `free` when it, or its `owner`, is dropped."""
     memory = Memory(address)
-    memory.free = finalizer = weakref.finalize(memory, context.release, free, address)
-    finalizer.atexit = False
+    memory.owner = context.owner(free, address)
     return memory
 
 

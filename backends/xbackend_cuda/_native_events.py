@@ -17,6 +17,7 @@ from xbackend import Unsupported
 from xbackend.plugin import COMPLETE, Handle, NativeEvents
 
 from ._capi import Context, check, cu
+from ._direct import pointer
 from ._streams import Event, Stream
 
 _MAPPED = 2
@@ -42,6 +43,7 @@ class UserEvent(Event):
         return bool(self.flag.value)
 
     def hold(self, stream: Any) -> None:
+        """Make a stream's later work wait for it. The context must be current."""
         check(cu.cuStreamWaitValue32(stream, ctypes.addressof(self.flag), 1, _AT_LEAST))
 
     def wait(self) -> None:
@@ -77,6 +79,6 @@ class CudaNativeEvents(NativeEvents):
         """The callback is a host function, in a stream of its own that waits for the event."""
         if status != COMPLETE:
             raise Unsupported("CUDA calls back only when a command has ended")
-        key, function = next(_keys), ctypes.cast(_call_back, ctypes.c_void_p).value
+        key, launch = next(_keys), self._context.driver.call_back
         _callbacks[key] = functools.partial(callback, event, COMPLETE)
-        Stream.create(self._context).run([event], lambda stream: cu.cuLaunchHostFunc(stream, function, key))
+        Stream.create(self._context).run([event], lambda stream: launch(stream, _call_back, pointer(key)))

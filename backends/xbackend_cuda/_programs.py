@@ -7,7 +7,6 @@ import ctypes
 import functools
 import json
 import threading
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from xbackend.plugin import Binaries, DriverError, Fault
 
 from . import _grid, _ptx, _self_test
 from ._capi import Context, check, cu
+from ._direct import finalizer
 from ._opencl import OpenCLCompiler, missing
 
 __all__ = ["FAULTS", "MACRO_PREFIXES", "Compiler", "Function", "Program", "extensions", "missing"]
@@ -45,6 +45,8 @@ def extensions(device: object) -> tuple[str, ...]:
 class Program:
     """A module with all its kernels loaded. CUDA would load each later, and may wait for the device then."""
 
+    owner: object = None
+
     def __init__(self, context: Context, binary: bytes) -> None:
         described, _, cubin = binary.partition(b"\n")
         self.binary, self.log = binary, ""
@@ -70,22 +72,6 @@ class Function:
         self.parameter_sizes = tuple(entry.parameter_sizes)
         self.required_local_size = entry.required_local_size and tuple(entry.required_local_size)
 
-    def flush(self, stream: Any) -> None:
-        """Make the stream write out what its kernels have printed. The context must be current.
-
-        CUDA gives the text to C's `stdout` before it calls a host function, and this one is C's `fflush`.
-        """
-        launch, fflush, stdout = _flushing()
-        check((cu.CUresult(launch(int(stream), fflush, stdout)),))
-
-
-@functools.cache
-def _flushing() -> tuple[Any, Any, ctypes.c_void_p]:
-    """The binding's `cuLaunchHostFunc` won't do: its wrapper takes the GIL, and can be called only once."""
-    libc, launch = ctypes.CDLL(None), ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc
-    launch.argtypes = [ctypes.c_void_p] * 3
-    return launch, libc.fflush, ctypes.c_void_p.in_dll(libc, "stdout")
-
 
 class Compiler(Binaries):
     """A session's programs. A binary is a line of JSON about the kernels, and then a cubin."""
@@ -107,7 +93,7 @@ class Compiler(Binaries):
             raise BuildError("this is not a binary of the CUDA backend's")
         self.close()
         program = Program(self._context, binary)
-        weakref.finalize(program, _dropped.append, (self._context, program.module))
+        program.owner = finalizer(functools.partial(_dropped.append, (self._context, program.module)))
         return program
 
     def close(self) -> None:

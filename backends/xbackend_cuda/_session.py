@@ -11,6 +11,7 @@ import numpy as np
 from xbackend.plugin import COMPLETE, SUBMITTED, Bytes, Handle, Kernel, Session, keep_signal_handlers
 
 from ._capi import NOT_READY, cu, describe, primary_context
+from ._direct import RELAXED, CaptureMode, LaunchConfig, pointer
 from ._graphs import CudaGraphs, Graph
 from ._interop import CudaDLPack, CudaInterop
 from ._kernel import CudaKernel
@@ -20,8 +21,7 @@ from ._programs import Compiler
 from ._streams import Clock, Stream
 
 _PORTABLE = 1  # pinned for every device
-_MEMSETS = {1: cu.cuMemsetD8Async, 2: cu.cuMemsetD16Async, 4: cu.cuMemsetD32Async}
-_query = cu.cuEventQuery
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 class CudaSession(Session):
@@ -31,26 +31,26 @@ class CudaSession(Session):
         with keep_signal_handlers():
             self._context = context = primary_context(ordinal)
             self._fill_kernel = fill_kernel(context)  # loading it later might wait for running commands
-        self._clock = Clock(context)
+        self._driver, self._clock = context.driver, Clock(context)
         self.binaries, self.graphs = Compiler(context), CudaGraphs(context)
         self.interop, self.dlpack = CudaInterop(context), CudaDLPack(context)
         self.native_events = CudaNativeEvents(context)
 
     def allocate(self, nbytes: int) -> Handle:
-        return allocation(self._context, int(self._context.call(cu.cuMemAlloc, nbytes)), cu.cuMemFree)
+        return allocation(self._context, int(self._context.call(cu.cuMemAlloc, nbytes)), "cuMemFree_v2")
 
     def allocate_pinned(self, nbytes: int) -> tuple[Handle, Bytes]:
         address = int(self._context.call(cu.cuMemHostAlloc, nbytes, _PORTABLE))
-        memory = allocation(self._context, address, cu.cuMemFreeHost)
+        memory = allocation(self._context, address, "cuMemFreeHost")
         return memory, np.asarray((ctypes.c_ubyte * nbytes).from_address(address))
 
     def view(self, memory: Handle, offset: int, nbytes: int) -> Handle:
         part = Memory(memory.value + offset)
-        part.whole = memory
+        part.owner = memory
         return part
 
     def free(self, memory: Handle) -> None:
-        memory.free()
+        memory.owner = None
 
     def create_queue(self, *, out_of_order: bool = False, profiling: bool = False) -> Handle:
         return Stream.create(self._context, profiling)
@@ -61,12 +61,13 @@ class CudaSession(Session):
     def write(
         self, queue: Handle, memory: Handle, offset: int, source: Bytes, wait_for: Sequence[Handle]
     ) -> Handle:
-        return queue.run(wait_for, cu.cuMemcpyHtoDAsync, memory.value + offset, source, len(source))
+        return queue.run(wait_for, self._driver.write, memory.value + offset, source.ctypes.data, len(source))
 
     def read(
         self, queue: Handle, memory: Handle, offset: int, target: Bytes, wait_for: Sequence[Handle]
     ) -> Handle:
-        return queue.run(wait_for, cu.cuMemcpyDtoHAsync, target, memory.value + offset, len(target))
+        address = ctypes.addressof(_first_byte(target))  # a third of the time of `target.ctypes.data`
+        return queue.run(wait_for, self._driver.read, address, memory.value + offset, len(target))
 
     def copy(
         self,
@@ -81,7 +82,7 @@ class CudaSession(Session):
         to, origin = target.value + target_offset, source.value + source_offset
         if type(queue) is Graph:
             return queue.copy(to, origin, nbytes)
-        return queue.run(wait_for, cu.cuMemcpyDtoDAsync, to, origin, nbytes)
+        return queue.run(wait_for, self._driver.copy, to, origin, nbytes)
 
     def fill(
         self,
@@ -93,17 +94,18 @@ class CudaSession(Session):
         wait_for: Sequence[Handle],
     ) -> Handle:
         address, pattern = memory.value + offset, shortest(pattern)
-        if len(pattern) in _MEMSETS:
+        if (memset := self._driver.fills.get(len(pattern))) is not None:
             if type(queue) is Graph:
                 return queue.fill(address, nbytes, pattern)
             value, count = int.from_bytes(pattern, "little"), nbytes // len(pattern)
-            return queue.run(wait_for, _MEMSETS[len(pattern)], address, value, count)
+            return queue.run(wait_for, memset, address, value, count)
         shape, parameters = fill_launch(address, nbytes, pattern)
         if type(queue) is Graph:
             return queue.launch(self._fill_kernel, shape, 0, ctypes.addressof(parameters))
 
         def launch(stream: Any) -> Any:
-            return cu.cuLaunchKernel(self._fill_kernel, *shape, 0, stream, ctypes.addressof(parameters), 0)
+            config = ctypes.byref(LaunchConfig(shape, 0, queue.address))
+            return self._driver.launch(config, pointer(int(self._fill_kernel)), parameters, None)
 
         return queue.run(wait_for, launch)
 
@@ -125,8 +127,13 @@ class CudaSession(Session):
     def status(self, event: Handle) -> int:
         if event.native is None:  # a user event
             return COMPLETE if event.is_set else SUBMITTED
-        (result,) = _query(event.native)  # it needs no current context
-        return SUBMITTED if result == NOT_READY else -int(result)
+        driver, mode = self._driver, CaptureMode(RELAXED)  # as in `Context.call`, but it needs no context
+        try:
+            driver.swap_capture_mode(mode)
+            result: int = driver.query(event.handle)
+        finally:
+            driver.swap_capture_mode(mode)
+        return SUBMITTED if result == NOT_READY else -result
 
     def explain(self, status: int) -> str:
         return describe(-status)

@@ -3,35 +3,28 @@
 from __future__ import annotations
 
 import functools
-import operator
 import time
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xbackend.plugin import DriverError
 
-from ._capi import Context, check, cu, pop, push, translate
+from ._capi import Context, cu, translate
+from ._direct import Finalizer, pointer
 
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 _NON_BLOCKING, _UNTIMED = 1, 2
-_record, _wait = cu.cuEventRecord, cu.cuStreamWaitEvent
 
 
-class Event:
+class Event(Finalizer):
     """A CUDA event, which goes back to a pool when it is dropped."""
 
     native: Any
-    give_back: Callable[[], object] = bool
+    handle: Any
+    """`native` as a `pointer`."""
     start: Event | None = None
     """On a profiling queue: the event before the command."""
     times: Mapping[str, int] | None = None
-
-    # The finalizer is `give_back`. It runs no Python code, in which a Ctrl-C would be lost.
-    __del__: Any = property(operator.attrgetter("give_back"))
-
-    def hold(self, stream: Any) -> None:
-        """Make a stream's later work wait for this event. The context must be current."""
-        check(_wait(stream, self.native, 0))
 
 
 @functools.cache
@@ -54,46 +47,48 @@ class Stream:
 
     def __init__(self, context: Context, native: NativeStream) -> None:
         self.context, self.native, self._is_timed = context, native, native.is_timed
-        self._pool = _pool(context, native.is_timed)
+        self.address, self.handle = int(native), pointer(int(native))
+        self.is_plain = self.address > PER_THREAD_STREAM and not native.is_timed
+        """It is not a default stream, which is the current context's, and its commands need no `start`."""
+        self._driver, self._pool = context.driver, _pool(context, native.is_timed)
 
     @classmethod
     def create(cls, context: Context, is_timed: bool = False) -> Stream:
         """Return a new stream, which doesn't take turns with the default one."""
         handle = context.call(cu.cuStreamCreate, _NON_BLOCKING)
         native = NativeStream(int(handle))
-        native.is_timed = is_timed
-        weakref.finalize(native, context.release, cu.cuStreamDestroy, handle).atexit = False
+        native.owner, native.is_timed = context.owner("cuStreamDestroy_v2", handle), is_timed
         return cls(context, native)
 
-    def begin(self, wait_for: Sequence[Event]) -> Event:
-        """Enqueue what precedes a command, and return the event to record. The context must be current."""
-        event = self._new_event()
-        for other in wait_for:
-            other.hold(self.native)
-        if self._is_timed:
-            event.start = self._new_event()
-            check(_record(event.start.native, self.native))
-        return event
-
-    def run(self, wait_for: Sequence[Event], function: Any = None, *arguments: Any) -> Event:
-        """Enqueue `function(*arguments, stream)`, or with no function only the waits."""
+    def run(self, wait_for: Sequence[Any], function: Any = None, *arguments: Any) -> Event:
+        """Enqueue the waits, and then `function(*arguments, stream)`, which returns CUDA's result."""
+        driver, stream, event = self._driver, self.handle, self.new_event()
         try:
-            push(self.context.native)
-            event = self.begin(wait_for)
-            result = function and function(*arguments, self.native)[0]
-            if result := result or _record(event.native, self.native)[0]:
+            driver.push(self.context.handle)
+            for other in wait_for:
+                if other.native is None:  # a user event
+                    other.hold(self.native)
+                elif result := driver.wait(stream, other.handle, 0):
+                    raise translate(result)
+            if self._is_timed:
+                event.start = self.new_event()
+                if result := driver.record(event.start.handle, stream):
+                    raise translate(result)
+            if result := (function and function(*arguments, stream)) or driver.record(event.handle, stream):
                 raise translate(result)
             return event
         finally:
-            pop()
+            driver.pop(None)
 
-    def _new_event(self) -> Event:
+    def new_event(self) -> Event:
         event = Event()
         try:
-            event.native = self._pool.pop()
+            event.native, event.handle, event.action = self._pool.pop()
         except IndexError:
-            event.native = check(cu.cuEventCreate(0 if self._is_timed else _UNTIMED))
-        event.give_back = functools.partial(self._pool.append, event.native)
+            native = self.context.call(cu.cuEventCreate, 0 if self._is_timed else _UNTIMED)
+            entry = [native, pointer(int(native))]
+            entry.append(functools.partial(self._pool.append, entry))
+            event.native, event.handle, event.action = entry
         return event
 
 
@@ -107,18 +102,19 @@ class EveryStream(Stream):
     def __init__(self, context: Context) -> None:
         super().__init__(context, NativeStream(0))
 
-    def run(self, wait_for: Sequence[Event], function: Any = None, *arguments: Any) -> Event:
+    def run(self, wait_for: Sequence[Any], function: Any = None, *arguments: Any) -> Event:
         assert function is None
-        native = self.context.native
+        driver, context, event = self._driver, self.context.handle, self.new_event()
         try:
-            push(native)
-            event = self._new_event()
+            driver.push(context)
             for other in wait_for:
-                check(cu.cuCtxWaitEvent(native, other.native))
-            check(cu.cuCtxRecordEvent(native, event.native))
+                if result := driver.wait_all(context, other.handle):
+                    raise translate(result)
+            if result := driver.record_all(context, event.handle):
+                raise translate(result)
             return event
         finally:
-            pop()
+            driver.pop(None)
 
 
 class Clock:
@@ -136,7 +132,7 @@ class Clock:
         if event.start is None:
             raise DriverError("only a command of a profiling queue has times")
         if event.times is None:
-            check(cu.cuEventQuery(event.native))
+            self._context.call(cu.cuEventQuery, event.native)
             origin = self._origin = self._origin or (event.start, time.perf_counter_ns())
             start = self._time(event.start, *origin)
             if start - origin[1] > 10**9:
