@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
@@ -34,6 +35,7 @@ from .timeline import (
 T = TypeVar("T")
 
 _LONG: Final = 200  # items of `TODO`
+_NAP: Final = 50e-6  # seconds
 
 _acquire: Final = LOCK.acquire
 _release: Final = LOCK.release
@@ -67,7 +69,8 @@ def submit(
     command.error = command.native = None
     command.state = NEW
     try:
-        _acquire()
+        if not _acquire(False):
+            _await_lock()
         if STATE.is_busy:
             return _defer(command, queue)
         try:
@@ -155,7 +158,8 @@ def locked(device: Device, function: Callable[..., T], *arguments: Any) -> T:
     commands, or call the plugin. Anything else goes through `run`.
     """
     try:
-        _acquire()
+        if not _acquire(False):
+            _await_lock()
         if STATE.is_busy:
             return function(*arguments)
         if STATE.forked:
@@ -185,6 +189,16 @@ def locked(device: Device, function: Callable[..., T], *arguments: Any) -> T:
 def run(device: Device, job: Callable[..., object], *arguments: Any) -> None:
     """Do a job that changes commands: now or, if the caller has interrupted the engine, right afterwards."""
     locked(device, TODO.append, functools.partial(job, *arguments))
+
+
+def _await_lock() -> None:
+    """Let the holder go on for a moment before blocking.
+
+    A blocked thread is given the lock before it has the GIL, so the one that ran must block at its next
+    command. If it did so at once, the threads would go on to switch at every command.
+    """
+    time.sleep(_NAP)
+    _acquire()
 
 
 def _defer(command: Command, queue: QueueOrder | None) -> Command:
