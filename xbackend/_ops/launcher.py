@@ -211,6 +211,7 @@ class Launcher:
                 engine=self._engine,
                 forms=self._forms,
                 shifted=_SHIFTED,
+                argument=self._argument,
                 label=self._label,
                 otherwise=self.prepare,
             )

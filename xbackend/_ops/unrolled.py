@@ -71,11 +71,12 @@ _CONSTANTS: Final = {
 
 
 def unroll(
-    slots: Sequence[Any], args: Sequence[Any], sizing: Sizing, takes_views: bool, **names: Any
+    slots: Sequence[Any], args: Sequence[Any], sizing: Sizing, shifts_views: bool, **names: Any
 ) -> Callable[..., Operation] | None:
     """Return the function, or None if some argument is not a plain buffer, a number or None.
 
-    `names` has the rest of what the template uses: engine, forms, shifted, label and otherwise.
+    With `shifts_views` the kernel adds the offsets of views, and otherwise the plugin does. `names` has the
+    rest of what the template uses: engine, forms, shifted, argument, label and otherwise.
     """
     names |= {**_CONSTANTS, "grid_of": sizing.grid}
     parts: dict[str, list[str]] = {
@@ -100,13 +101,11 @@ def unroll(
             names[f"d{i}"] = slot.dtype
             regions.append(f"r{i} = a{i}._region")
             parts["tests"].append(f"r{i}.dtype is d{i} and r{i}.storage.writable_in is engine")
-            if are_whole:
-                parts["tests"].append(f"r{i}.span[5]")
-            else:
-                aligned = f"r{i}.start % {slot.alignment}" if takes_views else f"r{i}.start"
-                parts["tests"].append(f"r{i}.pattern is None and r{i}.nbytes and not {aligned}")
-                parts["views"].append(f"r{i}.start")
-            parts["values"].append(f"r{i}.storage.block.handle, ")
+            is_aligned = f"r{i}.pattern is None and r{i}.nbytes and not r{i}.start % {slot.alignment}"
+            parts["tests"].append(f"r{i}.span[5]" if are_whole else is_aligned)
+            parts["views"] += [f"r{i}.start"] * (shifts_views and not are_whole)
+            takes_block = are_whole or shifts_views
+            parts["values"].append(f"r{i}.storage.block.handle, " if takes_block else f"argument(r{i}), ")
             parts["shifts"].append(f"long(r{i}.start), ")
             parts["reads"] += [f"r{i}.span, "] * slot.reads
             parts["writes" if slot.writes else "only_reads"].append(f"r{i}.span, ")
