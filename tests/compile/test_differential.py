@@ -12,6 +12,7 @@ import pytest
 
 from xbackend._build.reader import ask_driver
 from xbackend._lang.opencl_c import standard
+from xbackend.plugin import Fault
 
 pytestmark = pytest.mark.shared_context
 
@@ -200,7 +201,11 @@ def test_layouts(ctx, seed):
     out = ctx.zeros(len(questions), "i8")
     kernel = ctx.program(f"{head} {{ {''.join(f'*out++ = {each};' for each in questions)} }}")["k"]
     kernel(out, *[None] * len(paths), global_size=1)
-    assert dict(zip(questions, ours, strict=True)) == dict(zip(questions, out.get().tolist(), strict=True))
+    theirs = dict(zip(questions, out.get().tolist(), strict=True))
+    if Fault.LOWERED_ALIGNMENT in ctx._engine.info.faults:  # a number then needs its usual alignment too
+        for i in range(12):
+            theirs[f"__alignof__(A{i})"] = max(theirs[f"__alignof__(A{i})"], theirs[f"sizeof(A{i})"])
+    assert dict(zip(questions, ours, strict=True)) == theirs
 
 
 def test_the_specifications_constants_have_the_drivers_values(ctx):

@@ -53,9 +53,11 @@ def test_only_the_selected_backend_is_imported(python, selector):
         print(loaded("pyopencl", "dpctl", "stevedore", "clang", "xbackend_opencl", "xbackend_sycl"))
         ctx = xb.open()
         ctx.elementwise("int *x", "x[i] = i;")(x := ctx.empty(3, "i4"))
-        print(x.get(), loaded("pyopencl", "xbackend_opencl", "dpctl", "xbackend_sycl"))
+        plugins = "xbackend_opencl", "xbackend_sycl", "xbackend_cuda"
+        print(x.get(), loaded("pyopencl", "dpctl", "cuda", *plugins))
     """
-    wanted = ["pyopencl", "xbackend_opencl"] if selector.startswith("opencl") else ["dpctl", "xbackend_sycl"]
+    backend = selector.partition(":")[0]
+    wanted = [{"opencl": "pyopencl", "sycl": "dpctl", "cuda": "cuda"}[backend], f"xbackend_{backend}"]
     done = python(script, XBACKEND=selector)
     assert (done.stdout, done.stderr) == (f"[]\n[0 1 2] {wanted}\n", "")
 
