@@ -112,6 +112,36 @@ def test_our_buffer_takes_turns_with_no_copy_or_wait(ctx, library, stream, tripl
     assert int(x.native()) == library.address(array)
 
 
+def test_a_buffer_returns_to_the_pool_after_their_work_on_it(selector, library, stream):
+    with xb.open(selector) as ctx:
+        total = library.asarray(np.zeros(N, "i4"))
+        total += total
+        array = library.from_dlpack(x := ctx.to_device(np.ones(N, "i4")))
+        address = library.address(array)
+        ctx.pool.stats()  # it notices that the hand-over has ended
+        with held(ctx, stream):
+            total += array
+            del x, array
+            others = [ctx.zeros(N, "i4") for _ in range(3)]
+        assert total.tolist() == [1] * N
+        ctx.pool.stats()
+        assert [int(each.native()) == address for each in (*others, ctx.empty(N, "i4"))] == [False] * 3 + [
+            True
+        ]
+
+
+def test_work_of_ours_spoils_no_capture_of_theirs(ctx, load, triple):
+    torch, x = load("torch"), ctx.to_device(np.ones(N, "i4"))
+    graph, tensor = torch.cuda.CUDAGraph(), torch.zeros(N, device="cuda").add_(1)
+    triple(x).wait()
+    with torch.cuda.graph(graph):
+        tensor.add_(1)
+        triple(x)
+        assert x.get()[0] == 9 and ctx.zeros(123457, "i4").get()[0] == 0
+    graph.replay()
+    assert tensor.tolist() == [2] * N
+
+
 def test_views_and_other_shapes_cross(ctx, library):
     for dtype in ("?", "u1", "f2", "i8", "c8"):
         host = np.arange(12).reshape(3, 4).astype(dtype)

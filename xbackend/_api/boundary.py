@@ -165,9 +165,9 @@ class Boundary:
             engine.share(order)
             self._join_streams(order)
         region.storage.check()
-        context._resources.allocator.escape(region.storage.block)
+        all_queues = self.all_queues()
+        context._resources.allocator.escape(region.storage.block, all_queues._order if all_queues else None)
         foreign_memory.note_export(region.storage)
-        self.all_queues()
         return region
 
 

@@ -18,7 +18,7 @@ from typing import Any, Final
 
 from .._base.errors import OutOfMemory
 from .._base.tokens import Notice, WeakList, new_token, notice
-from .._engine import Engine, Memory
+from .._engine import Call, Engine, Memory, QueueOrder
 from ..plugin import Capability, Handle
 from .block import Block
 from .region import Storage
@@ -63,6 +63,9 @@ class Allocator:
         """They keep dropped buffers for reuse, until their `clear()` is called."""
         self._blocks: dict[Block, None] = {}
         self._lists: dict[tuple[str, int], _Lists] = {}
+        self._returned: deque[Notice] = deque()
+        """Blocks that other libraries have dropped, though their work may still be using them."""
+        self._all_queues: QueueOrder | None = None
 
     def allocate(self, kind: str, nbytes: int, may_take_over: bool = False) -> Storage:
         """With `may_take_over`, its first command may have to follow those on a dropped buffer."""
@@ -145,6 +148,8 @@ class Allocator:
     def _allocate(
         self, kind: str, size: int, nbytes: int, create: Callable[[], Handle] | None = None
     ) -> Storage:
+        if self._returned:
+            self._take_back()
         if self.total > self._idle_limit:
             self._shed(self._idle_limit)
         for remedy in (self.trim, self._reclaim_everything) if self._waits_for_room else ():
@@ -190,11 +195,32 @@ class Allocator:
         when_idle = notice(token, self._engine.post, functools.partial(self._free_later, block))
         block.when_idle, block.when_dropped = when_idle, None
 
-    def escape(self, block: Block) -> None:
-        """The binding has this block, so it is never used again."""
+    def escape(self, block: Block, all_queues: QueueOrder | None) -> None:
+        """The binding has this block. It is used again only if some queue follows all native work."""
         if not block.escaped and block.when_idle is not None and (token := block.when_idle()) is not None:
-            self._free_when_idle(block, token)
+            if all_queues is None or not self.enabled or block.kind == "image":
+                self._free_when_idle(block, token)
+            else:
+                self._all_queues = all_queues
+                block.when_idle, block.when_dropped = notice(token, self._returned.append, block), None
         block.escaped = True
+
+    def _take_back(self) -> None:
+        """Have the returned blocks become idle after the native work so far. Freeing would wait for that."""
+        notices = []
+        with contextlib.suppress(IndexError):
+            while True:
+                notices.append(self._returned.popleft())
+        marker = Call("a marker", self._engine.session.marker)
+        marker.deliver, marker.is_simple = functools.partial(self._make_idle, notices), False
+        self._engine.submit(marker, self._all_queues)
+
+    def _make_idle(self, notices: list[Notice]) -> None:
+        for when_idle in notices:
+            block: Block = when_idle.subject
+            if (lists := self._lists.get((block.kind, block.size))) and block.when_idle is when_idle:
+                block.escaped = False
+                lists.idle.append(when_idle)
 
     def enable(self, enabled: bool) -> None:
         self.enabled = enabled
@@ -224,10 +250,10 @@ class Allocator:
     def reclaim(self) -> int:
         """Free the idle blocks. Unlike `trim`, it is safe in the middle of sending a command."""
         freed = sum([self._free_if_idle(block) for block in list(self._blocks)])
-        for lists in list(self._lists.values()):
+        for notices in [self._returned, *(lists.idle for lists in list(self._lists.values()))]:
             with contextlib.suppress(IndexError):
-                while lists.idle[0].subject.when_idle is None:
-                    lists.idle.popleft()
+                while notices[0].subject.when_idle is None:
+                    notices.popleft()
         return freed
 
     def close(self) -> None:

@@ -166,6 +166,7 @@ class DLPack(ABC):
     """Whether a barrier in the queue of `dlpack_stream` orders the work of every queue, whoever made it.
 
     That queue is then shared whenever memory crosses, and reading one of `array_protocols` doesn't wait.
+    Memory that was handed out returns to the pool, so all that `Interop` exports must keep `Sharing.owner`.
     """
 
     def dlpack_device(self) -> tuple[int, int] | None:
