@@ -83,3 +83,16 @@ class Cuda:
 
 def binding(ctx):
     return {"cuda": Cuda, "opencl": OpenCL, "sycl": Sycl}[ctx.device.backend](ctx)
+
+
+def foreign_memory(ctx, nbytes):
+    if ctx.device.backend == "cuda":
+        session = ctx._engine.session
+        return session.interop.export("memory", session.allocate(nbytes), 0, nbytes)
+    if ctx.device.backend == "sycl":
+        import dpctl.memory
+
+        return dpctl.memory.MemoryUSMDevice(nbytes, queue=ctx.queue.native())
+    import pyopencl as cl
+
+    return cl.Buffer(ctx.native(), cl.mem_flags.READ_WRITE, nbytes)

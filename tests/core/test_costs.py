@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from bindings import foreign_memory
 
 import xbackend as xb
 from xbackend.plugin import RUNNING, ForwardingSession
@@ -14,10 +15,10 @@ CASES = {}
 
 
 class Stalling(ForwardingSession):
-    stalled, is_lost, victim = False, False, None
+    stalled, answers_only, is_lost, victim = False, None, False, None
 
     def status(self, event):
-        if self.stalled:
+        if self.stalled and threading.current_thread() is not self.answers_only:
             return RUNNING
         status = self.inner.status(event)
         return -5 if (self.is_lost or event is self.victim) and status == 0 else status
@@ -220,6 +221,20 @@ def a_lost_device(ctx, n):
     return steps
 
 
+@case
+def checks_that_all_fail(ctx, n):
+    session, flag, x = ctx._engine.session, ctx.to_device(np.ones(1, "u4")), ctx.empty((n, 4), "u4")
+    session.stalled = True
+    events = [ctx.queue.check(flag, IndexError(row), [x[row]]) for row in range(n)]
+    session.inner.finish(ctx.queue._order.home.native)
+
+    def steps():
+        session.answers_only = threading.current_thread()  # or the watcher might do the work
+        assert all(event.status is xb.Status.FAILED for event in events)
+
+    return steps
+
+
 @pytest.mark.one_device
 @pytest.mark.backend("opencl")
 @pytest.mark.parametrize("name", CASES)
@@ -232,6 +247,19 @@ def test_cost_is_linear(altered, name):
         finally:
             ctx._engine.session.stalled = False
         ctx.close(PATIENCE)
+    assert counts[1] < 8 * counts[0]
+
+
+def test_failures_on_many_wrappers_of_one_array_cost_in_proportion(ctx):
+    counts, queue = [], ctx.create_queue()
+    for n in (100, 500):
+        native, gate = foreign_memory(ctx, 16), ctx.user_event()
+        wrappers = [ctx.wrap(native, dtype="u4") for _ in range(n)]
+        for wrapper in wrappers:
+            queue.fill(wrapper, 1, wait_for=[gate])
+        counts.append(lines_run(gate.fail))
+        with pytest.raises(xb.EventFailed):
+            wrappers[0].get(PATIENCE)
     assert counts[1] < 8 * counts[0]
 
 

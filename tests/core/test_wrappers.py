@@ -5,23 +5,11 @@ import types
 
 import numpy as np
 import pytest
+from bindings import foreign_memory
 
 import xbackend as xb
 
 PATIENCE = 30
-
-
-def foreign_memory(ctx, nbytes):
-    if ctx.device.backend == "cuda":
-        session = ctx._engine.session
-        return session.interop.export("memory", session.allocate(nbytes), 0, nbytes)
-    if ctx.device.backend == "sycl":
-        import dpctl.memory
-
-        return dpctl.memory.MemoryUSMDevice(nbytes, queue=ctx.queue.native())
-    import pyopencl as cl
-
-    return cl.Buffer(ctx.native(), cl.mem_flags.READ_WRITE, nbytes)
 
 
 def test_freeing_one_wrapper_leaves_the_owner_and_the_others(ctx):

@@ -203,14 +203,17 @@ def _worst_step(stream: Stream, command: Command) -> int:
 
 
 def _abort(command: Command, error: BaseException) -> None:
-    """Look at all later commands at once, or a lost device would cost the square of their number."""
+    """Look at all later commands at once, or a run of failures would cost the square of their number."""
     affected = [other for stream in BUSY_STREAMS for other in stream.sent if other.number >= command.number]
     affected.sort(key=operator.attrgetter("number"))
     aborted = {command: error}
     for other in affected[1:]:
         other.is_plain = False
-        if other.device is command.device and (found := _status(other)) < 0:
-            aborted[other] = _aborted(other, found)
+        code = _status(other) if other.device is command.device else RUNNING
+        if code < 0:
+            aborted[other] = _aborted(other, code)
+        elif code == 0 and other.deliver is not None and isinstance(found := other.deliver(), Exception):
+            aborted[other] = found
     try:
         failures.spread(affected, aborted)
     except BaseException:

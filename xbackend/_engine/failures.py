@@ -12,7 +12,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Final, TypeAlias
+from typing import Final, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,23 @@ from .timeline import SEVERAL, Command
 _MOST_CAUSES: Final = 8
 """Where the views of more failures than this interleave, the first takes the bytes of the rest."""
 
-_wrappers: Final[Intervals[list[weakref.ref[Wrapper]]]] = Intervals()
+T = TypeVar("T")
+
+
+class _Aliases:
+    """The wrappers of the very same addresses. They keep this, and it keeps the causes of failures there."""
+
+    def __init__(self, start: int, stop: int) -> None:
+        self.range = start, stop
+        self.wrappers: list[weakref.ref[Wrapper]] = []
+        self.errors: dict[object, BaseException | None] = {}
+
+    def were_freed_before(self, reader: int) -> bool:
+        wrappers = (each() for each in reversed(self.wrappers))
+        return all(wrapper is None or 0 < wrapper.freed < reader for wrapper in wrappers)
+
+
+_wrapped: Final[Intervals[list[weakref.ref[_Aliases]]]] = Intervals()
 """Who has wrapped each part of the process's address space."""
 
 
@@ -52,22 +68,22 @@ class _WrapperFailure(_Failure):
     def __init__(self, error: BaseException, span: Span, command: Command) -> None:
         self._start, self._stop = span[1], span[2]
         self._notice = notice(span[4], command.device.watcher.post, _forgetting(span))
-        for wrapper in _wrappers_in(self._start, self._stop):
-            self.give(error, wrapper)
+        for aliases in _aliases_in(self._start, self._stop):
+            self.give(error, aliases)
 
-    def give(self, error: BaseException | None, wrapper: Wrapper) -> None:
-        wrapper.errors[weakref.ref(self, wrapper.errors.pop)] = error
+    def give(self, error: BaseException | None, aliases: _Aliases) -> None:
+        aliases.errors[weakref.ref(self, aliases.errors.pop)] = error
 
     def error(self) -> BaseException | None:
         keepers = self._keepers()
         return keepers[0].errors[weakref.ref(self)] if keepers else None
 
     def has_lapsed(self, reader: int) -> bool:
-        return all(0 < wrapper.freed < reader for wrapper in self._keepers())
+        return all(aliases.were_freed_before(reader) for aliases in self._keepers())
 
-    def _keepers(self) -> list[Wrapper]:
+    def _keepers(self) -> list[_Aliases]:
         key = weakref.ref(self)
-        return [wrapper for wrapper in _wrappers_in(self._start, self._stop) if key in wrapper.errors]
+        return [aliases for aliases in _aliases_in(self._start, self._stop) if key in aliases.errors]
 
 
 class _ArrayFailure(_Failure):
@@ -219,17 +235,22 @@ def spread(commands: Iterable[Command], aborted: Mapping[Command, BaseException]
 
 def add_wrapper(wrapper: Wrapper) -> None:
     """Note a new buffer at some addresses. It inherits the failures of live ones, and not of dead ones."""
-    _forget_lapsed(wrapper.start, wrapper.stop)
-    for entry in HOST.failures.values(wrapper.start, wrapper.stop) if HOST.failures else ():
+    start, stop = wrapper.start, wrapper.stop
+    _forget_lapsed(start, stop)
+    for aliases in _aliases_in(start, start + 1):
+        if aliases.range == (start, stop) and not aliases.were_freed_before(next_number()):
+            wrapper.aliases, aliases.wrappers = aliases, _with(aliases.wrappers, wrapper)
+            return
+    wrapper.aliases = aliases = _Aliases(start, stop)
+    aliases.wrappers.append(weakref.ref(wrapper))
+    for entry in HOST.failures.values(start, stop) if HOST.failures else ():
         for failure, _ in entry or ():
             if type(failure) is _WrapperFailure and not failure.has_lapsed(next_number()):
-                failure.give(failure.error(), wrapper)
-    if _wrappers.has_doubled:
-        _wrappers.prune(lambda references: bool(_live(references)))
-    for start, stop, references in _wrappers.items(wrapper.start, wrapper.stop):
-        if references and len(references) & (len(references) - 1) == 0:  # at each power of two
-            references = _live(references)
-        _wrappers.set(start, stop, [*(references or []), weakref.ref(wrapper)])
+                failure.give(failure.error(), aliases)
+    if _wrapped.has_doubled:
+        _wrapped.prune(lambda references: any(each() for each in references))
+    for first, end, references in _wrapped.items(start, stop):
+        _wrapped.set(first, end, _with(references or [], aliases))
 
 
 def _forgetting(span: Span) -> Callable[[], object]:
@@ -242,13 +263,16 @@ def _forget_lapsed(start: int, stop: int) -> None:
         HOST.failures.forget_lapsed(start, stop)
 
 
-def _wrappers_in(start: int, stop: int) -> list[Wrapper]:
-    found = [each() for references in _wrappers.values(start, stop) for each in references or ()]
-    return [wrapper for wrapper in found if wrapper is not None]
+def _aliases_in(start: int, stop: int) -> list[_Aliases]:
+    found = [each() for references in _wrapped.values(start, stop) for each in references or ()]
+    return [aliases for aliases in found if aliases is not None]
 
 
-def _live(references: list[weakref.ref[Wrapper]]) -> list[weakref.ref[Wrapper]]:
-    return [each for each in references if each() is not None]
+def _with(references: list[weakref.ref[T]], item: T) -> list[weakref.ref[T]]:
+    """Return a longer list. The dead are left out when its length is a power of two."""
+    if len(references).bit_count() == 1:
+        references = [each for each in references if each() is not None]
+    return [*references, weakref.ref(item)]
 
 
 def _table(memory: Memory) -> Failures:

@@ -69,11 +69,11 @@ class Wrapper:
 
     freed = 0
     """The number at which it was freed. Earlier commands still see the failures in its bytes."""
+    aliases: object = None
+    """If it names its bytes by their address: what keeps the causes of the failures in them."""
 
     def __init__(self, native: object, start: int, stop: int) -> None:
         self.native, self.start, self.stop = native, start, stop
-        self.errors: dict[object, BaseException | None] = {}
-        """The causes of the failures in its bytes, if it names them by their address."""
 
 
 class _Parts:

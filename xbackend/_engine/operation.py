@@ -85,7 +85,7 @@ class Operation:
     is_simple = True
     """It must be False unless the operation is one call `ON_DEVICE`, and asks for none of the following."""
     deliver: Callable[[], object] | None = None
-    """The host's share of the work, once the driver's has succeeded. It may be called twice.
+    """The host's share of the work, once the driver's has succeeded. It may be called several times.
 
     If it returns an exception, the command fails with that, as if the driver had aborted it.
     """
