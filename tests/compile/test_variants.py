@@ -53,10 +53,22 @@ OFFSET = {
 }
 
 
+def lacks_va_opt(ctx):
+    try:
+        ctx._engine.session.build("#define M(...) __VA_OPT__(void)\nkernel M(1) k() {}", [])
+    except xb.BuildError:
+        return True
+    return False
+
+
 @pytest.mark.parametrize("source", OFFSET.values(), ids=OFFSET)
 @pytest.mark.shared_context(False)
 def test_a_global_offset_reaches_every_function(ctx, source):
     kernel, out = ctx.program(source)["k"], ctx.zeros(5, "i8")
+    if "at(void)" in source and ctx._engine.info.max_offset_end < 1 << 33 and lacks_va_opt(ctx):
+        with pytest.raises(xb.Unsupported, match="global_offset"):
+            kernel(out, global_size=2, global_offset=1 << 33)
+        return
     kernel(out, global_size=2, global_offset=7)
     kernel(out[3:], global_size=2, global_offset=1 << 33)
     kernel(out[2:], global_size=1, global_offset=4)

@@ -89,6 +89,7 @@ def test_an_operation_is_data_that_running_leaves_unchanged(ctx, add):
 @pytest.mark.one_device
 def test_every_command_comes_in_one_way_on_the_usual_path_and_the_general_one(altered):
     ctx = altered(Recording)
+    ctx.pool.enabled = False  # it may send a marker of its own
     world, taken, kinds = World(ctx), ctx._engine.session.taken, set()
     for name, scenario in SCENARIOS.items():
         runs = []

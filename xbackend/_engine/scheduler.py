@@ -125,8 +125,6 @@ def submit(
                 operation.regions = None  # the caller still has them, so nothing is dropped here
                 if len(stream.sent) >= stream.poll_at:
                     sending.keep_up(stream)
-                elif queue is None and not stream.is_flushed:
-                    streams.flush(stream)
             elif not _send_at_once(command, stream, queue, wait_for):
                 _hold(command, queue, wait_for)
             if TODO:
@@ -294,8 +292,6 @@ def _send_at_once(
     operation.regions = None
     if len(stream.sent) >= stream.poll_at:
         sending.keep_up(stream)
-    elif queue is None and not stream.is_flushed:
-        streams.flush(stream)
     return True
 
 

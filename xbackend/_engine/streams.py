@@ -95,7 +95,7 @@ def guess(device: Device, operation: Operation) -> Stream:
     if not is_free:
         return UNDECIDED
     stream = device.home
-    if is_short and stream and not (stream.sent or stream.is_profiling) and _may_borrow(stream):
+    if is_short and stream and not stream.is_profiling and _may_borrow(stream) and _is_idle(stream):
         return stream
     return _free_among(device.side_streams[False], _SIDE_STREAMS, []) or UNDECIDED
 
@@ -154,6 +154,14 @@ def _create(device: Device, name: str, out_of_order: bool, profiling: bool) -> S
     stream = over(device, native, name, out_of_order, profiling)
     device.streams[stream] = None
     return stream
+
+
+def _is_idle(stream: Stream) -> bool:
+    """Asking the driver costs less than an event that another stream must wait for."""
+    try:
+        return not stream.sent or stream.device.status(stream.sent[-1].native) == 0
+    except Error:
+        return False
 
 
 def _may_borrow(stream: Stream) -> bool:
