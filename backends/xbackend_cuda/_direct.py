@@ -34,7 +34,8 @@ class LaunchConfig(ctypes.Structure):
 class Finalizer:
     """Calls its `action` when it is dropped. That must run no Python code, which would lose a Ctrl-C."""
 
-    action: Callable[[], object] = bool
+    __slots__ = ("action",)
+    action: Callable[[], object]
     __del__: Any = property(operator.attrgetter("action"))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from .._engine import Engine, Operation
 from ..plugin import Handle, Kernel
@@ -19,19 +19,40 @@ class KernelObject:
 
 
 class Launch(Operation):
+    # Python is slow to reach an attribute that hides one of the class's, unless it is a slot.
+    __slots__ = (
+        "group",
+        "label",
+        "launch",
+        "offset",
+        "only_reads",
+        "reads",
+        "regions",
+        "size",
+        "values",
+        "writes",
+    )
     keeps_event = False
     blanks: Sequence[Blank] = ()
 
     def __init__(
-        self, label: str, kernel: KernelObject, values: list[Any], size: object, group: object
+        self, label: str, launch: Callable[..., Handle], values: list[Any], size: object, group: object
     ) -> None:
         self.label = label
-        self.launch = kernel.launch
+        self.launch = launch
         self.values = values
         self.size = size
         self.group = group
         self.offset: object = None
         """A global offset that the plugin takes."""
+        self.reads = self.writes = ()
+        self.only_reads = self.regions = None
+
+    def twin(self) -> Self:
+        twin = super().twin()
+        for name in Launch.__slots__:
+            setattr(twin, name, getattr(self, name))
+        return twin
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
         return self.launch(queue, self.values, self.size, self.group, self.offset, wait_for)
@@ -49,10 +70,7 @@ class Launch(Operation):
 
 
 class EmptyLaunch(Launch):
-    """It only keeps its place. Its placeholders still need values, so that no size is a special case."""
-
-    def __init__(self, label: str, marker: Callable[..., Handle], values: list[Any]) -> None:
-        self.label, self.marker, self.values = label, marker, values
+    """It only keeps its place, so `launch` is the plugin's `marker`. Its placeholders still need values."""
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        return self.marker(queue, wait_for)
+        return self.launch(queue, wait_for)

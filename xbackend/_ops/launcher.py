@@ -178,7 +178,7 @@ class Launcher:
         if blanks and not recorded:
             raise outside_a_recording(self._label, blanks[0].name)
         if grid.is_empty:
-            launch: Launch = EmptyLaunch(self._label, self._engine.session.marker, values)
+            launch: Launch = EmptyLaunch(self._label, self._engine.session.marker, values, (), None)
             reads += writes  # it overwrites nothing, so it must not clear a failure
         elif grid.offset is not None or grid.later is not None:
             return self._unusual(args, values, reads, writes, blanks, grid, recorded)
@@ -189,7 +189,7 @@ class Launcher:
         else:
             kernel = self._forms.get(0, recorded)
             assert kernel is not None
-            launch = Launch(self._label, kernel, values + grid.bounds, grid.size, grid.group)
+            launch = Launch(self._label, kernel.launch, values + grid.bounds, grid.size, grid.group)
         launch.reads = reads
         launch.writes = writes
         launch.regions = args
@@ -236,7 +236,7 @@ class Launcher:
                 values[slot.index] = self._argument(args[slot.index]._region)
         if (kernel := self._forms.get(_SHIFTED if shifts else 0, recorded)) is None:
             return None
-        return Launch(self._label, kernel, values + shifts, grid.size, grid.group)
+        return Launch(self._label, kernel.launch, values + shifts, grid.size, grid.group)
 
     def _unusual(
         self,
@@ -286,7 +286,9 @@ class Launcher:
             shifts += [_long(each) for each in (*origin, 0, 0)[:3]]
         launches: list[Operation] = []
         for piece in [grid] if grid.later is None else [grid, *grid.later]:
-            launch = Launch(self._label, kernel, values + piece.bounds + shifts, piece.size, piece.group)
+            launch = Launch(
+                self._label, kernel.launch, values + piece.bounds + shifts, piece.size, piece.group
+            )
             launch.reads, launch.writes, launch.regions = reads, writes, args
             launch.leave_blank(blanks)
             launch.offset = None if form else grid.offset

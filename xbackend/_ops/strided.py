@@ -310,7 +310,7 @@ class StridedCopies:
             if kernel.kernel.max_local_size < each.group[0] * each.group[1]:
                 self._limits = self._limits[0] // 2, self._limits[1]
                 return self._launch(label, plan, target, source, start, unit)
-            launch = Launch(label, kernel, [to, source, *each.numbers], each.size, each.group)
+            launch = Launch(label, kernel.launch, [to, source, *each.numbers], each.size, each.group)
             steps.append(launch)
         if len(steps) == 1:
             return steps[0]
