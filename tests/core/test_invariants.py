@@ -96,6 +96,7 @@ def test_every_command_comes_in_one_way_on_the_usual_path_and_the_general_one(al
         for ctx._engine.is_plain in (True, False):
             taken.clear()
             world.reset()
+            ctx._engine.drain()  # waiting for an upload that is still pending can take a marker
             scenario(world)()
             assert world.outcome() == scenario.after, name
             assert all(in_a_job for _, in_a_job in taken), name

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import xbackend as xb
 from xbackend._memory.allocator import size_class
-from xbackend.plugin import ForwardingSession
+from xbackend.plugin import DLPack, ForwardingSession
 
 MIB = 1 << 20
 
@@ -109,3 +109,58 @@ def test_large_pinned_arrays_on_a_cpu_start_far_from_a_page_boundary(ctx):
         assert array.ctypes.data % 4096 == 2048
     array[:] = np.arange(MIB) % 65521
     assert array.flags.c_contiguous and np.array_equal(ctx.to_device(array).get(), array)
+
+
+@pytest.mark.one_device
+@pytest.mark.backend("opencl")
+@pytest.mark.parametrize("way", ["zeros", "to_device"])
+def test_memory_that_was_handed_out_returns_after_all_native_work(altered, way):
+    class OneQueue(DLPack):
+        orders_all_queues, dlpack_address, dlpack_memory = True, None, None
+
+        def dlpack_stream(self):
+            return theirs
+
+    class Shared(ForwardingSession):
+        dlpack = OneQueue()
+
+    import pyopencl as cl
+
+    ctx = altered(Shared)
+    theirs, gate = cl.CommandQueue(ctx.native()), cl.UserEvent(ctx.native())
+    memory = ctx.to_device(np.ones(MIB, "u1")).native()
+    copied = cl.enqueue_copy(theirs, seen := cl.Buffer(ctx.native(), 0, MIB), memory, wait_for=[gate])
+    try:
+        if way == "zeros":
+            again = ctx.zeros(MIB, "u1")
+            with pytest.raises(TimeoutError):
+                again.get(0.05)
+        else:  # an upload waits for no other buffer's commands, so it gets the block only later
+            others = [ctx.to_device(np.zeros(MIB, "u1")) for _ in range(2)]
+            assert not any(each.get().any() for each in others)
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    theirs.finish()
+    if way == "to_device":
+        ctx.pool.stats()  # it notices what has ended
+        again = ctx.to_device(np.zeros(MIB, "u1"))
+    assert not again.get().any() and ctx.pool.stats().hits == 1
+    cl.enqueue_copy(theirs, array := np.zeros(MIB, "u1"), seen, wait_for=[copied])
+    assert array.all()
+
+
+@pytest.mark.backend("cuda")
+def test_a_loop_that_hands_out_large_buffers_keeps_few(altered):
+    class Behind(ForwardingSession):
+        stalled = True
+
+        def status(self, event):
+            return 1 if self.stalled else self.inner.status(event)
+
+    ctx = altered(Behind)
+    try:
+        for _ in range(20):
+            ctx.zeros(16 * MIB, "u1").__dlpack__(stream=1)
+        assert ctx.pool.stats().misses <= 3
+    finally:
+        Behind.stalled = False

@@ -118,16 +118,13 @@ def test_a_buffer_returns_to_the_pool_after_their_work_on_it(selector, library, 
         total += total
         array = library.from_dlpack(x := ctx.to_device(np.ones(N, "i4")))
         address = library.address(array)
-        ctx.pool.stats()  # it notices that the hand-over has ended
+        ctx.zeros(N, "i4").get()
         with held(ctx, stream):
             total += array
             del x, array
             others = [ctx.zeros(N, "i4") for _ in range(3)]
         assert total.tolist() == [1] * N
-        ctx.pool.stats()
-        assert [int(each.native()) == address for each in (*others, ctx.empty(N, "i4"))] == [False] * 3 + [
-            True
-        ]
+        assert address in [int(each.native()) for each in others]
 
 
 def test_work_of_ours_spoils_no_capture_of_theirs(ctx, load, triple):

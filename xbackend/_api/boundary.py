@@ -166,7 +166,7 @@ class Boundary:
             self._join_streams(order)
         region.storage.check()
         all_queues = self.all_queues()
-        context._resources.allocator.escape(region.storage.block, all_queues._order if all_queues else None)
+        context._resources.allocator.escape(region.storage, all_queues._order if all_queues else None)
         foreign_memory.note_export(region.storage)
         return region
 

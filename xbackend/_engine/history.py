@@ -217,12 +217,14 @@ def writers(span: Span) -> list[Command]:
 def successor(old: Memory, last: Command, size: int, token: object) -> Memory | None:
     """Return a history whose first write follows the commands of another, if those are sure to end.
 
-    Nothing may still be given the old one. This needs the lock only if `last` is `SEVERAL`.
+    Native work counts as sure only for memory that has crossed, whose next use must follow it anyway.
+    Nothing may still be given the old history. This needs the lock only if `last` is `SEVERAL`.
     """
     memory = Memory(size, token)
     earlier = [last] if last is not SEVERAL else _newest(users((old, 0, old.size, None, None, True)))
     for other in earlier:
-        if (stream := other.stream) is not None and (other.state < SENT or stream.is_shared):
+        stream = other.stream
+        if stream is not None and (other.state < SENT or (stream.is_shared and not old.is_exposed)):
             return None
     if len(earlier) > 1:
         memory.last, memory.readers = SEVERAL, earlier

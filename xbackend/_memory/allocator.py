@@ -30,6 +30,8 @@ _TRIFLE: Final = 4 << 10
 _BUSY_BYTES: Final = 16 << 20
 _BUSY_BLOCKS: Final = 64
 """When so many dropped blocks of one size are still in use by the device, a new buffer takes one over."""
+_HANDED_OUT: Final = "handed out"
+"""The kind in whose lists are the blocks that another library's work may still be using."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,8 +65,6 @@ class Allocator:
         """They keep dropped buffers for reuse, until their `clear()` is called."""
         self._blocks: dict[Block, None] = {}
         self._lists: dict[tuple[str, int], _Lists] = {}
-        self._returned: deque[Notice] = deque()
-        """Blocks that other libraries have dropped, though their work may still be using them."""
         self._all_queues: QueueOrder | None = None
 
     def allocate(self, kind: str, nbytes: int, may_take_over: bool = False) -> Storage:
@@ -75,6 +75,11 @@ class Allocator:
         if self.enabled and (lists := self._lists.get((kind, size))) is not None:
             storage = self._take_idle(lists, nbytes) or self._take_dropped(lists, size, nbytes, may_take_over)
             if storage is not None:
+                self.hits += 1
+                return storage
+        if kind == "device" and (lists := self._lists.get((_HANDED_OUT, size))) is not None:
+            storage = self._take_back(lists, size, nbytes)
+            if storage is not None and may_take_over:  # otherwise it is dropped, and will soon be idle
                 self.hits += 1
                 return storage
         self.misses += 1
@@ -148,8 +153,6 @@ class Allocator:
     def _allocate(
         self, kind: str, size: int, nbytes: int, create: Callable[[], Handle] | None = None
     ) -> Storage:
-        if self._returned:
-            self._take_back()
         if self.total > self._idle_limit:
             self._shed(self._idle_limit)
         for remedy in (self.trim, self._reclaim_everything) if self._waits_for_room else ():
@@ -195,32 +198,37 @@ class Allocator:
         when_idle = notice(token, self._engine.post, functools.partial(self._free_later, block))
         block.when_idle, block.when_dropped = when_idle, None
 
-    def escape(self, block: Block, all_queues: QueueOrder | None) -> None:
-        """The binding has this block. It is used again only if some queue follows all native work."""
+    def escape(self, storage: Storage, all_queues: QueueOrder | None) -> None:
+        """The binding has this memory. It is used again only if some queue follows all native work."""
+        block = storage.block
         if not block.escaped and block.when_idle is not None and (token := block.when_idle()) is not None:
-            if all_queues is None or not self.enabled or block.kind == "image":
+            if all_queues is None or not self.enabled or block.kind != "device":
                 self._free_when_idle(block, token)
             else:
                 self._all_queues = all_queues
-                block.when_idle, block.when_dropped = notice(token, self._returned.append, block), None
+                self._move(storage, _HANDED_OUT)
         block.escaped = True
 
-    def _take_back(self) -> None:
-        """Have the returned blocks become idle after the native work so far. Freeing would wait for that."""
-        notices = []
-        with contextlib.suppress(IndexError):
-            while True:
-                notices.append(self._returned.popleft())
+    def _take_back(self, lists: _Lists, size: int, nbytes: int) -> Storage | None:
+        """Lease a block that was handed out. Its first write will follow the native work so far."""
+        storage = self._take_idle(lists, nbytes) or self._take_dropped(lists, size, nbytes, True)
+        if storage is None:
+            return None
         marker = Call("a marker", self._engine.session.marker)
-        marker.deliver, marker.is_simple = functools.partial(self._make_idle, notices), False
-        self._engine.submit(marker, self._all_queues)
+        marker.reads = storage.bytes(0, nbytes).spans()
+        if self._engine.submit(marker, self._all_queues).error is not None:
+            return None
+        storage.block.escaped = False
+        self._move(storage, "device")
+        return storage
 
-    def _make_idle(self, notices: list[Notice]) -> None:
-        for when_idle in notices:
-            block: Block = when_idle.subject
-            if (lists := self._lists.get((block.kind, block.size))) and block.when_idle is when_idle:
-                block.escaped = False
-                lists.idle.append(when_idle)
+    def _move(self, storage: Storage, kind: str) -> None:
+        """Have a block that is in use join the lists of that kind."""
+        block, lease = storage.block, storage.lease
+        lists = self._lists.setdefault((kind, block.size), _Lists())
+        if block.when_idle is not None and (token := block.when_idle()) is not None:
+            when_dropped = None if lease is None else notice(lease, lists.note_dropped, block)
+            block.when_idle, block.when_dropped = notice(token, lists.note_idle, block), when_dropped
 
     def enable(self, enabled: bool) -> None:
         self.enabled = enabled
@@ -250,10 +258,10 @@ class Allocator:
     def reclaim(self) -> int:
         """Free the idle blocks. Unlike `trim`, it is safe in the middle of sending a command."""
         freed = sum([self._free_if_idle(block) for block in list(self._blocks)])
-        for notices in [self._returned, *(lists.idle for lists in list(self._lists.values()))]:
+        for lists in list(self._lists.values()):
             with contextlib.suppress(IndexError):
-                while notices[0].subject.when_idle is None:
-                    notices.popleft()
+                while lists.idle[0].subject.when_idle is None:
+                    lists.idle.popleft()
         return freed
 
     def close(self) -> None:
