@@ -34,8 +34,7 @@ class LaunchConfig(ctypes.Structure):
 class Finalizer:
     """Calls its `action` when it is dropped. That must run no Python code, which would lose a Ctrl-C."""
 
-    __slots__ = ("action",)
-    action: Callable[[], object]
+    action: Callable[[], object] = bool
     __del__: Any = property(operator.attrgetter("action"))
 
 

@@ -21,17 +21,8 @@ class KernelObject:
 class Launch(Operation):
     # Python is slow to reach an attribute that hides one of the class's, unless it is a slot.
     __slots__ = (
-        "group",
-        "label",
-        "launch",
-        "offset",
-        "only_reads",
-        "reads",
-        "regions",
-        "size",
-        "values",
-        "writes",
-    )
+        "group", "label", "launch", "offset", "only_reads", "reads", "regions", "size", "values", "writes",
+    )  # fmt: skip
     keeps_event = False
     blanks: Sequence[Blank] = ()
 
