@@ -1,7 +1,9 @@
 """What the checks of leaks take for a leak, and what they don't."""
 
+import contextlib
 import ctypes
 import itertools
+import mmap
 
 import pytest
 
@@ -57,3 +59,15 @@ def test_growth_that_the_control_has_too_is_not_blamed_on_the_work():
     drains = []
     expect_no_growth("round", nothing, lambda: drains.append(libc.malloc(50_000)), nothing)
     assert len(drains) >= 3
+
+
+@pytest.mark.parametrize("touched", [12 << 20, 64 << 20], ids=["stops", "goes on"])
+def test_touching_reserved_pages_is_a_leak_only_if_it_goes_on(touched):
+    with mmap.mmap(-1, 64 << 20) as arena:
+        places = iter(range(0, touched, 1024))
+
+        def work():
+            arena[next(places, 0)] = 1
+
+        with pytest.raises(Verdict, match="resident") if touched == len(arena) else contextlib.nullcontext():
+            expect_no_growth("round", work, nothing, nothing)

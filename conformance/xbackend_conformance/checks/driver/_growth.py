@@ -16,6 +16,9 @@ from ..._verdicts import expect, unsupported
 Work = Callable[[], object]
 
 _STATM = Path("/proc/self/statm")
+_RESIDENT = "resident memory"
+_SETTLING = 3
+"""Further doublings if only the resident memory grows: an allocator may be touching pages that it has."""
 _MALLINFO = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
 
@@ -32,7 +35,7 @@ class Batches(NamedTuple):
 QUICK = Batches(512, 3, 16)  # half of the smallest block that malloc hands out
 MEDIUM = Batches(32, 4, 64)
 # A GPU's driver goes on touching new pages of its heap over its first dozen contexts.
-SLOW = Batches(1, 3, 16 << 10, "resident memory")
+SLOW = Batches(1, 3, 16 << 10, _RESIDENT)
 
 
 def expect_no_growth(what: str, work: Work, drain: Work, recorded: Work, batches: Batches = QUICK) -> None:
@@ -57,7 +60,10 @@ def expect_no_growth(what: str, work: Work, drain: Work, recorded: Work, batches
 
     suspects = growth(work, batches.rounds)  # a warm-up, whose result only names the gauges
     suspects.pop(batches.ignored, None)
-    for rounds in (batches.rounds << doubling for doubling in range(batches.doublings + 1)):
+    for doubling in range(batches.doublings + 1 + _SETTLING):
+        if doubling > batches.doublings and list(suspects) != [_RESIDENT]:
+            break
+        rounds = batches.rounds << doubling
         grown, control = growth(work, rounds), growth(lambda: None, rounds)
         # What grows in the control is not the work's doing, and what shrinks there was only released late.
         excess = {gauge: (grown[gauge] - abs(control[gauge])) // rounds for gauge in suspects}
@@ -86,4 +92,4 @@ def _gauges() -> dict[str, int]:
     """malloc's count is exact to the byte. The kernel's also cover a driver's own allocator and its maps."""
     size, resident = (int(pages) * mmap.PAGESIZE for pages in _STATM.read_bytes().split()[:2])
     heap = {"the heap": (info := _mallinfo()()).uordblks + info.hblkhd} if _mallinfo() else {}
-    return {**heap, "resident memory": resident, "the address space": size}
+    return {**heap, _RESIDENT: resident, "the address space": size}
