@@ -100,7 +100,7 @@ class EveryStream(Stream):
     """
 
     def __init__(self, context: Context) -> None:
-        super().__init__(context, NativeStream(0))
+        super().__init__(context, NativeStream(PER_THREAD_STREAM))  # equal to no other queue of ours
 
     def run(self, wait_for: Sequence[Any], function: Any = None, *arguments: Any) -> Event:
         assert function is None

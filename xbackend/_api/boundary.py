@@ -100,7 +100,10 @@ class Boundary:
         storage.owner = self._context
         buffer = Buffer(Region(storage, storage.first, (*dimensions, *element.shape), element.base, nbytes))
         for event in foreign.pending:
-            buffer.add_event(event_for(self._engine.adopt_event(event, False)))
+            ready = self._context._transfers.nothing("the work of the memory's owner")
+            ready.reads = ready.writes = buffer._region.spans()
+            ready.is_native_work = True
+            self._engine.submit(ready, None, [self._engine.adopt_event(event, False)])
         return buffer
 
     def export_queue(self, queue: Queue, timeout: Timeout) -> object:

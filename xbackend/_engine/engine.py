@@ -24,6 +24,7 @@ from . import (
     history,
     host_work,
     scheduler,
+    sharing,
     stalls,
     streams,
     tasks,
@@ -309,7 +310,10 @@ class Engine(Device):
     def adopt_queue(self, name: str, foreign: Foreign) -> QueueOrder:
         stream = streams.over(self, foreign.handle, name, foreign.out_of_order, foreign.profiling)
         self.home = self.home or stream
-        self.share(queue := QueueOrder(stream, not foreign.out_of_order, new_token()))
+        queue = QueueOrder(stream, not foreign.out_of_order, new_token())
+        queue.was_lent = self.call(sharing.was_lent, stream)
+        if not queue.was_lent:
+            self.share(queue)
         return queue
 
     def share(self, queue: QueueOrder) -> Handle:
@@ -367,8 +371,7 @@ class Engine(Device):
 
     def may_close(self) -> bool:
         """Closing waits for the workers and for native functions, so those can't wait for it."""
-        me = threading.get_ident()
-        own = [each.action for each in list(BLOCKS) if each.owner and each.owner[0] == me]
+        own = [each.action for each in stalls.own_blocks()]
         is_working = any(action is not None and action.where == NATIVE for action in own)
         return not is_reentered() and not self.workers.is_current and not is_working
 

@@ -81,6 +81,8 @@ class Operation:
     """No thread need be woken for it: its caller waits for it at once, or nobody does."""
     keeps_event = True
     """The plugin needs its event kept until it has ended."""
+    is_native_work = False
+    """It only stands for work of another library's, and so takes no turns with such work."""
 
     is_simple = True
     """It must be False unless the operation is one call `ON_DEVICE`, and asks for none of the following."""

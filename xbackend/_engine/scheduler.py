@@ -283,7 +283,7 @@ def _send_at_once(
         return False
     if len(earlier) > 1:
         earlier = sending.last_of_each_stream(earlier)
-    if command.is_exposed and command.device.shared:
+    if command.is_exposed and command.device.shared and not sharing.is_native_work(operation, queue):
         if (fences := sharing.take_turns_at_once(command, stream, queue)) is None:
             return False
         earlier = earlier + fences
@@ -309,7 +309,9 @@ def _hold(command: Command, queue: QueueOrder | None, wait_for: Sequence[Command
     for span in operation.writes:
         if span[3] is not None:
             command.has_gaps = True
-    if command.device.shared:
+    if sharing.is_native_work(operation, queue):
+        sharing.keep_place_in_function(command, wait_for)
+    elif command.device.shared:
         sharing.order_with_native_work(command, operation, wait_for)
     command.ordered = len(after)
     after += wait_for

@@ -3,6 +3,8 @@
 A command follows the native work so far by a fence in each queue. Later native work follows the command by a
 barrier, if the command is in the driver. If it is held, a gate keeps its place until it has ended.
 Where there are no gates, its caller waits instead, or is refused if only the user could release it.
+
+A native function may wrap the queue that it is given. What it enqueues there is itself native work.
 """
 
 from __future__ import annotations
@@ -48,6 +50,37 @@ class _Gate(Fence):
             self._end_event()
         self._event, self._end_event = None, bool
         stream.gates.discard(command)
+
+
+def was_lent(wrapper: Stream) -> bool:
+    """Whether a wrapped queue is one that only a native function can have got from us.
+
+    It is never shared, since a gate in it would hold back the stream of ours that it belongs to.
+    """
+    device, queue = wrapper.device, _native(wrapper)
+    ours = [each for each in (*device.streams, *device.shared) if each.is_lent or not each.is_shared]
+    return any(_native(each) == queue for each in ours)
+
+
+def is_native_work(operation: Operation, queue: QueueOrder | None) -> bool:
+    if queue is None:
+        return operation.is_native_work
+    return queue.was_lent and any(block.target for block in stalls.own_blocks())
+
+
+def keep_place_in_function(command: Command, wait_for: Sequence[Command]) -> None:
+    """Have a native function wait until its command is in the queue, or refuse one that never would be."""
+    if command.queue is None:
+        return
+    if (holder := stalls.user_behind([*command.after, *wait_for])) is not None:
+        advice = (
+            "Give the event to run_native" if holder.target is None else "Wrap no memory that has crossed"
+        )
+        raise StateError(
+            f"{command.describe()} would wait for {holder.describe()}, and so can't be part of a native "
+            f"function's work. {advice}"
+        )
+    command.keeps_caller = True
 
 
 def take_turns_at_once(command: Command, stream: Stream, queue: QueueOrder | None) -> list[Command] | None:

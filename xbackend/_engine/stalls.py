@@ -83,11 +83,14 @@ def needs_the_user(command: Command) -> bool:
 
 def user_behind(commands: list[Command]) -> Command | None:
     """Under the lock: return a user event, a map or the caller's own native function that these wait for."""
+    own = own_blocks()
+    return next((c for c in _search(commands, {}, _causes, None) if needs_the_user(c) or c in own), None)
+
+
+def own_blocks() -> list[Command]:
+    """Return the maps and the native functions that the calling thread is inside."""
     me = threading.get_ident()
-    for each in _search(commands, {}, _causes, None):
-        if needs_the_user(each) or (each in BLOCKS and each.owner and each.owner[0] == me):
-            return each
-    return None
+    return [block for block in list(BLOCKS) if block.owner and block.owner[0] == me]
 
 
 def needs(command: Command, device: Device) -> bool:

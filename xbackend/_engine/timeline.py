@@ -241,6 +241,8 @@ class QueueOrder:
 
     timed: Stream | None = None
     """It takes the place of `home` during a trace, which needs the device's times."""
+    was_lent = False
+    """It wraps the native queue that a native function was given."""
 
     def __init__(self, home: Stream, in_order: bool, token: object) -> None:
         self.home, self.in_order, self.token = home, in_order, token

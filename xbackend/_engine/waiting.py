@@ -195,8 +195,7 @@ def _hook(command: Command, hook: Callable[[], object]) -> None:
 
 def _refuse_deadlock(command: Command, limit: float) -> None:
     """A wait with a timeout ends by itself, so it is refused only in the thread of the block."""
-    me = threading.get_ident()
-    if limit == FOREVER or any(block.owner and block.owner[0] == me for block in list(BLOCKS)):
+    if limit == FOREVER or stalls.own_blocks():
         stalls.refuse_deadlock([command])
 
 
