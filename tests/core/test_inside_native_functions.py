@@ -72,11 +72,16 @@ def test_its_work_cannot_follow_the_function_itself(ctx):
         event.wait(PATIENCE)
 
 
-def test_its_work_may_wait_for_the_host(ctx):
-    x, source = ctx.zeros(4, "u4"), np.arange(8, dtype="u4")[::2]  # a worker packs it first
+@pytest.mark.parametrize("is_held", [False, True])
+def test_its_work_may_wait_for_the_host(ctx, is_held):
+    """Held functions take every worker, and a worker must pack the array."""
+    source, gate = np.arange(8, dtype="u4")[::2], ctx.user_event()
+    targets = [ctx.zeros(4, "u4") for _ in range(12)]
 
     def upload(native, target):
         ctx.wrap(native).copy(ctx.wrap(target, dtype="u4"), source)
 
-    ctx.queue.run_native(upload, [], [x])
-    assert x.get(PATIENCE).tolist() == [0, 2, 4, 6]
+    for x in targets:
+        ctx.create_queue().run_native(upload, [], [x], [gate] * is_held)
+    gate.complete()
+    assert [x.get(PATIENCE).tolist() for x in targets] == [[0, 2, 4, 6]] * 12

@@ -137,10 +137,14 @@ def wait_until_sent(command: Command, limit: float, began: float) -> None:
     while not advance(command) and command.state != SENT:
         refuse_if_reentered()
         _refuse_deadlock(command, limit)
-        elapsed = monotonic() - began
+        elapsed, front = monotonic() - began, frontier(command)
         if elapsed >= limit:
             raise timed_out(command, limit)
-        time.sleep(pause_after(elapsed))
+        if front.state == OPEN and stalls.own_blocks():  # a native function gives up its worker and turn
+            with contextlib.suppress(TimeoutError):
+                wait(front, min(limit - elapsed, _CHECK))
+        else:
+            time.sleep(pause_after(elapsed))
 
 
 def timed_out(command: Command, limit: float) -> TimeoutError:
