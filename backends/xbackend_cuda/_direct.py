@@ -56,7 +56,8 @@ class Driver:
             function.argtypes = *types, c_void_p
             return function
 
-        self.library = library
+        self.library, libc = library, ctypes.CDLL(None)
+        self._flush_stdout = libc.fflush, c_void_p.in_dll(libc, "stdout")
         self.push, self.pop = keeping_the_gil.cuCtxPushCurrent_v2, keeping_the_gil.cuCtxPopCurrent_v2
         self.swap_capture_mode = keeping_the_gil.cuThreadExchangeStreamCaptureMode
         self.launch, self.launch_graph = library.cuLaunchKernelEx, library.cuGraphLaunch
@@ -77,5 +78,4 @@ class Driver:
 
         CUDA gives the text to C's `stdout` before it calls a host function, and this one is C's `fflush`.
         """
-        libc = ctypes.CDLL(None)
-        return int(self.call_back(stream, libc.fflush, c_void_p.in_dll(libc, "stdout")))
+        return int(self.call_back(stream, *self._flush_stdout))
