@@ -12,6 +12,13 @@ from xbackend.plugin import DLPack, ForwardingSession
 MIB = 1 << 20
 
 
+class Unfinished(ForwardingSession):
+    stalled = False
+
+    def status(self, event):
+        return 1 if self.stalled else self.inner.status(event)
+
+
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.integers(1, 1 << 40))
 def test_waste_is_under_an_eighth(nbytes):
@@ -41,20 +48,14 @@ def test_turned_off(ctx):
 
 
 def test_a_freed_buffer_is_kept_for_direct_launches(altered):
-    class Unfinished(ForwardingSession):
-        stalled = False
-
-        def status(self, event):
-            return 1 if self.stalled else self.inner.status(event)
-
     ctx = altered(Unfinished)
     kernel, x = ctx.elementwise("uint *x", "x[i] = i;"), ctx.empty(64, "u4")
     kernel(x).wait()
-    Unfinished.stalled = True
+    ctx._engine.session.stalled = True
     event = kernel(x)
     x.free()
     assert ctx.pool.stats().idle_blocks == 0
-    Unfinished.stalled = False
+    ctx._engine.session.stalled = False
     event.wait()
     assert ctx.pool.stats().idle_blocks == 1
 
@@ -151,16 +152,11 @@ def test_memory_that_was_handed_out_returns_after_all_native_work(altered, way):
 
 @pytest.mark.backend("cuda")
 def test_a_loop_that_hands_out_large_buffers_keeps_few(altered):
-    class Behind(ForwardingSession):
-        stalled = True
-
-        def status(self, event):
-            return 1 if self.stalled else self.inner.status(event)
-
-    ctx = altered(Behind)
+    ctx = altered(Unfinished)
+    ctx._engine.session.stalled = True
     try:
         for _ in range(20):
             ctx.zeros(16 * MIB, "u1").__dlpack__(stream=1)
         assert ctx.pool.stats().misses <= 3
     finally:
-        Behind.stalled = False
+        ctx._engine.session.stalled = False
