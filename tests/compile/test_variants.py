@@ -65,11 +65,12 @@ def lacks_va_opt(ctx):
 @pytest.mark.shared_context(False)
 def test_a_global_offset_reaches_every_function(ctx, source):
     kernel, out = ctx.program(source)["k"], ctx.zeros(5, "i8")
+    kernel(out, global_size=2, global_offset=7)
     if "at(void)" in source and ctx._engine.info.max_offset_end < 1 << 33 and lacks_va_opt(ctx):
         with pytest.raises(xb.Unsupported, match="global_offset"):
             kernel(out, global_size=2, global_offset=1 << 33)
+        assert out.get().tolist() == [7, 8, 0, 0, 0]
         return
-    kernel(out, global_size=2, global_offset=7)
     kernel(out[3:], global_size=2, global_offset=1 << 33)
     kernel(out[2:], global_size=1, global_offset=4)
     builds = ctx.build_stats.builds
