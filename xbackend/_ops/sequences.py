@@ -62,8 +62,9 @@ def relay(label: str, first: Operation, second: Operation, nbytes: int) -> Opera
 
     Nothing else can see what lies between them, so the host's share before or after needs no second command.
     """
-    if any(each.where != ON_DEVICE or each.needs_ends or each.steps for each in (first, second)):
-        return sequence(label, [first, second], nbytes)
+    for each in first, second:
+        if each.where != ON_DEVICE or each.needs_ends or each.steps:
+            return sequence(label, [first, second], nbytes)
     whole = Operation()
     whole.label, whole.nbytes, whole.steps, whole.is_simple = label, nbytes, [first, second], False
     whole.reads, whole.writes = first.reads, [*first.writes, *second.writes]
