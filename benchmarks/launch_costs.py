@@ -60,13 +60,32 @@ class Plugin(Side):
         return work, self.chain(count)
 
 
+def general_path(ours, queue, is_held, count):
+    """The same launches on a given queue. If they are held, their release is timed too."""
+
+    def work():
+        add, (x, y), gate = ours.add, ours.small, ours.ctx.user_event()
+        if is_held:
+            queue.barrier(wait_for=[gate])
+        for k in range(count):
+            event = add(x, y, k, global_size=SMALL, queue=queue)
+            x, y = y, x
+        gate.complete()
+        event.wait()
+
+    return work, ours.chain(count)
+
+
 def profile(ctx, repeats):
     raw, bare = importlib.import_module(f"raw_{ctx.device.backend}").Raw(ctx.native()), Plugin(ctx)
+    ours, unordered = Ours(ctx), ctx.create_queue(out_of_order=True)
     layers = {
         "the binding, dropping its events": raw.launch,
         "the plugin's calls": bare.launch,
         "and reading each event's status": functools.partial(bare.launch, watched=True),
-        "and the core: checks, order, an Event": Ours(ctx).launch,
+        "and the core: checks, order, an Event": ours.launch,
+        "the same on an out-of-order queue": functools.partial(general_path, ours, unordered, False),
+        "the same, held behind a user event": functools.partial(general_path, ours, ctx.queue, True),
     }
     times = {title: [] for title in layers}
     for repeat in range(repeats + 1):
