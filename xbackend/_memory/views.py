@@ -18,7 +18,7 @@ def indexed(region: Region, index: Any) -> Region:
     storage, shape = region.storage, region.shape
     if storage.freed or storage.engine.closed:
         storage.check()
-    if type(index) is not tuple and shape and region.nbytes and region.pattern is None:  # the everyday cases
+    if shape and region.nbytes and region.pattern is None:  # the everyday cases
         rows = shape[0]
         row = region.nbytes // rows
         if type(index) is slice:
@@ -28,26 +28,24 @@ def indexed(region: Region, index: Any) -> Region:
                 return Region(storage, region.start + start * row, shape, region.dtype, length * row)
         elif type(index) is int and 0 <= index < rows:
             return Region(storage, region.start + index * row, shape[1:], region.dtype, row)
-    old_strides = region.strides or dense_strides(shape, region.dtype.itemsize)
+    old_strides = region.all_strides()
     if type(index) is not tuple or len(index) != len(shape) or not _PLAIN.issuperset(map(type, index)):
         index, shape, old_strides = _spelled_out(index, shape, old_strides)
-    lengths: Shape = ()
-    strides: Shape = ()
+    lengths: list[int] = []
+    strides: list[int] = []
     offset = 0
     for item, length, stride in zip(index, shape, old_strides):  # noqa: B905 (a keyword slows it down)
         if type(item) is slice:
             start, stop, step = _bounds(item, length)
+            length = (stop - start + step - 1) // step if stop > start else 0
+            lengths.append(length)
+            strides.append(stride * step if length > 1 else stride)
             offset += start * stride
-            length = stop - start
-            if step > 1 and (length := (length + step - 1) // step) > 1:
-                stride *= step
-            lengths += (length if length > 0 else 0,)
-            strides += (stride,)
         elif -length <= item < length:
             offset += item % length * stride
         else:
             raise ValueError(f"{item} is out of range for an axis of {length}")
-    return region.restrided(0 if 0 in lengths else offset, lengths, strides, region.dtype)
+    return region.restrided(0 if 0 in lengths else offset, tuple(lengths), tuple(strides), region.dtype)
 
 
 def _spelled_out(index: Any, shape: Shape, strides: Shape) -> tuple[list[Any], Shape, Shape]:
