@@ -14,9 +14,21 @@ from typing import Any, Final, TypeVar
 from .._base import fork
 from .._base.errors import ClosedError, Error
 from . import ending, failures, history, sending, sharing, streams
-from .operation import BARRIER, BY_HAND, NATIVE, NOTHING, NOWHERE, ON_DEVICE, ON_HOST, Join, Operation
+from .operation import (
+    BARRIER,
+    BY_HAND,
+    COMMAND,
+    NATIVE,
+    NOTHING,
+    NOWHERE,
+    ON_DEVICE,
+    ON_HOST,
+    Join,
+    Operation,
+)
 from .state import HELD, LOCK, STATE, TODO, next_number
 from .timeline import (
+    ANY_CHAIN,
     NEW,
     ON_THE_HOST,
     OPEN,
@@ -85,7 +97,7 @@ def submit(
             else:
                 stream = queue.stream
                 other = queue.last.stream
-                is_usual = stream is not UNDECIDED and (other is None or other is stream)
+                is_usual = stream is not ANY_CHAIN and (other is None or other is stream)
             command.stream = stream
             command.is_plain = True
             command.state = ORDERING
@@ -264,7 +276,7 @@ def _follow_more(command: Command) -> None:
 def _send_at_once(
     command: Command, stream: Stream, queue: QueueOrder | None, wait_for: Sequence[Command]
 ) -> bool:
-    """Send a command to the stream that was foreseen, if all that it follows is in its driver."""
+    """Send a command without holding it, if all that it follows is in its driver."""
     if stream is UNDECIDED or not command.is_plain:
         return False
     operation, earlier = command.operation, command.after
@@ -279,10 +291,18 @@ def _send_at_once(
             return False
         if other.error is not None or (not other.is_plain and other.cause is not None):
             return False
+    if len(earlier) > 1 or stream is ANY_CHAIN:
+        earlier = sending.last_of_each_stream(earlier)
+    if stream is ANY_CHAIN:
+        assert queue is not None
+        if operation.place != COMMAND or queue.home.is_shared:
+            return False
+        if (chain := streams.in_queue(queue, earlier)) is None:
+            return False
+        stream = chain
+        queue.add_other(command)
     if not operation.is_simple and operation.needs_ends and (earlier or stream.sent):
         return False
-    if len(earlier) > 1:
-        earlier = sending.last_of_each_stream(earlier)
     if command.is_exposed and command.device.shared and not sharing.is_native_work(operation, queue):
         if (fences := sharing.take_turns_at_once(command, stream, queue)) is None:
             return False

@@ -69,11 +69,17 @@ def choose(command: Command, action: Operation, waits: list[Command]) -> Stream 
         if queue.timed is None:
             queue.timed = for_queue(device, queue.token, home.name, False, True)
         return queue.timed
+    return in_queue(queue, waits)
+
+
+def in_queue(queue: QueueOrder, waits: list[Command]) -> Stream | None:
+    """Return the one of a queue's streams in which a command would wait only for these, if there is one."""
+    home = queue.home
     if not home.is_chained:
         return home
     stream = _free_among(queue.chains, _CHAINS, waits)
     if stream is None and len(queue.chains) < _CHAINS + (not waits):
-        stream = over(device, home.native, home.name, True, home.is_profiling)
+        stream = over(home.device, home.native, home.name, True, home.is_profiling)
         stream.is_shared = home.is_shared
         queue.chains.append(stream)
     return stream

@@ -102,7 +102,9 @@ class Stream:
 ON_THE_HOST: Final = Stream(None, None, "the host")
 """It stands for the stream of a command that has not been sent."""
 UNDECIDED: Final = Stream(None, None, "")
-"""It stands for the stream of the command that is being ordered, if that is chosen afterwards."""
+"""It stands for the stream of the command that is being ordered, if that must take the general path."""
+ANY_CHAIN: Final = Stream(None, None, "")
+"""The same for a command of an out-of-order queue, whose stream depends on what it turns out to follow."""
 
 
 class Command:
@@ -246,8 +248,8 @@ class QueueOrder:
 
     def __init__(self, home: Stream, in_order: bool, token: object) -> None:
         self.home, self.in_order, self.token = home, in_order, token
-        self.stream = home if in_order else UNDECIDED
-        """Where the usual path sends a command."""
+        self.stream = home if in_order else ANY_CHAIN
+        """Where a command goes if nothing holds it."""
         self.chains = [home]
         """For a native queue that is out of order: the streams that share it."""
         self.last = NO_COMMAND
