@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import xbackend as xb
@@ -106,6 +107,16 @@ def test_an_offset_that_cannot_be_passed_on_is_refused(ctx):
     source = "#undef get_global_id\nkernel void k(global long *out) { *out = get_global_id(0); }"
     with pytest.raises(xb.Unsupported, match="global_offset"):
         ctx.program(source)["k"](ctx.zeros(1, "i8"), global_size=1, global_offset=3)
+
+
+@pytest.mark.parametrize("space", ["global const", "constant"])
+def test_a_view_of_structs_that_start_with_a_byte(ctx, space):
+    source = f"""typedef struct {{ uchar tag; int count; }} item;
+        kernel void bump({space} item *x, global item *y) {{ y->tag = x->tag; y->count = x->count + 1; }}"""
+    dtype = np.dtype([("tag", "u1"), ("count", "i4")], align=True)
+    x, y = ctx.to_device(np.array([(1, 10), (2, 20), (3, 30)], dtype)), ctx.zeros(3, dtype)
+    ctx.program(source)["bump"](x[2:], y[1:], global_size=1)
+    assert y.get().tolist() == [(0, 0), (3, 31), (0, 0)]
 
 
 def test_a_rewrite_does_not_show(ctx):

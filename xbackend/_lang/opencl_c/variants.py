@@ -20,10 +20,11 @@ from .parsed import Signature, Variant
 # `get_global_linear_id` is not among them, since it takes the offset away again.
 SEE_THE_ORIGIN = frozenset({"get_global_id", "get_global_offset"})
 
+# A compiler has dropped an offset that was added to a plain `char *`, for a struct that starts with a `char`.
 _PRELUDE = """
-typedef ulong __xb_ulong;
-typedef __global char *__xb_global_bytes; typedef __global void *__xb_global_pointer;
-typedef __constant char *__xb_constant_bytes; typedef __constant void *__xb_constant_pointer;
+typedef ulong __xb_ulong; typedef struct { char __xb_value; } __xb_byte;
+typedef __global __xb_byte *__xb_global_bytes; typedef __global void *__xb_global_pointer;
+typedef __constant __xb_byte *__xb_constant_bytes; typedef __constant void *__xb_constant_pointer;
 """
 _ORIGIN = ("__xb_origin0", "__xb_origin1", "__xb_origin2")
 _ORIGIN_ARGUMENTS = ", ".join(_ORIGIN)
