@@ -64,6 +64,24 @@ def test_types(one, map, reduce, neutral, dtype, wanted):
     assert one.reduction("", map, reduce, neutral, dtype)(global_size=MANY).get().tolist() == wanted
 
 
+@pytest.mark.parametrize(
+    ("dtype", "map", "neutral"),
+    [
+        ([("k", "u1"), ("rest", "u1", 2)], "{i == 60000, {2, 3}}", (0, (4, 5))),
+        ([("k", "u1"), ("xb_rest", "i8", 2)], "{i == 60000, {2, 3}}", (0, (4, 1 << 40))),
+        ([("k", "i4"), ("z", "c8")], "{i == 60000, (float2)(2, 3)}", (0, 4 + 5j)),
+        ([("k", "u2"), ("pairs", [("p", "i4"), ("q", "i4")], 1)], "{i == 60000, {{2, 3}}}", (0, [(4, 5)])),
+    ],
+)
+def test_a_record_is_folded_aligned_and_stored_packed(ctx, dtype, map, neutral):
+    pick = ctx.reduction("", map, "sizeof a % 4 || a.k >= b.k ? a : b", neutral, dtype)
+    out, wanted = ctx.zeros(3, dtype), np.zeros(3, dtype)
+    pick(global_size=MANY, out=out[1])
+    pick(global_size=0, out=out[0])
+    wanted[0], wanted[1] = neutral, (1, 2 + 3j if dtype[1][1] == "c8" else (2, 3))
+    assert out.get().tobytes() == wanted.tobytes()
+
+
 def test_pyopencls_vector_dtypes(one):
     from pyopencl.cltypes import int3
 

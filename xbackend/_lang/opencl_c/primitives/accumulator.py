@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,11 @@ from ...._base.signature import Param
 from ...._base.values import scalar_bytes
 
 _LANES = (2, 3, 4, 8, 16)
+_DECLARATIONS = """
+typedef $ctype xb_type;
+typedef $stored xb_stored;
+xb_void xb_save(xb_type xb_value, __global xb_stored *xb_out) { $save; }
+"""
 
 
 class Accumulator(NamedTuple):
@@ -21,11 +27,13 @@ class Accumulator(NamedTuple):
     size: int
     dtype: np.dtype[Any]
     """Of the result."""
-    stored: str = "xb_type"
-    """The C type that the pointer to the result points to."""
+    stored: str = ""
+    """The C type that the pointer to the result points to, if that is not `ctype`."""
     save: str = "*xb_out = xb_value"
     is_users: bool = False
     """The preamble declares the type."""
+    aligned: np.dtype[Any] | None = None
+    """The layout of `ctype`, if that is a struct of ours."""
 
     @classmethod
     def of(cls, dtype: np.dtype[Any]) -> Accumulator:
@@ -38,10 +46,15 @@ class Accumulator(NamedTuple):
         if dtype == np.float16:  # few devices compute in it
             return cls("float", 4, dtype, "void", "vstore_half(xb_value, 0, (__global half *)xb_out)")
         if dtype.fields is None:
-            return cls(ctype(dtype), dtype.itemsize, dtype, _member(dtype))
+            return cls(ctype(dtype), dtype.itemsize, dtype, _member(dtype, False))
         if lanes := _pyopencl_lanes(dtype):
             return cls(f"{ctype(dtype[0])}{lanes}", dtype.itemsize, dtype)
-        return cls(_member(dtype), dtype.itemsize, dtype)
+        # Only the result has the dtype's own layout. Some compilers get a variable wrong, in silence, if its
+        # members are misaligned or its size is not a multiple of four.
+        aligned, _ = _aligned(dtype, 4)
+        working = f"{_member(aligned, False)} __attribute__((aligned(4)))"
+        stored = "" if aligned == dtype else _member(dtype, True)
+        return cls(working, aligned.itemsize, dtype, stored, aligned=aligned)
 
     @classmethod
     def of_struct(cls, name: str, dtype: np.dtype[Any]) -> Accumulator:
@@ -61,17 +74,16 @@ class Accumulator(NamedTuple):
         """Whether it holds floating-point numbers."""
         return _has_floats(self.dtype)
 
-    @property
-    def template(self) -> str:
-        """It declares `xb_type` as `$ctype`, and `xb_stored` and `xb_save` for the result."""
-        return (
-            f"\ntypedef $ctype xb_type;\ntypedef {self.stored} xb_stored;\n"
-            f"xb_void xb_save(xb_type xb_value, __global xb_stored *xb_out) {{ {self.save}; }}\n"
-        )
+    def declarations(self, own: Callable[..., str]) -> str:
+        """Return `xb_type`, and `xb_stored` and `xb_save` for the result. `own` is the writer's."""
+        stored, save = self.stored or own("xb_type"), own(self.save)
+        if self.aligned is not None and self.stored:
+            save = "; ".join(own("xb_out[0]$path = xb_value$path", path=path) for path in _paths(self.dtype))
+        return own(_DECLARATIONS, ctype=self.ctype, stored=stored, save=save)
 
     def to_bytes(self, value: object) -> bytes:
         """Convert a number as for a scalar argument. Raise ValueError with the reason."""
-        data = _to_bytes(value, self.dtype)
+        data = _to_bytes(value, self.dtype if self.aligned is None else self.aligned)
         if self.dtype == np.float16:
             return np.frombuffer(data, np.float16).astype(np.float32).tobytes()
         return data.ljust(self.size, b"\0")
@@ -111,7 +123,31 @@ def _pyopencl_lanes(dtype: np.dtype[Any]) -> int:
     return sum(f"s{lane}" in fields for lane in range(16)) if {"x", "s0"} <= fields else 0
 
 
-def _member(dtype: np.dtype[Any]) -> str:
+def _aligned(dtype: np.dtype[Any], widest: int = 1) -> tuple[np.dtype[Any], int]:
+    """Return the same fields where OpenCL C puts them, and their alignment. numpy's differs for a complex."""
+    if dtype.names is None:
+        return dtype, dtype.itemsize or 1
+    formats, offsets, size = [], [], 0
+    for name in dtype.names:
+        member, alignment = _aligned(dtype[name].base)
+        formats.append(np.dtype((member, dtype[name].shape)))
+        offsets.append(size + -size % alignment)
+        size, widest = offsets[-1] + formats[-1].itemsize, max(widest, alignment)
+    size += -size % widest
+    return np.dtype({"names": dtype.names, "formats": formats, "offsets": offsets, "itemsize": size}), widest
+
+
+def _paths(dtype: np.dtype[Any]) -> Iterator[str]:
+    """Yield what follows the name of a record to give each number in it, such as `.pair[1]`."""
+    if dtype.names is None:
+        yield ""
+    for name in dtype.names or ():
+        for index in np.ndindex(dtype[name].shape):
+            member = "".join([f".{name}", *(f"[{at}]" for at in index)])
+            yield from (member + rest for rest in _paths(dtype[name].base))
+
+
+def _member(dtype: np.dtype[Any], may_pack: bool) -> str:
     """The C type that holds one in memory."""
     if dtype.names is None:
         return "uchar" if dtype == np.bool_ else ctype(dtype)
@@ -119,8 +155,8 @@ def _member(dtype: np.dtype[Any]) -> str:
         if not (name.isascii() and name.isidentifier()):
             raise ArgumentError(f"the field {name!r} of an accumulator can't have that name in C")
     members = "".join(
-        f"{_member(dtype[name].base)} {name}{''.join(f'[{length}]' for length in dtype[name].shape)}; "
+        f"{_member(dtype[name].base, may_pack)} {name}{''.join(f'[{n}]' for n in dtype[name].shape)}; "
         for name in dtype.names
     )
-    is_packed = dtype.itemsize == sum(dtype[name].itemsize for name in dtype.names)
+    is_packed = may_pack and dtype.itemsize == sum(dtype[name].itemsize for name in dtype.names)
     return f"struct {'__attribute__((packed)) ' * is_packed}{{ {members}}}"

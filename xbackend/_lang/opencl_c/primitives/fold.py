@@ -157,7 +157,7 @@ class Fold:
     def parse(self, layout: Layout, helpers: str, more: str, body: str) -> Parsed:
         """The whole source. The kernel takes `more` after the user's parameters, and runs `body`."""
         writer, accumulator = self.writer, self.accumulator
-        declarations = writer.own(accumulator.template, ctype=accumulator.ctype)
+        declarations = accumulator.declarations(writer.own)
         head = writer.own(_BARRIER, call="barrier(CLK_LOCAL_MEM_FENCE);" if layout.group > 1 else "")
         if accumulator.dtype.kind == "c":
             head += writer.own("typedef $real xb_real;", real=ctype(f"f{accumulator.size // 2}"))
