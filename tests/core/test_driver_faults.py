@@ -176,6 +176,21 @@ def test_one_call_at_a_time_without_thread_safety(altered):
     assert [ctx.pool.stats().misses for ctx in contexts] == [1] * 4
 
 
+def test_an_out_of_order_queue_ends_after_its_commands_and_passes_an_abort_on(aborting):
+    ctx, session, kernel, (a, b, c, d, _) = aborting
+    queue, session.hold, session.countdown = ctx.create_queue(out_of_order=True), True, 0
+    aborted, dependent, unrelated = (kernel(x, y, queue=queue) for x, y in ((a, b), (b, c), (a, d)))
+    try:
+        with pytest.raises(TimeoutError):
+            queue.finish(0)
+    finally:
+        session.hold = False
+    queue.finish(30)
+    assert_aborted(aborted)
+    assert_aborted(dependent)
+    assert unrelated.status is xb.Status.COMPLETE
+
+
 AREAS = ("library.copy.", "library.map.", "library.order.", "library.failure.", "library.wait.profile")
 CHECKS = [check for id, check in all_checks().items() if id.startswith(AREAS)]
 
