@@ -103,6 +103,16 @@ def test_the_rerun_line_has_the_drivers_variables_and_no_others(suite, results, 
     assert {"TOY=wrong", f"TOY_SET_PATH={tmp_path}", "ACME_MODE=a 'b' $c", "NAMED=1"} <= set(words)
 
 
+def test_the_rerun_line_finds_what_the_plugin_imports(suite, results, tmp_path, monkeypatch):
+    (tmp_path / "binding").mkdir()
+    (tmp_path / "binding/acme.py").touch()
+    monkeypatch.setenv("PYTHONPATH", "binding", prepend=os.pathsep)
+    suite(*THREE, TOY="wrong")
+    setting = next(word for word in shlex.split(results()[VICTIM]["rerun"]) if word.startswith("PYTHONPATH="))
+    command = ["env", "-i", setting, sys.executable, "-c", "import acme"]
+    assert subprocess.run(command, cwd="/").returncode == 0
+
+
 def test_a_crash_that_needs_an_earlier_check_names_it(suite, results, tmp_path):
     done = suite(*THREE, TOY="poison")
     assert [result["outcome"] for result in results().values()] == ["pass", "pass", "crash"]

@@ -10,8 +10,6 @@ import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 
-from xbackend.plugin import load_backend
-
 from .limits import DEFAULT_TIMEOUT
 from .targets import Target
 from .variables import import_path
@@ -28,7 +26,7 @@ def program(target: Target) -> str:
     """Return how to start `xbackend` in a new shell, which lacks this one's variables and its PATH."""
     script = os.path.join(sysconfig.get_path("scripts"), "xbackend")
     words = [script] if os.access(script, os.X_OK) else [sys.executable, "-m", "xbackend"]
-    variables = import_path(load_backend(target.device["backend"])) | target.variables
+    variables = import_path() | target.variables
     return " ".join([*assignments(variables), shlex.join(words)])
 
 

@@ -6,9 +6,7 @@ import contextlib
 import mmap
 import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from xbackend.plugin import Backend
 
@@ -36,12 +34,10 @@ def driver_variables(
     return chosen
 
 
-def import_path(backend: Backend) -> dict[str, str]:
-    """Return the part of PYTHONPATH without which the suite or the plugin would not be found."""
-    files = [sys.modules[name].__file__ or "" for name in ("xbackend", __name__, type(backend).__module__)]
+def import_path() -> dict[str, str]:
+    """Return all of PYTHONPATH: the suite, the plugin or anything that they import may be found there."""
     folders = [os.path.abspath(part) for part in os.environ.get("PYTHONPATH", "").split(os.pathsep) if part]
-    needed = [folder for folder in folders if any(Path(file).is_relative_to(folder) for file in files)]
-    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(needed))} if needed else {}
+    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(folders))} if folders else {}
 
 
 def _named_in(library: str, names: list[str]) -> set[str]:
