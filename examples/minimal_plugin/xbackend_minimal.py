@@ -28,7 +28,8 @@ class MinimalBackend(plugin.Backend):
 
     def devices(self):
         with icd.first_query(), signals.loading_drivers(), translated():
-            return [describe(device) for platform in cl.get_platforms() for device in platform.get_devices()]
+            platforms = dict.fromkeys(cl.get_platforms())  # a driver that is named twice is listed twice
+            return [describe(device) for platform in platforms for device in platform.get_devices()]
 
     def open(self, device):
         signals.opened(device.nickname, device.kind)
