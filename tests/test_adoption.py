@@ -102,10 +102,11 @@ def test_the_pytest_plugin(python, tmp_path, devices_under_test):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or sys.platform != "linux", reason="no driver is embedded")
-def test_with_no_system_driver(python, tmp_path):
+def test_with_no_system_driver(python, embedded_driver, tmp_path):
     """The README's commands run on Intel's runtime. The tests say that they had no PoCL, or fail in CI."""
     (tmp_path / "vendors").mkdir()
     bare = {"OCL_ICD_VENDORS": tmp_path / "vendors", "OCL_ICD_FILENAMES": None, "XBACKEND_TEST_DEVICES": None}
+    bare["CUDA_VISIBLE_DEVICES"] = ""
     done = python(["-m", "xbackend", "conformance", "-k", "library.copy.overlap", "--json", "r.json"], **bare)
     runs = json.loads((tmp_path / "r.json").read_text())["runs"]
     assert (done.returncode, [run["device"]["selector"] for run in runs]) == (

@@ -189,10 +189,12 @@ def test_exit_with_builds_queued(selector, python):
     done = python(
         """
         import atexit, sys, xbackend as xb
-        atexit.register(lambda: print(ctx.build_stats.builds))
+        atexit.register(lambda: print(ctx.build_stats.builds - built))
         ctx = xb.open()
         events = [ctx.program(f"kernel void k(global int *x) {{ *x = {i}; }}").build() for i in range(500)]
         events[1].wait()
+        built = ctx.build_stats.builds
+        assert built < 400
         sys.exit(7)
         """,
         XBACKEND=selector,

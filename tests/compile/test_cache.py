@@ -101,7 +101,8 @@ def test_a_binary_that_the_driver_refuses_is_built_again(one, needs, use, cache_
 def test_several_processes_with_one_killed(opencl, use):
     env = os.environ | {"XBACKEND": opencl}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    victim, *others = (subprocess.Popen([sys.executable, "-c", SCRIPT], env=env, **pipes) for _ in range(3))
+    command = [sys.executable, "-P", "-c", SCRIPT]  # the same installation as this process
+    victim, *others = (subprocess.Popen(command, env=env, **pipes) for _ in range(3))
     with victim:
         victim.stderr.readline()
         victim.kill()

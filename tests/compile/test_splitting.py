@@ -105,11 +105,12 @@ def test_kernels_share_variables_within_a_program_and_no_further(ctx, state):
         assert out.get()[0] == 3
 
 
-def test_static_functions_and_constants_do_not_tie_kernels_together(one, watch, answer):
-    driver = watch(one)
+@pytest.mark.one_device
+def test_static_functions_and_constants_do_not_tie_kernels_together(ctx, watch, answer):
+    driver = watch(ctx)
     source = """#define FUNCTION(name) static inline int name(void) { static constant int c = 6; return c; }
         FUNCTION(six) kernel void other(global int *UNUSED) {} kernel void k(global int *x) { *x = six(); }"""
-    assert answer(one, one.program(source, options="-cl-std=CL2.0")["k"])[0] == 6
+    assert answer(ctx, ctx.program(source, options="-cl-std=CL2.0")["k"])[0] == 6
     assert "UNUSED" not in driver.sources[-1]
 
 

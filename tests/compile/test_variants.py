@@ -67,7 +67,7 @@ def lacks_va_opt(ctx):
 def test_a_global_offset_reaches_every_function(ctx, source):
     kernel, out = ctx.program(source)["k"], ctx.zeros(5, "i8")
     kernel(out, global_size=2, global_offset=7)
-    if "at(void)" in source and ctx._engine.info.max_offset_end < 1 << 33 and lacks_va_opt(ctx):
+    if " at(void)" in source and ctx._engine.info.max_offset_end < 1 << 33 and lacks_va_opt(ctx):
         with pytest.raises(xb.Unsupported, match="global_offset"):
             kernel(out, global_size=2, global_offset=1 << 33)
         assert out.get().tolist() == [7, 8, 0, 0, 0]

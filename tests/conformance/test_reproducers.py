@@ -105,7 +105,7 @@ def test_folded_loops_make_the_same_calls(cc, tmp_path):
     assert printed == "".join(f"{name} {first} {-second}\n" for name, first, second in calls)
 
 
-def test_a_program_for_a_race_says_how_often_it_showed_and_repeats_itself(cc, tmp_path):
+def test_a_program_for_a_race_says_how_often_it_showed_and_repeats_itself(cc, embedded_driver, tmp_path):
     seventh = Expect(Op("!=", [Name("attempt"), 7]), "luck", False)
     case = record.Case("driver.a.b", "", "", [], "", "fail", "", 30, [Entry(MAIN, seventh)], (3, 40), 50)
     (source := tmp_path / "a.c").write_text(CReproducer().write(case))

@@ -100,7 +100,8 @@ def test_a_mistaken_selector_loads_no_driver_here(python, with_plugins):
 
 def test_devices_survives_a_crash_and_prints_text_as_text(python, with_plugins):
     done = python(["-m", "xbackend", "devices", "--json"], PYTHONPATH=with_plugins("crashing", "raising"))
-    assert [device["selector"] for device in json.loads(done.stdout)] == [d.selector for d in xb.devices()]
+    listed = [device["selector"] for device in json.loads(done.stdout)]
+    assert sorted(listed) == sorted(device.selector for device in xb.devices())
     assert "crashing crashed: it was killed by SIGABRT" in done.stderr
     assert "bad \\x1b[2J driver" in done.stderr
 

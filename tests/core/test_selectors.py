@@ -69,7 +69,7 @@ def test_the_argument_beats_the_variable(selector, monkeypatch):
         ("cpu", "'alpha:cpu' or 'omega:cpu'"),
         ("GPU:1", "'alpha:GPU:1'"),
         ("pocl", "'alpha:pocl'"),
-        ("cuda", "'alpha:cuda'"),
+        ("geforce", "'alpha:geforce'"),
         ("4", "'alpha:4'"),
         ("gpu:7", "'alpha:gpu:7' or 'omega:gpu:7'"),
         ("alfha:gpu", "'alpha:gpu'"),
