@@ -60,7 +60,7 @@ class Plugin(Side):
         return work, self.chain(count)
 
 
-def general_path(ours, queue, is_held, count):
+def on_queue(ours, queue, is_held, count):
     """The same launches on a given queue. If they are held, their release is timed too."""
 
     def work():
@@ -84,8 +84,8 @@ def profile(ctx, repeats):
         "the plugin's calls": bare.launch,
         "and reading each event's status": functools.partial(bare.launch, watched=True),
         "and the core: checks, order, an Event": ours.launch,
-        "the same on an out-of-order queue": functools.partial(general_path, ours, unordered, False),
-        "the same, held behind a user event": functools.partial(general_path, ours, ctx.queue, True),
+        "the same on an out-of-order queue": functools.partial(on_queue, ours, unordered, False),
+        "the same, held behind a user event": functools.partial(on_queue, ours, ctx.queue, True),
     }
     times = {title: [] for title in layers}
     for repeat in range(repeats + 1):
