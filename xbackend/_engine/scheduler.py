@@ -425,7 +425,8 @@ def _is_due(command: Command) -> bool:
     """Whether nothing holds a command any more. Otherwise it is advanced again when its blocker changes."""
     if command.error is not None:
         ending.announce(command)
-        ending.tell(command)
+        if command.hooks is not None:  # they came since. Its followers are not woken again until it ends
+            ending.tell(command)
     after, device = command.after, command.device
     while command.passed < len(after):
         other = after[command.passed]
