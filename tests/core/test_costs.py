@@ -1,5 +1,6 @@
 """What a call costs doesn't grow with what came before it. Lines run are counted, so no clock is involved."""
 
+import asyncio
 import sys
 import threading
 
@@ -139,6 +140,15 @@ def failing_a_chain(ctx, n):
 
 
 @case
+def failing_a_chain_that_keeps_its_place(ctx, n):
+    first, gate, x = ctx.user_event(), ctx.user_event(), ctx.empty(4, "u4")
+    ctx.queue.marker(wait_for=[first])
+    for _ in range(n):
+        ctx.queue.fill(x, 1, wait_for=[gate])
+    return lambda: (gate.fail(), first.complete())
+
+
+@case
 def one_command_behind_many_user_events(ctx, n):
     gates = [ctx.user_event() for _ in range(n)]
     ctx.queue.marker(wait_for=gates)
@@ -233,6 +243,35 @@ def checks_that_all_fail(ctx, n):
         assert all(event.status is xb.Status.FAILED for event in events)
 
     return steps
+
+
+def as_tasks(coroutines):
+    async def main():
+        await asyncio.gather(*coroutines)
+
+    return lambda: asyncio.run(main())
+
+
+@case
+def tasks_that_map_one_buffer(ctx, n):
+    async def increment(x):
+        async with ctx.queue.map(x, "rw") as array:
+            await asyncio.sleep(0)
+            array += 1
+
+    return as_tasks(map(increment, [ctx.zeros(4, "u4")] * n))
+
+
+@case
+def tasks_inside_a_recording(ctx, n):
+    async def fill(row):
+        ctx.queue.fill(row, 1)
+
+    async def record(x):
+        with ctx.queue.record():
+            await asyncio.gather(*(fill(x[row]) for row in range(n)))
+
+    return as_tasks([record(ctx.zeros((n, 4), "u4"))])
 
 
 @pytest.mark.one_device

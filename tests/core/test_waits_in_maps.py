@@ -1,15 +1,18 @@
 """A wait inside a map's block that needs the block to end is refused, and no other wait is."""
 
 import asyncio
+import concurrent.futures
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import trio
 
 import xbackend as xb
 
 PATIENCE = 30
+SEVERAL_LOOKS = 0.15  # seconds, in which a wait looks for a deadlock more than once
 never = lambda: pytest.raises(xb.StateError, match="could never end")  # noqa: E731
 
 WAITS = {
@@ -58,6 +61,16 @@ async def through_as_completed(event):
         await each
 
 
+async def first_of(*awaitables, when=asyncio.FIRST_COMPLETED):
+    done, _ = await asyncio.wait(map(asyncio.ensure_future, awaitables), return_when=when)
+    for task in done:
+        task.result()
+
+
+async def first_to_complete(*awaitables):
+    await next(iter(asyncio.as_completed(awaitables)))
+
+
 AWAITS = {
     "await": awaited,
     "a task": lambda event: asyncio.create_task(awaited(event)),
@@ -68,9 +81,15 @@ AWAITS = {
     "shield": asyncio.shield,
     "wait": through_wait,
     "as_completed": through_as_completed,
+    "the first of two": lambda event: first_of(awaited(event), awaited(event)),
+    "the first exception": lambda event: first_of(
+        awaited(event), awaited(event), asyncio.sleep(0), when=asyncio.FIRST_EXCEPTION
+    ),
+    "as_completed of two": lambda event: first_to_complete(awaited(event), awaited(event)),
     "wrap_future": lambda event: asyncio.wrap_future(event.future()),
     "a shielded future": lambda event: asyncio.shield(asyncio.wrap_future(event.future())),
     "to_thread": lambda event: asyncio.to_thread(event.wait),
+    "a loop in another thread": lambda event: asyncio.to_thread(asyncio.run, awaited(event)),
 }
 
 
@@ -82,6 +101,21 @@ def test_awaits(ctx, name):
         async with asyncio.timeout(PATIENCE), ctx.queue.map(x, "r"):
             with never():
                 await AWAITS[name](ctx.queue.fill(x, 1))
+
+    asyncio.run(main())
+    assert x.get(PATIENCE).tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("first", [first_of, first_to_complete])
+def test_a_block_may_wait_for_the_first_of_several_if_one_can_end(ctx, first):
+    x = ctx.zeros(4, "u4")
+
+    async def main():
+        async with asyncio.timeout(PATIENCE):
+            async with ctx.queue.map(x, "r"):
+                task = asyncio.create_task(awaited(ctx.queue.fill(x, 1)))
+                await first(task, asyncio.sleep(SEVERAL_LOOKS))
+            await task
 
     asyncio.run(main())
     assert x.get(PATIENCE).tolist() == [1] * 4
@@ -116,16 +150,55 @@ def test_two_threads_that_each_need_the_others_block(ctx):
         assert set(threads.map(cross, buffers, buffers[::-1])) in ({5, "refused"}, {"refused"})
 
 
-def test_a_block_that_waits_for_a_thread_that_needs_it(ctx):
-    x = ctx.zeros(4, "u4")
-    with ThreadPoolExecutor(1) as threads, ctx.queue.map(x, "w"), never():
-        threads.submit(x.get).result()
+def first_result(*futures):
+    concurrent.futures.wait(futures, return_when=concurrent.futures.FIRST_COMPLETED).done.pop().result()
 
 
-def test_a_loop_that_runs_inside_a_block(ctx):
+def next_result(*futures):
+    next(concurrent.futures.as_completed(futures)).result()
+
+
+def in_a_running_loop(threads, event):
+    loop = asyncio.new_event_loop()
+    running = threads.submit(loop.run_forever)
+    try:
+        asyncio.run_coroutine_threadsafe(awaited(event), loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        running.result(PATIENCE)
+        loop.close()
+
+
+INDIRECT_WAITS = {
+    "a pool": lambda threads, event: threads.submit(event.wait).result(),
+    "the first of a pool's": lambda threads, event: first_result(*(threads.submit(event.wait) for _ in "ab")),
+    "as_completed of a pool's": lambda threads, event: next_result(threads.submit(event.wait)),
+    "the first of the event's futures": lambda threads, event: first_result(event.future()),
+    "as_completed of the event's": lambda threads, event: next_result(event.future()),
+    "asyncio": lambda threads, event: asyncio.run(awaited(event)),
+    "asyncio and a thread": lambda threads, event: asyncio.run(asyncio.to_thread(event.wait)),
+    "asyncio in a pool": lambda threads, event: threads.submit(asyncio.run, awaited(event)).result(),
+    "run_coroutine_threadsafe": in_a_running_loop,
+    "trio": lambda threads, event: trio.run(awaited, event),
+    "trio in a pool": lambda threads, event: threads.submit(trio.run, awaited, event).result(),
+}
+
+
+@pytest.mark.parametrize("name", INDIRECT_WAITS)
+def test_a_block_that_waits_through_a_thread_a_future_or_a_loop(ctx, name):
     x = ctx.zeros(4, "u4")
-    with ctx.queue.map(x, "r"), never():
-        asyncio.run(awaited(ctx.queue.fill(x, 1)))
+    with ThreadPoolExecutor(2) as threads, ctx.queue.map(x, "r"), never():
+        INDIRECT_WAITS[name](threads, ctx.queue.fill(x, 1))
+    assert x.get(PATIENCE).tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("first", [first_result, next_result])
+def test_a_block_may_wait_for_the_first_of_several_futures_if_one_can_end(ctx, first):
+    x = ctx.zeros(4, "u4")
+    with ThreadPoolExecutor(1) as threads, ctx.queue.map(x, "r"):
+        future = ctx.queue.fill(x, 1).future()
+        first(future, threads.submit(threading.Event().wait, SEVERAL_LOOKS))
+    assert future.exception(PATIENCE) is None
 
 
 def test_two_tasks_that_each_need_the_others_block(ctx):

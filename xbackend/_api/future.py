@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import TYPE_CHECKING
 
 from .._base.errors import StateError
 from .._base.values import seconds
-from .._engine import DEADLOCK_CHECK, Command, Engine, current_task
+from .._engine import Command, Engine
 
 if TYPE_CHECKING:
     from .event import Event
@@ -29,6 +28,7 @@ class EventFuture(Future[None]):
         self.set_running_or_notify_cancel()
         if not self.done():
             engine.when_done(command, functools.partial(engine.futures.submit, self._resolve))
+            engine.watch_future(command, self, self._refuse)
 
     def done(self) -> bool:
         if self._command.is_done:
@@ -52,17 +52,10 @@ class EventFuture(Future[None]):
         else:
             threads = self._engine.future_callbacks
             super().add_done_callback(lambda future: threads.submit(functools.partial(fn, future)))
-            if hasattr(task := current_task(), "get_loop"):  # as in `asyncio.wrap_future`
-                task.get_loop().call_soon(self._watch_for_deadlock)
 
-    def _watch_for_deadlock(self) -> None:
-        """No task of ours waits for this future, so it fails itself if a block that it needs awaits it."""
-        try:
-            if not self.done() and self._engine.may_be_stuck(self._command, self):
-                sys.modules["asyncio"].get_running_loop().call_later(DEADLOCK_CHECK, self._watch_for_deadlock)
-        except StateError as error:
-            with contextlib.suppress(InvalidStateError):
-                self.set_exception(error)
+    def _refuse(self, error: StateError) -> None:
+        with contextlib.suppress(InvalidStateError):
+            self.set_exception(error)
 
     def _resolve(self) -> None:
         with contextlib.suppress(InvalidStateError):  # another thread came first

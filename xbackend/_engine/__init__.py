@@ -4,7 +4,6 @@ These names are all that the rest of the core may use. Nothing outside takes the
 """
 
 from . import lifetime
-from .awaiting import DEADLOCK_CHECK
 from .engine import Engine
 from .history import HOST, Memory, Wrapper
 from .intervals import Intervals
@@ -23,7 +22,7 @@ from .operation import (
     Times,
 )
 from .sending import Fence
-from .tasks import awaited_by, current_task
+from .tasks import AwaitedTasks, current_task
 from .timeline import Command, QueueOrder
 from .trace_format import write_trace
 from .tracing import Tracer
@@ -31,7 +30,6 @@ from .waiting import FOREVER
 
 __all__ = [
     "BARRIER",
-    "DEADLOCK_CHECK",
     "FOREVER",
     "HOST",
     "MARKER",
@@ -39,6 +37,7 @@ __all__ = [
     "NOWHERE",
     "ON_DEVICE",
     "ON_HOST",
+    "AwaitedTasks",
     "Call",
     "Command",
     "Engine",
@@ -53,7 +52,6 @@ __all__ = [
     "Times",
     "Tracer",
     "Wrapper",
-    "awaited_by",
     "current_task",
     "lifetime",
     "write_trace",

@@ -9,13 +9,12 @@ from time import monotonic
 from typing import Any
 
 from .._base.errors import StateError
-from . import stalls, tasks, waiting
+from . import deadlocks, tasks, waiting
 from .state import BLOCKS
 from .timeline import Command
 from .waiting import FOREVER
 from .yielding import yield_core
 
-DEADLOCK_CHECK = 0.05  # seconds
 _LOOP_SPIN = 500e-6
 
 _next_turn = 0.0
@@ -96,14 +95,13 @@ def _sleep(loop: _Asyncio | _Trio, command: Command, deadline: float) -> Steps:
     task, hook = tasks.current_task(), loop.wake
     try:
         waiting.when_done(command, hook)
-        stalls.WAITERS[task] = command
+        deadlocks.WAITERS[task] = command
         while not command.is_done:
-            # The task of a block may start to wait for this one at any time.
-            if is_watching := bool(BLOCKS):
-                stalls.refuse_deadlock([command], task)
+            if BLOCKS and deadlocks.is_suspected(task):
+                deadlocks.refuse([command], task)
             if (left := deadline - monotonic()) <= 0:
                 return
-            yield from loop.sleep(min(left, DEADLOCK_CHECK) if is_watching else left)
+            yield from loop.sleep(min(left, deadlocks.pause()) if BLOCKS else left)
     finally:
-        stalls.WAITERS.pop(task, None)
+        deadlocks.WAITERS.pop(task, None)
         waiting.unhook(command, hook)

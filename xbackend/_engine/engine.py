@@ -12,13 +12,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar, cast
 
 from .._base import fork
-from .._base.errors import ClosedError, Error, Unsupported
+from .._base.errors import ClosedError, Error, StateError, Unsupported
 from .._base.threads import Threads, pause_after
 from .._base.tokens import new_token, notice
 from ..plugin import RUNNING, Capability, DeviceInfo, Foreign, Handle, Interop, Session
 from . import (
     awaiting,
     blocks,
+    deadlocks,
     ending,
     failures,
     history,
@@ -67,6 +68,7 @@ class Engine(Device):
         self.future_callbacks = Threads("future-callbacks", 1, runs_callbacks=True)
         self.post = self.watcher.post
         """Runs a function, or a notice's subject, on the watcher's thread."""
+        self._watched_futures = deadlocks.WatchedFutures()
         self._is_released = False
 
     def start(self, reclaim: Callable[[], object]) -> None:
@@ -244,12 +246,12 @@ class Engine(Device):
         """Raise if this thread can't wait at all, or would wait for these for ever."""
         waiting.refuse_if_reentered()
         if commands and BLOCKS:
-            stalls.refuse_deadlock(commands)
+            deadlocks.refuse(commands, threading.get_ident())
 
-    def may_be_stuck(self, command: Command, future: object) -> bool:
-        """Raise if a block that the command needs is awaiting its future. Return whether one may later."""
-        stalls.refuse_deadlock([command], future)
-        return bool(BLOCKS)
+    def watch_future(self, command: Command, future: object, fail: Callable[[StateError], object]) -> None:
+        """Whoever waits for a future runs no code of ours, so the watcher fails it if it is deadlocked."""
+        if BLOCKS:
+            self.post(functools.partial(self._watched_futures.add, command, future, fail))
 
     # Memory
 
@@ -400,6 +402,7 @@ class Engine(Device):
     def stop_threads(self, patience: float) -> None:
         self._is_released, self.closing_thread = True, None
         self.watcher.stop()
+        self._watched_futures.clear()
         self.workers.stop()
         for threads in (self.futures, self.future_callbacks, self.callbacks):
             threads.stop(patience)
@@ -427,7 +430,9 @@ class Engine(Device):
 
     def _tick(self) -> float | None:
         """The watcher's turn: retire what has ended, and return how long to sleep."""
-        return self.locked(self._poll)
+        pause = self.locked(self._poll)
+        next_look = self._watched_futures.look()
+        return next_look if pause is None else pause
 
     def _poll(self) -> float | None:
         watcher, wanted = self.watcher, len(self.wanted)

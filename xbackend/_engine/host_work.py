@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from .._base.threads import pause_after
-from . import sending, stalls, waiting
+from . import deadlocks, sending, waiting
 from .operation import Operation
 from .scheduler import locked, run, submit
 from .state import BLOCKS, TODO, as_worker, is_reentered
@@ -82,7 +82,7 @@ def _take_turn(command: Command, is_worker: bool, kept: list[object]) -> bool:
     others = _running.values()
     if all(thread != me for thread, _, _ in others):
         for thread, began, on_worker in others:
-            awaited = stalls.WAITERS.get(thread)
+            awaited = deadlocks.WAITERS.get(thread)
             needs_the_host = awaited is not None and waiting.frontier(awaited).state == OPEN
             if (is_worker or on_worker) and now - began < _TURN and not needs_the_host:
                 return False

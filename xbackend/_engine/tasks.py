@@ -6,9 +6,10 @@ attributes. Where it finds nothing, a wait goes unrecognised; it is never refuse
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import sys
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -33,48 +34,81 @@ def current_task() -> Any:
     return None if loop is None else asyncio.current_task(loop)
 
 
-def awaited_by(thread: int, task: object) -> set[object]:
-    """Return a thread and its task, and all that they wait for, directly or not. Threads are numbers."""
-    found: set[object] = set()
-    todo: list[Any] = [thread, task]
-    if task is None and thread == threading.get_ident():
-        todo += _main_tasks()
-    while todo:
-        each = todo.pop()
-        if each is not None and each not in found:
-            found.add(each)
-            todo += _awaited_directly(each)
-    return found
+class AnyOf(frozenset[Any]):
+    """Futures of which a waiter needs only one."""
 
 
-def _main_tasks() -> list[Any]:
-    """Return the task for which this thread is inside `asyncio.run`."""
-    if trio_task() is not None or current_task() is None:
-        return []
-    return [
-        task
-        for task in sys.modules["asyncio"].all_tasks()
-        if any(getattr(each, "__name__", "") == "_run_until_complete_cb" for each, _ in task._callbacks or ())
-    ]
+class AwaitedTasks:
+    """All that a task is certainly waiting for, directly or not.
+
+    Thousands may ask, so the answer is kept while the task stays at one `await`.
+    """
+
+    def __init__(self, task: object) -> None:
+        self._task = task
+        self._future: object = None
+        self._found: set[object] = set()
+
+    def __contains__(self, other: object) -> bool:
+        future = getattr(self._task, "_fut_waiter", None)  # a task of trio's waits until all have ended
+        if future is not self._future or other not in self._found:
+            found, todo = set[object](), [self._task]
+            while todo:
+                if (each := todo.pop()) not in found and type(each) is not AnyOf:
+                    found.add(each)
+                    todo += awaited_directly(each)
+            self._future, self._found = future, found
+        return other in self._found
 
 
-def _awaited_directly(waiter: Any) -> list[Any]:
+def awaited_directly(waiter: Any) -> list[Any]:
+    """Return what a thread, a task or a future is waiting for. Threads are numbers."""
     if isinstance(waiter, int):
-        return [] if waiter == threading.get_ident() else _awaited_by_thread(waiter)
+        return _awaited_by_thread(waiter)
+    if type(waiter) is AnyOf:
+        return list(waiter)
     if hasattr(waiter, "child_nurseries"):  # a task of trio's
         ending = [each for each in waiter.child_nurseries if getattr(each, "_parent_waiting_in_aexit", False)]
         return [task for nursery in ending for task in nursery.child_tasks]
+    if _has_ended(waiter):
+        return []
     if hasattr(waiter, "set_running_or_notify_cancel"):
-        return _threads_running(waiter)
-    found = [getattr(waiter, "_fut_waiter", None), *getattr(waiter, "_children", ())]
-    return found + (_awaited_in_helper(waiter) if hasattr(waiter, "get_coro") else _mirrored_by(waiter))
+        return _call_running(waiter) if waiter.running() else _mirrored_by(waiter._done_callbacks)
+    if not hasattr(waiter, "get_coro"):
+        return [*getattr(waiter, "_children", ()), *_mirrored_by(_callbacks(waiter))]
+    future = getattr(waiter, "_fut_waiter", None)
+    found = [] if future is None else [future, *_awaited_in_helper(waiter)]
+    return [] if _has_ended(future) else found  # asked last, since its loop may be running meanwhile
+
+
+def call_in(thread: int) -> list[Any]:
+    """Return what must go on before a thread's call returns: the thread, and the main task of its loop."""
+    for frame in _frames(sys._current_frames().get(thread)):
+        if (name := _MAIN_TASKS.get(_place(frame))) is not None:
+            main = frame.f_locals.get(name)
+            main = getattr(main, "main_task", main)
+            if hasattr(main, "child_nurseries") or hasattr(main, "add_done_callback"):
+                return [thread, main]
+    return [thread]
+
+
+_MAIN_TASKS = {
+    ("asyncio.base_events", "run_until_complete"): "future",
+    ("asyncio.runners", "run"): "task",
+    ("trio._core._run", "run"): "runner",
+}
+
+
+def _has_ended(future: Any) -> bool:
+    """It runs no code of a subclass's, as `done()` would."""
+    return getattr(future, "_state", None) not in ("PENDING", "RUNNING")
 
 
 def _awaited_in_helper(task: Any) -> list[Any]:
     """Return what a task awaits through a helper of asyncio's, or at the end of a group of its or anyio's."""
     coroutine, frames = task.get_coro(), list[FrameType]()
-    while getattr(coroutine, "cr_frame", None) is not None:
-        frames.append(coroutine.cr_frame)
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        frames.append(frame)
         coroutine = coroutine.cr_await
     if frames and "aexit" in frames[-1].f_code.co_name:
         group = frames[-1].f_locals.get("self")
@@ -86,72 +120,89 @@ def _awaited_in_helper(task: Any) -> list[Any]:
         if name == "_wait":
             return _needed(frame.f_locals)
         if name == "_wait_for_one":
-            return _last_to_complete(frame.f_locals)
+            return _next_to_complete(task, frame.f_locals)
     return []
 
 
-def _last_to_complete(variables: Any) -> list[Any]:
-    """Return the future that `as_completed` waits for, if there is only one left and no timeout."""
+def _next_to_complete(task: Any, variables: Any) -> list[Any]:
+    """Return the futures that `as_completed` waits for, if it has no timeout."""
     if (iterator := variables.get("self")) is not None:
         pending, timer = list(iterator._todo), iterator._timeout_handle
     else:  # before Python 3.13 its state is in the closure of the tasks' callbacks
-        tasks = sys.modules["asyncio"].all_tasks()
-        closures = (
-            each for task in tasks for each in _closures(task) if each.get("done") is variables["done"]
+        tasks = sys.modules["asyncio"].all_tasks(task.get_loop())
+        closures = (each for other in tasks for each in _closures(_callbacks(other)))
+        state = next(
+            (each for each in closures if "todo" in each and each["done"] is variables.get("done")), {}
         )
-        state = next(closures, {})
         pending, timer = list(state.get("todo", ())), state.get("timeout_handle")
-    return pending if len(pending) == 1 and timer is None else []
+    return _any_of(pending) if timer is None else []
 
 
 def _needed(arguments: Any) -> list[Any]:
     """Return the futures without which a call of `wait` can't return."""
-    pending = [each for each in arguments.get("fs", ()) if not each.done()]
-    needs_all = arguments.get("return_when") == "ALL_COMPLETED" or len(pending) == 1
-    return pending if needs_all and arguments.get("timeout") is None else []
+    futures, when = list(arguments.get("fs", ())), arguments.get("return_when")
+    if arguments.get("timeout") is not None:
+        return []
+    if when == "FIRST_EXCEPTION":
+        futures = [each for each in futures if not _has_ended(each) or getattr(each, "_exception", None)]
+    return futures if when == "ALL_COMPLETED" else _any_of(futures)
 
 
-def _mirrored_by(future: Any) -> list[Any]:
-    """Return the future whose outcome `shield`, `wrap_future` or `run_in_executor` will copy to this one."""
-    return [each[name] for each in _closures(future) for name in ("inner", "source") if name in each]
+def _any_of(futures: list[Any]) -> list[Any]:
+    return [AnyOf(futures)] if len(futures) > 1 else futures
 
 
-def _closures(future: Any) -> Iterator[dict[str, Any]]:
-    """Yield the free variables of each callback that asyncio itself has given a future."""
-    for callback, _ in getattr(future, "_callbacks", None) or ():
+def _mirrored_by(callbacks: Iterable[object]) -> list[Any]:
+    """Return the future whose outcome a helper such as `shield` will copy to the one with these callbacks."""
+    return [each[name] for each in _closures(callbacks) for name in ("inner", "source") if name in each]
+
+
+def _callbacks(future: Any) -> list[object]:
+    return [callback for callback, _ in getattr(future, "_callbacks", None) or ()]
+
+
+def _closures(callbacks: Iterable[object]) -> Iterator[dict[str, Any]]:
+    """Yield the free variables of each callback that is asyncio's own."""
+    for callback in callbacks:
         if isinstance(callback, FunctionType) and str(callback.__module__).startswith("asyncio."):
             cells = zip(callback.__code__.co_freevars, callback.__closure__ or (), strict=True)
-            yield {name: cell.cell_contents for name, cell in cells}
+            with contextlib.suppress(ValueError):  # another thread has yet to set a variable
+                yield {name: cell.cell_contents for name, cell in cells}
 
 
 def _awaited_by_thread(thread: int) -> list[Any]:
-    """Return the future or the thread for which a thread is waiting with no timeout."""
-    for frame in list(_frames(sys._current_frames().get(thread)))[:4]:
-        place = frame.f_globals.get("__name__"), frame.f_code.co_name
-        if place == ("concurrent.futures._base", "wait"):
-            return _needed(frame.f_locals)
-        if place in _BLOCKING and frame.f_locals.get("timeout") is None:
-            awaited = frame.f_locals.get("self")
-            return [awaited.ident if isinstance(awaited, threading.Thread) else awaited]
+    """Return the futures or the thread for which a thread is blocked with no timeout."""
+    frames = list(itertools.islice(_frames(sys._current_frames().get(thread)), 4))
+    for frame in frames if frames and _place(frames[0])[0] == "threading" else ():
+        module, name = _place(frame)
+        if (module, name) == ("threading", "join") or module == "concurrent.futures._base":
+            variables = frame.f_locals
+            if variables.get("timeout") is not None:
+                return []
+            if name == "join":
+                return call_in(variables["self"].ident)
+            if name == "wait":
+                return _needed(variables)
+            if name == "as_completed":
+                return _any_of(list(variables.get("pending", ())))
+            return [variables["self"]] if name in ("result", "exception") else []
     return []
 
 
-_BLOCKING = (
-    ("threading", "join"),
-    ("concurrent.futures._base", "result"),
-    ("concurrent.futures._base", "exception"),
-)
-
-
-def _threads_running(future: object) -> list[Any]:
-    """Return the thread of a pool that is working on a future."""
+def _call_running(future: object) -> list[Any]:
+    """Return the call with which a thread of a pool is working on a future."""
     return [
-        thread
+        each
         for thread, top in sys._current_frames().items()
         for frame in _frames(top)
         if frame.f_globals.get("__name__") == "concurrent.futures.thread"
         and getattr(frame.f_locals.get("self"), "future", None) is future
+        for each in call_in(thread)
     ]
+
+
+def _place(frame: FrameType) -> tuple[str, str]:
+    return frame.f_globals.get("__name__", ""), frame.f_code.co_name
 
 
 def _frames(frame: FrameType | None) -> Iterator[FrameType]:

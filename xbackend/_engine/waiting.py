@@ -19,7 +19,7 @@ from .._base import duties, fork
 from .._base.errors import Error, StateError
 from .._base.threads import pause_after
 from ..plugin import Handle
-from . import ending, scheduler, stalls, streams
+from . import deadlocks, ending, scheduler, stalls, streams
 from .state import BLOCKS, BUSY_STREAMS, STATE, TODO, is_reentered
 from .timeline import OPEN, SENT, WAITING, Command, Device, Stream
 from .yielding import yield_core
@@ -117,27 +117,31 @@ def wait(command: Command, limit: float = FOREVER, began: float = 0.0) -> None:
         return
     refuse_if_reentered()
     me = threading.get_ident()
-    outer = stalls.WAITERS.get(me)
+    outer = deadlocks.WAITERS.get(me)
     try:
         if BLOCKS:
-            stalls.WAITERS[me] = command
-            _refuse_deadlock(command, limit)
+            deadlocks.WAITERS[me] = command
+            if deadlocks.is_inside_block():  # other threads look only once they have slept
+                deadlocks.refuse([command], me)
         deadline = (began or start) + limit
         if not _nap(command, start, min(deadline, start + _NAPS)) and not _sleep(command, deadline):
             raise timed_out(command, limit)
     finally:
         if outer is not None:
-            stalls.WAITERS[me] = outer
-        elif me in stalls.WAITERS:
-            del stalls.WAITERS[me]
+            deadlocks.WAITERS[me] = outer
+        elif me in deadlocks.WAITERS:
+            del deadlocks.WAITERS[me]
 
 
 def wait_until_sent(command: Command, limit: float, began: float) -> None:
     """Return when the command is in the driver, or done."""
+    check_at = 0.0
     while not advance(command) and command.state != SENT:
         refuse_if_reentered()
-        _refuse_deadlock(command, limit)
         elapsed, front = monotonic() - began, frontier(command)
+        if BLOCKS and elapsed >= check_at:
+            _refuse_deadlock(command, limit)
+            check_at = 1.125 * elapsed + _CHECK
         if elapsed >= limit:
             raise timed_out(command, limit)
         if front.state == OPEN and stalls.own_blocks():  # a native function gives up its worker and turn
@@ -200,7 +204,7 @@ def _hook(command: Command, hook: Callable[[], object]) -> None:
 def _refuse_deadlock(command: Command, limit: float) -> None:
     """A wait with a timeout ends by itself, so it is refused only in the thread of the block."""
     if limit == FOREVER or stalls.own_blocks():
-        stalls.refuse_deadlock([command])
+        deadlocks.refuse([command], threading.get_ident())
 
 
 def _nap(command: Command, start: float, until: float) -> bool:
@@ -216,16 +220,16 @@ def _sleep(command: Command, deadline: float) -> bool:
     alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
     hook = functools.partial(alarm.put, None)
     is_hooked, is_watcher = False, command.device.watcher.is_current
-    began = checked = monotonic()
+    me, check_at = threading.get_ident(), 0.0
     try:
         while not command.is_done and (left := deadline - (now := monotonic())) > 0:
             if not is_hooked and not STATE.is_slow:
                 when_done(command, hook)
                 is_hooked = True
-            # A block's owner may start to wait for this thread at any time.
-            if BLOCKS and now - checked > (now - began) / 8 + _CHECK / 2:
-                stalls.WAITERS[threading.get_ident()], checked = command, now
-                _refuse_deadlock(command, deadline)
+            if BLOCKS and now >= check_at:
+                deadlocks.WAITERS[me], check_at = command, now + deadlocks.pause()
+                if deadlocks.is_suspected(me):
+                    _refuse_deadlock(command, deadline)
             duties.before_sleeping()
             front = frontier(command)
             front.device.workers.stand_aside()

@@ -8,12 +8,12 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from types import FrameType
 from typing import Final
 
 from .._base.errors import StateError
-from .._engine import Command, Engine, Memory, Operation, QueueOrder, Span, awaited_by, current_task
+from .._engine import AwaitedTasks, Command, Engine, Memory, Operation, QueueOrder, Span, current_task
 from .sequences import Footprint
 
 RECORDINGS: Final[list[Recording]] = []
@@ -40,6 +40,7 @@ class Recording:
         self._arrays: list[object] = []
         """Those that were written at once. They are kept, so that no other array gets their addresses."""
         self._number, self._thread, self._task = next(_numbers), threading.get_ident(), current_task()
+        self._awaited: Container[object] = AwaitedTasks(self._task)
         self._frames = {(id(frame), frame.f_code) for frame in _frames()}
 
     def open(self) -> None:
@@ -50,7 +51,7 @@ class Recording:
         if self in RECORDINGS:
             RECORDINGS.remove(self)
         self._read = self._written = self._written_at_once = Footprint()
-        self.resets, self._arrays = {}, []
+        self.resets, self._arrays, self._awaited = {}, [], ()
 
     def capture(self, operations: Sequence[Operation], wait_for: Sequence[Command]) -> Command:
         self.engine.check()
@@ -100,7 +101,7 @@ class Recording:
         if (task := current_task()) is not self._task:
             if self._number not in _INSIDE.get():
                 return False
-            if self._task is not None and task not in awaited_by(self._thread, self._task):
+            if self._task is not None and task not in self._awaited:
                 raise StateError(
                     "this task was started inside record(), and the block is not waiting for it, so it is "
                     "unclear whether its command should be recorded. Await it there, or start it outside"
