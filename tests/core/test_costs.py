@@ -201,6 +201,41 @@ def whole_readers_of_no_queue_then_row_writers(ctx, n):
     ]
 
 
+def columns(ctx, n):
+    x = ctx.zeros((4, n), "u4")
+    x.get()
+    return ctx.user_event(), x, [x[:, column] for column in range(n)]
+
+
+@case
+def column_readers_of_no_queue(ctx, n):
+    gate, _, parts = columns(ctx, n)
+    return lambda: [part.get_async(wait_for=[gate]) for part in parts]
+
+
+@case
+def column_readers_out_of_order(ctx, n):
+    (gate, _, parts), queue = columns(ctx, n), ctx.create_queue(out_of_order=True)
+    return lambda: [queue.copy(ctx.empty(4, "u4"), part, wait_for=[gate]) for part in parts]
+
+
+@case
+def row_writers_then_column_readers(ctx, n):
+    gate, x, y = ctx.user_event(), ctx.empty((n, n), "u1"), ctx.empty(n, "u1")
+    queue = ctx.create_queue(out_of_order=True)
+    for row in range(n):
+        queue.fill(x[row], 1, wait_for=[gate])
+    return lambda: [*(ctx.queue.copy(y, x[:, column]) for column in range(n)), gate.complete()]
+
+
+@case
+def failing_column_writers(ctx, n):
+    gate, _, parts = columns(ctx, n)
+    for part in parts:
+        ctx.queue.fill(part, 1, wait_for=[gate])
+    return gate.fail
+
+
 @case
 def rows_that_fail_one_by_one_and_are_read_and_mended(ctx, n):
     x = ctx.zeros((n, 2, 4), "u4")
@@ -294,6 +329,7 @@ def test_failures_on_many_wrappers_of_one_array_cost_in_proportion(ctx):
     for n in (100, 500):
         native, gate = foreign_memory(ctx, 16), ctx.user_event()
         wrappers = [ctx.wrap(native, dtype="u4") for _ in range(n)]
+        wrappers[0].get(PATIENCE)  # or the failed commands might wait for the wrapping, and do less
         for wrapper in wrappers:
             queue.fill(wrapper, 1, wait_for=[gate])
         counts.append(lines_run(gate.fail))

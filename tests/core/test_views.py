@@ -343,3 +343,22 @@ def test_oclgrind_finds_no_access_out_of_bounds(tool):
 if __name__ == "__main__":
     with xb.open(sys.argv[1]) as context:
         exercise(context, "u4", (4, 6, 9), ROUNDS)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_writer_follows_exactly_the_readers_that_it_overlaps(ctx, seed):
+    rng, queue, x = np.random.default_rng(seed), ctx.create_queue(out_of_order=True), ctx.zeros(400, "u4")
+    ranges = [range(start, start + rng.integers(1, 100)) for start in rng.integers(300, size=150)]
+    gates, written = [ctx.user_event() for _ in ranges], rng.integers(100, 300)
+    copies = [ctx.empty(len(read), "u4") for read in ranges]
+    for read, copy, gate in zip(ranges, copies, gates, strict=True):
+        queue.copy(copy, x[read.start : read.stop], wait_for=[gate])
+    writer = queue.fill(x[written : written + 1], 1)
+    overlapping = [index for index in rng.permutation(len(ranges)) if written in ranges[index]]
+    assert len(overlapping) > 16
+    for index in overlapping:
+        assert writer.status is xb.Status.QUEUED
+        gates[index].complete()
+        assert not copies[index].get(30).any()
+    writer.wait(30)
+    assert x.get(30)[written] == 1

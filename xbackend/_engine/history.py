@@ -6,17 +6,16 @@ replaces. So wherever Ctrl-C lands, nothing is forgotten.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from .._base.errors import ClosedError
 from .intervals import END, Intervals
 from .operation import Span
+from .readers import FEW, Readers, Reference, not_implied, pending, will_follow
 from .state import next_number
 from .timeline import NO_COMMAND, SENT, SEVERAL, Command, QueueOrder, join
-
-_FEW: Final = 8
-"""More commands than this are replaced by one that ends after them, so no access has many to follow."""
 
 
 class Memory:
@@ -78,9 +77,9 @@ class Wrapper:
 
 class _Parts:
     def __init__(self) -> None:
-        self.writers: Intervals[Command] = Intervals()
-        self.readers: Intervals[tuple[Command, ...]] = Intervals()
-        self.summaries: dict[tuple[int, int], list[Command]] = {}
+        self.writers: Intervals[Reference] = Intervals()
+        self.readers = Readers()
+        self.summaries: dict[tuple[int, int], list[Reference]] = {}
         """For a few ranges that hold many writers: commands whose end implies that of them all."""
         self.newest = NO_COMMAND
 
@@ -114,7 +113,7 @@ def add_reader(span: Span, command: Command, queue: QueueOrder | None) -> None:
     if type(owner) is Wrapper and _log_wrapped(span, command, False):
         return
     # The usual step from one stream to another, with no wait that the command wouldn't have anyway.
-    if is_whole and last.state == SENT and (last is memory.writer or _will_follow(command, last)):
+    if is_whole and last.state == SENT and (last is memory.writer or will_follow(command, last)):
         command.after.append(last)
         memory.last = memory.reader = command
         return
@@ -136,13 +135,14 @@ def add_reader(span: Span, command: Command, queue: QueueOrder | None) -> None:
         command.error = memory.failures.find(span, next_number()) if command.error is None else command.error
     memory.last = SEVERAL
     if is_whole:
-        memory.readers = others = _not_implied((*memory.readers, memory.reader), command, queue)
+        memory.readers = others = not_implied((*memory.readers, memory.reader), command, queue)
         memory.reader = command
         is_only = not others and memory.parts is None
     else:
         parts = _parts(memory)
         is_only = parts.newest is NO_COMMAND and not memory.readers and _is_idle(memory.writer, memory.reader)
-        _add_part_reader(parts, start, stop, command, queue)
+        parts.newest = command
+        parts.readers.add(start, stop, command, queue)
     if is_usual and (is_only or last.stream is None or last.stream is stream or last in earlier):
         memory.last = command
 
@@ -196,12 +196,10 @@ def users(span: Span) -> list[Command]:
     memory: Memory = span[0]
     if memory.last.stream is None:
         return []
-    found: list[Any] = [memory.writer, memory.reader, *memory.readers]
+    found = [other for other in (memory.writer, memory.reader, *memory.readers) if other.stream is not None]
     if (parts := _read_log(memory)) is not None:
-        found += parts.writers.values(span[1], span[2])
-        for readers in parts.readers.values(span[1], span[2]):
-            found += readers or ()
-    return [other for other in found if other is not None and other.stream is not None]
+        found += pending(parts.writers.values(span[1], span[2]) + parts.readers.find(span[1], span[2]))
+    return found
 
 
 def writers(span: Span) -> list[Command]:
@@ -210,8 +208,8 @@ def writers(span: Span) -> list[Command]:
     if memory.last.stream is None:
         return []
     parts = _read_log(memory)
-    found = [memory.writer] if parts is None else [memory.writer, *parts.writers.values(span[1], span[2])]
-    return [other for other in found if other is not None and other.stream is not None]
+    found = [] if memory.writer.stream is None else [memory.writer]
+    return found if parts is None else found + pending(parts.writers.values(span[1], span[2]))
 
 
 def successor(old: Memory, last: Command, size: int, token: object) -> Memory | None:
@@ -239,7 +237,7 @@ def forget(command: Command) -> None:
     They would keep its error, whose traceback holds all that was in its frames, and drop it under the lock.
     """
     operation = command.operation
-    for memory, start, stop, _, _, is_whole in (*operation.reads, *operation.writes):
+    for memory, *_ in (*operation.reads, *operation.writes):
         memory.version += 1
         if memory.last is command:
             memory.last = NO_COMMAND
@@ -248,26 +246,15 @@ def forget(command: Command) -> None:
         if memory.reader is command:
             memory.reader = NO_COMMAND
         memory.readers = [other for other in memory.readers if other is not command]
-        if (parts := _read_log(memory)) is None:
-            continue
-        if parts.newest is command:
+        if (parts := _read_log(memory)) is not None and parts.newest is command:
             parts.newest = SEVERAL
-        for summary in parts.summaries.values():
-            summary[:] = [other for other in summary if other is not command]
-        if not is_whole:
-            for first, end, writer in parts.writers.items(start, stop):
-                if writer is command:
-                    parts.writers.set(first, end, None)
-            for first, end, readers in parts.readers.items(start, stop):
-                if readers and command in readers:
-                    parts.readers.set(first, end, tuple(r for r in readers if r is not command) or None)
 
 
 def prune(memory: Memory) -> None:
     """Forget the ended commands of some memory."""
     if (parts := _read_log(memory)) is not None:
-        parts.writers.prune(lambda writer: writer.stream is not None)
-        parts.readers.prune(lambda readers: not _is_idle(*readers))
+        parts.writers.prune(_is_pending)
+        parts.readers.prune()
         parts.summaries.clear()
         if not parts.writers and not parts.readers:
             memory.parts = None
@@ -292,16 +279,12 @@ def _log_wrapped(span: Span, command: Command, is_write: bool) -> bool:
     return (other is None or other is command.stream) and add_to_log(span, command, is_write)
 
 
-def _will_follow(command: Command, other: Command) -> bool:
-    """Whether a command writes all of some memory that the other has used last."""
-    for span in command.operation.writes[:_FEW]:  # noqa: SIM110 (`any` is slower)
-        if span[0].last is other and span[5]:
-            return True
-    return False
-
-
 def _is_idle(*commands: Command) -> bool:
     return all(command.stream is None for command in commands)
+
+
+def _is_pending(reference: Reference) -> bool:
+    return (command := reference()) is not None and command.stream is not None
 
 
 def _read_log(memory: Memory) -> _Parts | None:
@@ -313,7 +296,7 @@ def _read_log(memory: Memory) -> _Parts | None:
                 if is_write:
                     _add_part_writer(parts, start, stop, command)
                 else:  # it follows all that came before
-                    parts.readers.set(start, stop, (command,))
+                    parts.readers.add_last(start, stop, command)
                     parts.newest = command
         memory.log = None
     return memory.parts
@@ -322,10 +305,8 @@ def _read_log(memory: Memory) -> _Parts | None:
 def _parts(memory: Memory) -> _Parts:
     """Return the accesses to parts, and make them anew if that is cheap and the old ones have ended."""
     parts = _read_log(memory)
-    if parts is not None:
-        is_small = parts.newest.stream is None and len(parts.writers) + len(parts.readers) <= 4 * _FEW
-        if is_small or parts.writers.has_doubled or parts.readers.has_doubled:
-            prune(memory)
+    if parts and parts.newest.stream is None and len(parts.writers) + len(parts.readers) <= 4 * FEW:
+        prune(memory)
     if memory.parts is None:
         memory.parts = _Parts()
     return memory.parts
@@ -333,23 +314,15 @@ def _parts(memory: Memory) -> _Parts:
 
 def _add_part_writer(parts: _Parts, start: int, stop: int, command: Command) -> None:
     for (first, end), summary in list(parts.summaries.items()) if parts.summaries else ():
-        if len(summary) > 8 * _FEW:
+        if len(summary) > 8 * FEW:
             del parts.summaries[first, end]
         elif first < stop and start < end:
-            summary.append(command)
+            summary.append(weakref.ref(command))
     parts.newest = command
-    parts.writers.set(start, stop, command)
-    if parts.readers:
-        parts.readers.set(start, stop, None)
-
-
-def _add_part_reader(
-    parts: _Parts, start: int, stop: int, command: Command, queue: QueueOrder | None
-) -> None:
-    parts.newest, before = command, tuple[Command, ...]()
-    for first, end, old in parts.readers.items(start, stop):
-        new = (*_not_implied(old, command, queue), command) if old else (command,)
-        parts.readers.set(first, end, before := before if new == before else new)
+    parts.writers.set(start, stop, weakref.ref(command))
+    parts.readers.clear(start, stop)
+    if parts.writers.has_doubled:
+        parts.writers.prune(_is_pending)
 
 
 def _writers(span: Span, command: Command) -> tuple[list[Command], bool]:
@@ -357,31 +330,36 @@ def _writers(span: Span, command: Command) -> tuple[list[Command], bool]:
     memory, start, stop, _, _, is_whole = span
     if (parts := _read_log(memory)) is None:
         return writers(span), True
-    summary = parts.summaries.get((start, stop))
-    if summary is None:
-        summary, values = writers(span), parts.writers.values(start, stop)
-        is_short = len(values) <= _FEW
-        if is_whole and not summary and (not is_short or len(parts.readers) <= _FEW):
+    if parts.summaries and (known := parts.summaries.get(parts.writers.widen(start, stop))) is not None:
+        summary = pending(known)
+    else:
+        summary = pending(values := parts.writers.values(start, stop))
+        if memory.writer.stream is not None:
+            summary.append(memory.writer)
+        is_short = len(values) <= FEW
+        if is_whole and not summary and (not is_short or len(parts.readers) <= FEW):
             prune(memory)  # a buffer that was written in parts goes back to the usual path
         if is_short:
             return summary, memory.writer.state >= SENT or _are_last(memory.writer, values, command)
     summary = _newest([memory.writer, *summary])
-    if len(summary) > _FEW:
+    if len(summary) > FEW:
         summary = [join(command.device, summary)]
-    if len(parts.summaries) >= _FEW and (start, stop) not in parts.summaries:
+    key = parts.writers.widen(start, stop)  # ranges that meet the same writers share a summary
+    if len(parts.summaries) >= FEW and key not in parts.summaries:
         del parts.summaries[next(iter(parts.summaries))]
-    parts.summaries[start, stop] = summary
+    parts.summaries[key] = list(map(weakref.ref, summary))
     return summary, False
 
 
-def _are_last(whole: Command, parts: Sequence[Command | None], command: Command) -> bool:
+def _are_last(whole: Command, parts: Sequence[Reference | None], command: Command) -> bool:
     """Whether the parts leave some of a range to the writer of the whole, and all came after it.
 
     A command that uses one memory twice is noted as its writer the quick way, which leaves older parts there.
     """
     if whole is command or None not in parts:
         return False
-    return all(part is None or part is command or part.number >= whole.number for part in parts)
+    others = [part() for part in parts if part is not None]
+    return all(other is command or (other is not None and other.number >= whole.number) for other in others)
 
 
 def _newest(commands: Iterable[Command]) -> list[Command]:
@@ -394,17 +372,3 @@ def _newest(commands: Iterable[Command]) -> list[Command]:
             if newest.setdefault(key, other).number < other.number:
                 newest[key] = other
     return list(newest.values())
-
-
-def _not_implied(readers: Iterable[Command], command: Command, queue: QueueOrder | None) -> list[Command]:
-    """Return the readers of a range that a new one can't stand for."""
-    kept, own = [], command.stream
-    for other in readers:
-        stream = other.stream
-        if stream is None or stream is own:
-            continue
-        if other.state == SENT and _will_follow(command, other):
-            command.after.append(other)
-        elif queue is None or not queue.in_order or (queue.home is not stream and queue is not other.queue):
-            kept.append(other)
-    return kept if len(kept) < _FEW else [join(command.device, kept)]

@@ -38,6 +38,12 @@ class Intervals(Generic[T]):
             yield start, end, self._values[index - 1]
             start = end
 
+    def widen(self, start: int, stop: int) -> tuple[int, int]:
+        """Return the range of the pieces that a range meets."""
+        edges = self._edges
+        last = bisect_left(edges, stop)
+        return edges[bisect_right(edges, start) - 1], edges[last] if last < len(edges) else END
+
     def set(self, start: int, stop: int, value: T | None) -> None:
         edges, values = self._edges, self._values
         first, last = bisect_left(edges, start), bisect_right(edges, stop)

@@ -114,8 +114,8 @@ class Command:
     """
 
     __slots__ = (
-        "__dict__", "after", "device", "error", "is_plain", "label", "native", "nbytes", "number",
-        "operation", "sources", "state", "stream",
+        "__dict__", "__weakref__", "after", "device", "error", "is_plain", "label", "native", "nbytes",
+        "number", "operation", "sources", "state", "stream",
     )  # fmt: skip
 
     device: Device
