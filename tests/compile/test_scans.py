@@ -25,7 +25,7 @@ def test_each_size_keeps_the_order(laid_out):
     horner = laid_out.scan(params, "(uint2)(3, x[i])", COMPOSE, (1, 0), "uint2", store)
     data = integers(MANY)
     powers, inverses = (np.cumprod(np.full(MANY, k, "u4"), dtype="u4") for k in (3, pow(3, -1, 2**32)))
-    wanted = np.append(0, powers * np.cumsum(data * inverses, dtype="u4"))
+    wanted = np.append(np.uint32(0), powers * np.cumsum(data * inverses, dtype="u4"))
     x, layout = laid_out.to_device(data), horner._reducer
     edges = [1, 128, 256, 1920, layout._stretch, 2 * layout._stretch, MANY - 1]
     for n in {edge + step for edge in edges for step in (-1, 0, 1)}:

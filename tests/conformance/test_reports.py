@@ -124,7 +124,7 @@ def test_reports_with_nothing_in_common_are_not_called_equal(suite, write_report
         ('"results"', '"seconds": -1, "results"', ">= 0.0 - at `$.runs[0].seconds`"),
         ('"seed": 0', '"seed": 1' + "0" * 5000, "Exceeds the limit"),
         ('"pass"}', '"pass", "calls": [1]}', "results[0].calls[0]"),
-        ('{"format"', "[" * 200_000, "recursion"),
+        ('{"format"', "[" * 200_000, "while decoding a JSON array"),
     ],
     ids=lambda text: text[:20],
 )

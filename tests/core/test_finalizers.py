@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import xbackend as xb
+from xbackend._engine.state import is_reentered
 from xbackend.plugin import ForwardingSession
 
 PATIENCE = 30
@@ -63,7 +64,7 @@ def test_the_collector_may_wait_on_a_thread_that_is_still_starting(ctx):
     queue, first = ctx.create_queue(), [None]
 
     def collecting(phase, info):
-        if threading.get_ident() not in ours and first:
+        if threading.get_ident() not in ours and first and not is_reentered():
             first.clear()
             queue.copy(array := np.zeros(4), np.ones(4)).wait(PATIENCE)
             results.put(array.sum())

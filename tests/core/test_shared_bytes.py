@@ -126,7 +126,7 @@ def test_get_and_set_with_the_array_that_a_buffer_shares(ctx, make):
     x[1:].get(PATIENCE, out=array[:-1])
     x.set(array[::-1], PATIENCE)
     x[2:] = array[:-2]
-    expected = np.append(RAMP[1:], N - 1)[::-1].tolist()
+    expected = np.append(RAMP[1:], RAMP[-1:])[::-1].tolist()
     assert x.get(PATIENCE).tolist() == expected[:2] + expected[:-2]
 
 
