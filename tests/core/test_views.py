@@ -131,9 +131,16 @@ def test_mistakes_with_a_transpose(ctx):
             use()
 
 
+def require_cpu(selector):
+    if xb.devices(selector)[0].kind != "cpu":
+        pytest.skip("a CPU's tile is private memory, of which a GPU would reserve gigabytes")
+
+
 @pytest.mark.one_device
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
-def test_transposes_through_tiles(altered, kind):
+def test_transposes_through_tiles(altered, selector, kind):
+    if kind == "cpu":
+        require_cpu(selector)
     ctx, rng = altered(kind=kind, max_global_size=1024), np.random.default_rng(0)
     for dtype, shape, axes, step in (
         ("u4", (2, 275, 147), (0, 2, 1), 1),
@@ -151,7 +158,8 @@ def test_transposes_through_tiles(altered, kind):
 
 
 @pytest.mark.one_device
-def test_a_cpus_tiles_span_several_short_axes(altered):
+def test_a_cpus_tiles_span_several_short_axes(altered, selector):
+    require_cpu(selector)
     ctx, rng = altered(kind="cpu"), np.random.default_rng(0)
     for dtype, shape, axes, step in (
         ("u1", (7, 9, 5, 2, 11, 13, 3), (6, 5, 4, 3, 2, 1, 0), 1),
