@@ -348,11 +348,6 @@ def test_oclgrind_finds_no_access_out_of_bounds(tool):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-if __name__ == "__main__":
-    with xb.open(sys.argv[1]) as context:
-        exercise(context, "u4", (4, 6, 9), ROUNDS)
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_a_writer_follows_exactly_the_readers_that_it_overlaps(ctx, seed):
     rng, queue, x = np.random.default_rng(seed), ctx.create_queue(out_of_order=True), ctx.zeros(400, "u4")
@@ -370,3 +365,8 @@ def test_a_writer_follows_exactly_the_readers_that_it_overlaps(ctx, seed):
         assert not copies[index].get(30).any()
     writer.wait(30)
     assert x.get(30)[written] == 1
+
+
+if __name__ == "__main__":
+    with xb.open(sys.argv[1]) as context:
+        exercise(context, "u4", (4, 6, 9), ROUNDS)
