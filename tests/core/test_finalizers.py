@@ -81,6 +81,26 @@ def test_the_collector_may_wait_on_a_thread_that_is_still_starting(ctx):
         gc.callbacks.remove(collecting)
 
 
+@pytest.mark.one_device
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_collector_may_start_threads_while_a_deadlock_is_looked_for(python, selector, is_enabled):
+    script = f"""
+        import _thread, gc, xbackend as xb
+        from concurrent.futures import ThreadPoolExecutor
+        with xb.open({selector!r}) as ctx, ThreadPoolExecutor(1) as pool:
+            x = ctx.zeros(4, "u4")
+            with ctx.queue.map(x, "r"):
+                event = ctx.queue.fill(x, 1)
+                gc.enable() if {is_enabled} else gc.disable()
+                gc.callbacks.append(lambda phase, info: _thread.start_new_thread(int, ()))
+                gc.set_threshold(1)
+                error = pool.submit(event.wait).exception()
+                gc.callbacks.pop()
+        print(type(error).__name__, gc.isenabled())
+    """
+    assert python(script, timeout=PATIENCE).stdout.split() == ["StateError", str(is_enabled)]
+
+
 def test_a_handler_sees_a_command_as_queued_until_the_driver_has_it(altered):
     class Looking(ForwardingSession):
         def marker(self, *args):

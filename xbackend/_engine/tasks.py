@@ -7,11 +7,13 @@ attributes. Where it finds nothing, a wait goes unrecognised; it is never refuse
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
+import operator
 import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 
 def trio_task() -> Any:
@@ -83,7 +85,7 @@ def awaited_directly(waiter: Any) -> list[Any]:
 
 def call_in(thread: int) -> list[Any]:
     """Return what must go on before a thread's call returns: the thread, and the main task of its loop."""
-    for frame in _frames(sys._current_frames().get(thread)):
+    for frame in _frames(_top_frames().get(thread)):
         if (name := _MAIN_TASKS.get(_place(frame))) is not None:
             main = frame.f_locals.get(name)
             main = getattr(main, "main_task", main)
@@ -172,7 +174,7 @@ def _closures(callbacks: Iterable[object]) -> Iterator[dict[str, Any]]:
 
 def _awaited_by_thread(thread: int) -> list[Any]:
     """Return the futures or the thread for which a thread is blocked with no timeout."""
-    frames = list(itertools.islice(_frames(sys._current_frames().get(thread)), 4))
+    frames = list(itertools.islice(_frames(_top_frames().get(thread)), 4))
     for frame in frames if frames and _place(frames[0])[0] == "threading" else ():
         module, name = _place(frame)
         if (module, name) == ("threading", "join") or module == "concurrent.futures._base":
@@ -193,12 +195,25 @@ def _call_running(future: object) -> list[Any]:
     """Return the call with which a thread of a pool is working on a future."""
     return [
         each
-        for thread, top in sys._current_frames().items()
+        for thread, top in _top_frames().items()
         for frame in _frames(top)
         if frame.f_globals.get("__name__") == "concurrent.futures.thread"
         and getattr(frame.f_locals.get("self"), "future", None) is future
         for each in call_in(thread)
     ]
+
+
+def _top_frames() -> dict[int, FrameType]:
+    """Return each thread's innermost frame, with the garbage collector off meanwhile.
+
+    Python 3.11 may collect while it holds its list of threads, and then hangs if a thread starts or ends.
+    The calls are made in one step in C, so no other thread and no Ctrl-C finds the collector off.
+    """
+    results: list[Any] = []
+    enable_again = itertools.compress([gc.enable], results)  # if the first result is true
+    calls = itertools.chain([gc.isenabled, gc.disable, sys._current_frames], enable_again)
+    results.extend(map(operator.call, calls))
+    return cast("dict[int, FrameType]", results.pop(2))  # left there, it would keep this frame in a cycle
 
 
 def _place(frame: FrameType) -> tuple[str, str]:
