@@ -234,6 +234,30 @@ def test_the_pieces_of_a_staged_transfer_are_enqueued_one_at_a_time(altered):
     assert all(locked)
 
 
+@pytest.mark.parametrize(
+    ("kib", "is_busy", "is_direct"), [(512, False, False), (513, False, True), (513, True, False)]
+)
+def test_only_a_large_upload_to_an_idle_device_leaves_out_the_chunk(altered, kib, is_busy, is_direct):
+    data, direct = np.arange(kib << 8, dtype="u4"), []
+
+    class Watching(Aborting):
+        def write(self, queue, memory, offset, source, wait_for):
+            direct.append(np.shares_memory(source, data))
+            return self.inner.write(queue, memory, offset, source, wait_for)
+
+    ctx = altered(Watching, without=["unified_memory"])
+    x, session = ctx.empty(data.size, "u4"), ctx._engine.session
+    session.hold = is_busy
+    try:
+        if is_busy:
+            ctx.queue.fill(x, 1)
+        ctx.queue.copy(x, data)
+    finally:
+        session.hold = False
+    assert np.array_equal(x.get(), data)
+    assert direct == [is_direct]
+
+
 def test_a_graph_with_staged_transfers(altered):
     ctx = altered(without=["unified_memory"])
     source, middle, result = (np.zeros(50_000, "u4") for _ in range(3))

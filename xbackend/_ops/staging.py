@@ -20,6 +20,7 @@ from ..plugin import Capability, Handle
 from .copies import Transfer
 
 ONE_CHUNK: Final = 2 << 20
+_WORTH_PIPELINE: Final = 512 << 10  # less goes sooner through our chunk than through the driver's
 _WORTH_THREADS: Final = 12 << 20
 _LARGEST_PIECE: Final = 4 << 20  # each piece costs several turns of the GIL
 _BRIDGE_THREADS: Final = 4
@@ -88,7 +89,8 @@ class _ChunkUpload(Transfer):
         self.source, self.engine = source, region.storage.engine
 
     def send(self, queue: Handle, wait_for: Sequence[Handle]) -> Handle:
-        if self.engine.is_idle():  # so the call won't block, and the driver stages in a pipeline
+        # The driver stages in a pipeline, but it may block the call while earlier commands run.
+        if self.nbytes > _WORTH_PIPELINE and self.engine.is_idle():
             return self.move(queue, self.memory, self.offset, self.source, wait_for)
         self.data[:] = self.source
         return super().send(queue, wait_for)
