@@ -58,7 +58,7 @@ def pytest_configure(config):
     config.add_cleanup(scratch.cleanup)
     prepare_environment(Path(scratch.name))
     (vendors := Path(scratch.name, "vendors")).mkdir()
-    SELECTORS.extend(NAMED or default_devices(vendors))
+    SELECTORS.extend(map(own_selector, NAMED) if NAMED else default_devices(vendors))
     for backend in ("sycl", "cuda"):
         if not any(selector.startswith(backend) for selector in SELECTORS):
             NOT_RUN.append((backend.upper(), "the devices were " + ", ".join(SELECTORS)))
@@ -76,6 +76,15 @@ def prepare_environment(scratch):
     os.environ["XBACKEND_CACHE_DIR"] = str(scratch / "cache")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or importing numpy starts threads that spin
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each would compile the library again
+
+
+def own_selector(name):
+    """Tests expect a device's own selector, such as `cuda:0` for `cuda`. A missing device keeps its name."""
+    script = "import sys, xbackend as xb; print(xb.local_device(sys.argv[1], rank=0).selector)"
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", script, name], capture_output=True, text=True, timeout=90
+    )
+    return name if done.returncode else done.stdout.splitlines()[-1]
 
 
 def default_devices(vendors):
