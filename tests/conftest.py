@@ -21,6 +21,8 @@ from pathlib import Path
 import pytest
 
 import xbackend as xb
+from xbackend._devices.isolation import in_child
+from xbackend._devices.listing import best_first
 from xbackend._tools.doctor import try_device
 
 HAS_INTEL = (sys.platform, platform.machine()) == ("linux", "x86_64")
@@ -80,11 +82,10 @@ def prepare_environment(scratch):
 
 def own_selector(name):
     """Tests expect a device's own selector, such as `cuda:0` for `cuda`. A missing device keeps its name."""
-    script = "import sys, xbackend as xb; print(xb.local_device(sys.argv[1], rank=0).selector)"
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", script, name], capture_output=True, text=True, timeout=90
-    )
-    return name if done.returncode else done.stdout.splitlines()[-1]
+    try:
+        return best_first(in_child(xb.devices, name))[0].selector
+    except xb.Error:
+        return name
 
 
 def default_devices(vendors):

@@ -1,4 +1,3 @@
-import os
 import threading
 
 import pytest
@@ -16,10 +15,11 @@ def cache_dir(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def opencl():
+def opencl(devices_under_test):
     """The selector of one device, for what does not depend on the driver. Intel's has binaries."""
-    selectors = os.environ.get("XBACKEND_TEST_DEVICES", "").split()
-    return next((each for each in selectors if each.startswith("opencl")), "opencl:intel,opencl:pocl")
+    return next(
+        (each for each in devices_under_test if each.startswith("opencl")), "opencl:intel,opencl:pocl"
+    )
 
 
 @pytest.fixture
